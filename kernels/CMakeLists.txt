@@ -1,0 +1,43 @@
+add_library(tensord_core
+  core/dtype.cc core/errors.cc core/layout.cc core/memory.cc core/scalar.cc core/shape.cc
+  core/tensor.cc)
+target_include_directories(tensord_core PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(tensord_core PUBLIC absl::statusor absl::strings absl::cord fmt::fmt)
+
+add_library(tensord_ops ops/elementwise.cc ops/manipulation.cc ops/op.cc)
+target_link_libraries(tensord_ops PUBLIC tensord_core)
+
+add_library(tensord_graph
+  graph/dot.cc graph/execute.cc graph/fuse.cc graph/graph.cc graph/plan.cc graph/simplify.cc)
+target_link_libraries(tensord_graph PUBLIC tensord_ops absl::flat_hash_map absl::flat_hash_set)
+
+add_library(tensord_cpu
+  cpu/cpu_device.cc cpu/interpreter.cc cpu/reader.cc cpu/thread_team.cc cpu/vector_kernels.cc)
+target_link_libraries(tensord_cpu PUBLIC tensord_core PRIVATE hwy::hwy PkgConfig::sleef TBB::tbb)
+# Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.
+target_compile_options(tensord_cpu PRIVATE
+  -O3 -fno-strict-aliasing -fno-trapping-math -fno-math-errno)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Interleaves the vectors that a math kernel has in flight.
+  set_source_files_properties(cpu/vector_kernels.cc PROPERTIES
+    COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
+
+if(CUDAToolkit_FOUND)
+  set(device_headers
+    kernels/core/elements.h kernels/core/complex_math.h kernels/core/scalar_math.h
+    kernels/cuda/map_kernel.h)
+  list(JOIN device_headers "," header_names)
+  list(TRANSFORM device_headers PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_custom_command(OUTPUT device_headers.cc
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DHEADERS=${header_names}
+            -DOUTPUT=device_headers.cc -P ${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake
+    DEPENDS ${device_headers} ${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake)
+  add_library(tensord_cuda
+    cuda/api.cc cuda/codegen.cc cuda/compiler.cc cuda/context.cc cuda/cuda_device.cc cuda/stream.cc
+    device_headers.cc)
+  target_include_directories(tensord_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  add_library(tensord_cuda cuda/no_cuda.cc)
+endif()
+target_link_libraries(tensord_cuda PUBLIC tensord_core PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,66 @@
+// What a processor must implement to run tensord's graphs.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/core/buffer.h"
+#include "kernels/core/map_program.h"
+#include "kernels/core/memory.h"
+
+namespace tensord {
+
+// The work of one request, in order. One thread uses it at a time. Work may be deferred until
+// Finish or the destructor; the stream keeps alive whatever that work still needs.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Uninitialised memory that the device's kernels can write.
+  virtual absl::StatusOr<BufferPtr> Allocate(size_t size) = 0;
+
+  // Each returns `buffer` itself if it needs no copy. A host copy is readable after Finish.
+  virtual absl::StatusOr<BufferPtr> ToDevice(BufferPtr buffer) = 0;
+  virtual absl::StatusOr<BufferPtr> ToHost(BufferPtr buffer) = 0;
+
+  // Inputs are on the device, except that a single element may be on the host. `output` may be an
+  // input that is read contiguously and has its size.
+  virtual absl::Status Map(const MapProgram& program, std::span<const Buffer* const> inputs,
+                           Buffer& output) = 0;
+
+  // Waits for all work, and returns how long the kernels took.
+  virtual absl::StatusOr<std::chrono::nanoseconds> Finish() = 0;
+};
+
+// Thread-safe. Outlives its streams and buffers.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // "cpu", "cuda:0"
+  virtual std::string name() const = 0;
+  virtual std::string description() const = 0;
+  virtual const MemoryBudget& memory() const = 0;
+  // Whether work is done on the calling thread, with no compiling and no waiting.
+  virtual bool is_host() const = 0;
+
+  // The kind of host memory that this device reads fastest.
+  virtual absl::StatusOr<BufferPtr> AllocateHost(size_t size) = 0;
+
+  // Once `stop` is requested, the stream's calls fail with CANCELLED as soon as they can.
+  virtual absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop) = 0;
+
+  // Gives memory that was kept for reuse back to the system.
+  virtual void Trim() = 0;
+};
+
+inline absl::Status CheckNotStopped(const std::stop_token& stop) {
+  return stop.stop_requested() ? absl::CancelledError("the call was cancelled") : absl::OkStatus();
+}
+
+}  // namespace tensord

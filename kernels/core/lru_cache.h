@@ -1,0 +1,66 @@
+// A thread-safe cache, bounded by the total cost of its entries.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+namespace tensord {
+
+// An evicted value lives until its last user lets go.
+template <class T>
+class LruCache {
+ public:
+  explicit LruCache(size_t capacity) : capacity_(capacity) {}
+
+  // Null if absent.
+  std::shared_ptr<T> Find(std::string_view key) {
+    const std::lock_guard lock(mutex_);
+    return Touch(key);
+  }
+
+  // Returns the value now known under `key`: an earlier one if there is one, else `value`, which
+  // is not kept if it costs more than the whole capacity.
+  std::shared_ptr<T> Insert(std::string key, std::shared_ptr<T> value, size_t cost) {
+    std::list<Entry> evicted;  // Destroyed after the lock is released.
+    const std::lock_guard lock(mutex_);
+    if (std::shared_ptr<T> earlier = Touch(key)) return earlier;
+    if (cost > capacity_) return value;
+    while (cost > capacity_ - total_cost_) {
+      total_cost_ -= entries_.back().cost;
+      index_.erase(entries_.back().key);
+      evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+    }
+    entries_.push_front({std::move(key), value, cost});
+    index_.emplace(entries_.front().key, entries_.begin());
+    total_cost_ += cost;
+    return value;
+  }
+
+ private:
+  struct Entry {
+    std::string key;
+    std::shared_ptr<T> value;
+    size_t cost;
+  };
+
+  std::shared_ptr<T> Touch(std::string_view key) {
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found->second);
+    return found->second->value;
+  }
+
+  size_t capacity_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;  // Most recently used first.
+  std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;
+  size_t total_cost_ = 0;
+};
+
+}  // namespace tensord

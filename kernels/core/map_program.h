@@ -1,0 +1,64 @@
+// The map primitive: a small program that computes each element of a result on its own.
+#pragma once
+
+#include <cstdint>
+#include <algorithm>
+#include <vector>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/layout.h"
+#include "kernels/core/scalar_math.h"
+
+namespace tensord {
+
+enum class Opcode : uint8_t {
+  kCast,
+#define TENSORD_ENUMERATOR(name) k##name,
+  TENSORD_MATH_OPCODES(TENSORD_ENUMERATOR)
+#undef TENSORD_ENUMERATOR
+  kEnd,
+};
+
+inline constexpr auto kOpcodeCount = static_cast<size_t>(Opcode::kEnd);
+
+// A cast's operand has another dtype than its result. Any other opcode's operands have the same.
+struct Instruction {
+  Opcode opcode;
+  DType dtype;
+  // Registers. The inputs come first, then each instruction's result.
+  std::vector<int> operands;
+};
+
+struct MapInput {
+  DType dtype;
+  // Collapsed. Each input is walked in its own row-major order, so inputs agree in their count of
+  // elements and need not agree in shape. That is why a reshape never interrupts fusion.
+  Layout layout;
+};
+
+// The last register is the result. With no instructions, that makes a copy of the only input.
+struct MapProgram {
+  // Bounds that keep a block's registers in cache, and a kernel's arguments within CUDA's limit.
+  static constexpr int kMaxInputs = 32;
+  static constexpr int kMaxInstructions = 64;
+
+  std::vector<MapInput> inputs;
+  std::vector<Instruction> instructions;
+  // Never 0.
+  int64_t count = 0;
+
+  int register_count() const { return static_cast<int>(inputs.size() + instructions.size()); }
+  DType dtype_of(size_t reg) const {
+    return reg < inputs.size() ? inputs[reg].dtype : instructions[reg - inputs.size()].dtype;
+  }
+  DType result_dtype() const { return dtype_of(register_count() - 1); }
+  size_t widest_element() const {
+    size_t widest = 0;
+    for (int reg = 0; reg < register_count(); ++reg) {
+      widest = std::max(widest, SizeOf(dtype_of(reg)));
+    }
+    return widest;
+  }
+};
+
+}  // namespace tensord

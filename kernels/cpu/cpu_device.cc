@@ -1,0 +1,117 @@
+#include "kernels/cpu/cpu_device.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <utility>
+
+#include <sys/mman.h>
+
+#include "kernels/core/errors.h"
+#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/thread_team.h"
+#include "kernels/cpu/vector_kernels.h"
+
+namespace tensord::cpu {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+// Large blocks come straight from the system, in huge pages, which fault far less often.
+absl::StatusOr<void*> AllocatePages(size_t size) {
+  void* data = size < kHugePage ? std::aligned_alloc(64, size)
+                                : mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == nullptr || data == MAP_FAILED) {
+    return Error(Reason::kOutOfMemory, "the system refused {} of memory", FormatBytes(size));
+  }
+  if (size >= kHugePage) madvise(data, size, MADV_HUGEPAGE);
+  return data;
+}
+
+void FreePages(void* data, size_t size) {
+  if (size < kHugePage) return std::free(data);
+  munmap(data, size);
+}
+
+std::string ProcessorName() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(": ") + 2);
+  }
+  return "CPU";
+}
+
+class CpuStream final : public Stream {
+ public:
+  CpuStream(const VectorKernels& kernels, ThreadTeam& team, BufferPool& pool, std::stop_token stop)
+      : kernels_(kernels), team_(team), pool_(pool), stop_(std::move(stop)) {}
+
+  absl::StatusOr<BufferPtr> Allocate(size_t size) override { return pool_.Allocate(size); }
+  absl::StatusOr<BufferPtr> ToDevice(BufferPtr buffer) override { return buffer; }
+  absl::StatusOr<BufferPtr> ToHost(BufferPtr buffer) override { return buffer; }
+
+  absl::Status Map(const MapProgram& program, std::span<const Buffer* const> inputs,
+                   Buffer& output) override {
+    const auto start = std::chrono::steady_clock::now();
+    const Interpreter interpreter(program, kernels_);
+    // Long enough to be worth a thread, and short enough that a stop is noticed in milliseconds.
+    const int64_t piece = int64_t{1024} * std::max(128 / program.register_count(), 1);
+    team_.ParallelFor((program.count + piece - 1) / piece, [&](int64_t index) {
+      if (stop_.stop_requested()) return;
+      interpreter.Run(inputs, output, index * piece, std::min((index + 1) * piece, program.count));
+    });
+    computed_ += std::chrono::steady_clock::now() - start;
+    return CheckNotStopped(stop_);
+  }
+
+  absl::StatusOr<std::chrono::nanoseconds> Finish() override { return computed_; }
+
+ private:
+  const VectorKernels& kernels_;
+  ThreadTeam& team_;
+  BufferPool& pool_;
+  std::stop_token stop_;
+  std::chrono::nanoseconds computed_{};
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(const Options& options, const VectorKernels& kernels, MemoryBudget& memory)
+      : kernels_(kernels),
+        description_(fmt::format("{}, {}, {} thread{}", ProcessorName(), kernels.instruction_set,
+                                 options.threads, options.threads == 1 ? "" : "s")),
+        memory_(memory),
+        team_(options.threads, options.streams),
+        pool_(memory, {AllocatePages, FreePages}) {}
+
+  std::string name() const override { return "cpu"; }
+  std::string description() const override { return description_; }
+  const MemoryBudget& memory() const override { return memory_; }
+  bool is_host() const override { return true; }
+
+  absl::StatusOr<BufferPtr> AllocateHost(size_t size) override { return pool_.Allocate(size); }
+
+  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop) override {
+    return std::make_unique<CpuStream>(kernels_, team_, pool_, std::move(stop));
+  }
+
+  void Trim() override { pool_.Trim(); }
+
+ private:
+  VectorKernels kernels_;
+  std::string description_;
+  MemoryBudget& memory_;
+  ThreadTeam team_;
+  BufferPool pool_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Options& options,
+                                                   MemoryBudget& host_memory) {
+  ASSIGN_OR_RETURN(const VectorKernels kernels, KernelsFor(options.instruction_set));
+  return std::make_unique<CpuDevice>(options, kernels, host_memory);
+}
+
+}  // namespace tensord::cpu

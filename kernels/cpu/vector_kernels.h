@@ -1,0 +1,41 @@
+// The vector kernels, built once per instruction set and chosen at run time.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/map_program.h"
+
+namespace tensord::cpu {
+
+// Kernels take a multiple of this many elements. So they have no scalar tail, and an element is
+// computed by the same instructions wherever it lies.
+inline constexpr size_t kLaneMultiple = 64;
+
+// `out` may be an operand of the same element size. A unary kernel ignores `b`.
+using VectorKernel = void (*)(void* out, const void* a, const void* b, size_t count);
+
+struct VectorKernels {
+  using ByDType = std::array<VectorKernel, kDTypeCount>;
+
+  std::string_view instruction_set;
+  // Half types have no math, and cast only to and from float32.
+  std::array<ByDType, kOpcodeCount> math{};
+  std::array<ByDType, kDTypeCount> cast{};  // [from][to]
+  // To float32, on the way to a half type.
+  ByDType round_to_odd{};
+};
+
+// Those that this processor has, best first, such as "AVX2".
+std::vector<std::string> InstructionSets();
+
+// The best instruction set if `name` is empty.
+absl::StatusOr<VectorKernels> KernelsFor(std::string_view name);
+
+}  // namespace tensord::cpu

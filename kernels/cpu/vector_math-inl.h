@@ -1,0 +1,169 @@
+// sin, cos, exp and tanh on Highway vectors. Included once per instruction set.
+//
+// SLEEF covers the whole range. Where there is a fused multiply-add, float32 has a faster path for
+// ordinary arguments. Its polynomials are minimax fits of the relative error.
+#if defined(TENSORD_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSORD_VECTOR_MATH_INL_H
+#undef TENSORD_VECTOR_MATH_INL_H
+#else
+#define TENSORD_VECTOR_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "kernels/core/scalar_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensord::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+using Doubles = hn::Vec<hn::ScalableTag<double>>;
+
+// Specialised with `Of(Floats)` and `Of(Doubles)` for the opcodes that SLEEF has.
+template <class Fn>
+struct Sleef {};
+
+// Specialised with `Of(Floats)`, which holds for sizes below `kLimit`.
+template <class Fn>
+struct Fast {};
+
+// Only SLEEF's finz and cinz families ignore the neighbouring lanes. They are declared here because
+// sleef.h hides those that the compiler's command line does not enable.
+#undef TENSORD_SLEEF_FLOAT
+#undef TENSORD_SLEEF_DOUBLE
+#if HWY_TARGET == HWY_AVX3
+#define TENSORD_SLEEF_FLOAT(name, ulp) Sleef_finz_##name##f16_##ulp##avx512f
+#define TENSORD_SLEEF_DOUBLE(name, ulp) Sleef_finz_##name##d8_##ulp##avx512f
+#elif HWY_TARGET == HWY_AVX2
+#define TENSORD_SLEEF_FLOAT(name, ulp) Sleef_finz_##name##f8_##ulp##avx2
+#define TENSORD_SLEEF_DOUBLE(name, ulp) Sleef_finz_##name##d4_##ulp##avx2
+#elif HWY_TARGET == HWY_SSE4
+#define TENSORD_SLEEF_FLOAT(name, ulp) Sleef_cinz_##name##f4_##ulp##sse4
+#define TENSORD_SLEEF_DOUBLE(name, ulp) Sleef_cinz_##name##d2_##ulp##sse4
+#elif HWY_TARGET == HWY_SSSE3
+#define TENSORD_SLEEF_FLOAT(name, ulp) Sleef_cinz_##name##f4_##ulp##sse2
+#define TENSORD_SLEEF_DOUBLE(name, ulp) Sleef_cinz_##name##d2_##ulp##sse2
+#endif
+
+#ifdef TENSORD_SLEEF_FLOAT
+using RawFloats = decltype(Floats::raw);
+using RawDoubles = decltype(Doubles::raw);
+
+#define TENSORD_SLEEF(Fn, name, ulp)                                                     \
+  extern "C" RawFloats TENSORD_SLEEF_FLOAT(name, ulp)(RawFloats);                        \
+  extern "C" RawDoubles TENSORD_SLEEF_DOUBLE(name, ulp)(RawDoubles);                     \
+  template <>                                                                            \
+  struct Sleef<math::Fn> {                                                               \
+    static Floats Of(Floats x) { return {TENSORD_SLEEF_FLOAT(name, ulp)(x.raw)}; }       \
+    static Doubles Of(Doubles x) { return {TENSORD_SLEEF_DOUBLE(name, ulp)(x.raw)}; }    \
+  };
+TENSORD_SLEEF(Sin, sin, u35)
+TENSORD_SLEEF(Cos, cos, u35)
+TENSORD_SLEEF(Exp, exp, u10)
+TENSORD_SLEEF(Tanh, tanh, u35)
+#undef TENSORD_SLEEF
+#endif
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+
+HWY_INLINE Floats Splat(float x) { return hn::Set(hn::ScalableTag<float>(), x); }
+
+// c0 + c1 x + c2 x^2 + ...
+template <class... Rest>
+HWY_INLINE Floats Polynomial(Floats x, float c0, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return Splat(c0);
+  } else {
+    return hn::MulAdd(Polynomial(x, rest...), x, Splat(c0));
+  }
+}
+
+template <int kBits>
+HWY_INLINE Floats ShiftBitsLeft(Floats x) {
+  const auto bits = hn::BitCast(hn::ScalableTag<uint32_t>(), x);
+  return hn::BitCast(hn::ScalableTag<float>(), hn::ShiftLeft<kBits>(bits));
+}
+
+// Adding this rounds a float to a whole number, which is left in the sum's low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+inline constexpr float kOneOverPi = 0x1.45f306p-2F;
+
+// sin(x - turns * pi), for a difference within pi / 2.
+HWY_INLINE Floats ReducedSin(Floats x, Floats turns) {
+  Floats r = hn::NegMulAdd(turns, Splat(0x1.921fb6p+1F), x);
+  r = hn::NegMulAdd(turns, Splat(-0x1.777a5cp-24F), r);
+  r = hn::NegMulAdd(turns, Splat(-0x1.ee59dap-49F), r);
+  const Floats square = r * r;
+  const Floats tail =
+      Polynomial(square, -0x1.55554cp-3F, 0x1.110ebcp-7F, -0x1.9f6b94p-13F, 0x1.5d7c38p-19F);
+  return hn::MulAdd(square * r, tail, r);
+}
+
+template <>
+struct Fast<math::Sin> {
+  static constexpr float kLimit = 0x1p16F;
+  static HWY_INLINE Floats Of(Floats x) {
+    const Floats size = hn::Abs(x);
+    const Floats rounded = hn::MulAdd(size, Splat(kOneOverPi), Splat(kRounder));
+    const Floats sign = hn::Xor(ShiftBitsLeft<31>(rounded), hn::Xor(x, size));
+    return hn::Xor(ReducedSin(size, rounded - Splat(kRounder)), sign);
+  }
+};
+
+template <>
+struct Fast<math::Cos> {
+  static constexpr float kLimit = 0x1p16F;
+  static HWY_INLINE Floats Of(Floats x) {
+    const Floats size = hn::Abs(x);
+    const Floats rounded = hn::MulAdd(size, Splat(kOneOverPi), Splat(0.5F)) + Splat(kRounder);
+    const Floats turns = rounded - Splat(kRounder) - Splat(0.5F);
+    return hn::Xor(ReducedSin(size, turns), ShiftBitsLeft<31>(rounded));
+  }
+};
+
+// exp(x) = power + power * rest
+struct SplitExp {
+  Floats power;
+  Floats rest;
+
+  HWY_INLINE explicit SplitExp(Floats x) {
+    const Floats biased_rounder = Splat(kRounder + 127);  // Leaves a float's exponent field.
+    const Floats rounded = hn::MulAdd(x, Splat(0x1.715476p+0F), biased_rounder);
+    const Floats doublings = rounded - biased_rounder;
+    Floats r = hn::NegMulAdd(doublings, Splat(0x1.62e43p-1F), x);
+    r = hn::NegMulAdd(doublings, Splat(-0x1.05c61p-29F), r);
+    const Floats tail = Polynomial(r, 0x1.fffffep-2F, 0x1.5554bp-3F, 0x1.555674p-5F,
+                                   0x1.1227a2p-7F, 0x1.6bec0ap-10F);
+    power = ShiftBitsLeft<23>(rounded);
+    rest = hn::MulAdd(r * r, tail, r);
+  }
+};
+
+template <>
+struct Fast<math::Exp> {
+  static constexpr float kLimit = 87;  // The result is finite and normal.
+  static HWY_INLINE Floats Of(Floats x) {
+    const SplitExp e(x);
+    return hn::MulAdd(e.power, e.rest, e.power);
+  }
+};
+
+template <>
+struct Fast<math::Tanh> {
+  static constexpr float kLimit = 0x1p127F;
+  static HWY_INLINE Floats Of(Floats x) {
+    const Floats size = hn::Min(hn::Abs(x), Splat(10));  // From here on the result rounds to 1.
+    const SplitExp e(size + size);
+    const Floats expm1 = hn::MulAdd(e.power, e.rest, e.power - Splat(1));
+    return hn::CopySignToAbs(expm1 / (expm1 + Splat(2)), x);
+  }
+};
+
+#endif
+
+}  // namespace tensord::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,73 @@
+// Every CUDA function that tensord calls, as one table that is filled at run time. So one program
+// starts with or without a GPU, and the tests can put an emulator in the libraries' place.
+#pragma once
+
+#include <string_view>
+
+#include <absl/status/statusor.h>
+#include <cuda.h>
+#include <nvrtc.h>
+
+#define TENSORD_DRIVER_FUNCTIONS(X) \
+  X(cuInit)                         \
+  X(cuGetErrorName)                 \
+  X(cuDeviceGetCount)               \
+  X(cuDeviceGet)                    \
+  X(cuDeviceGetName)                \
+  X(cuDeviceGetAttribute)           \
+  X(cuDeviceTotalMem)               \
+  X(cuDevicePrimaryCtxRetain)       \
+  X(cuDevicePrimaryCtxRelease)      \
+  X(cuCtxSetCurrent)                \
+  X(cuDeviceGetDefaultMemPool)      \
+  X(cuMemPoolSetAttribute)          \
+  X(cuMemPoolTrimTo)                \
+  X(cuMemAllocAsync)                \
+  X(cuMemFreeAsync)                 \
+  X(cuMemHostAlloc)                 \
+  X(cuMemFreeHost)                  \
+  X(cuMemcpyHtoDAsync)              \
+  X(cuMemcpyDtoHAsync)              \
+  X(cuStreamCreate)                 \
+  X(cuStreamSynchronize)            \
+  X(cuEventCreate)                  \
+  X(cuEventRecord)                  \
+  X(cuEventElapsedTime)             \
+  X(cuModuleLoadData)               \
+  X(cuModuleGetFunction)            \
+  X(cuModuleUnload)                 \
+  X(cuLaunchKernel)
+
+#define TENSORD_NVRTC_FUNCTIONS(X) \
+  X(nvrtcGetErrorString)           \
+  X(nvrtcCreateProgram)            \
+  X(nvrtcCompileProgram)           \
+  X(nvrtcGetProgramLogSize)        \
+  X(nvrtcGetProgramLog)            \
+  X(nvrtcGetCUBINSize)             \
+  X(nvrtcGetCUBIN)                 \
+  X(nvrtcDestroyProgram)
+
+namespace tensord::cuda {
+
+#define TENSORD_POINTER(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+
+struct Driver {
+  TENSORD_DRIVER_FUNCTIONS(TENSORD_POINTER)
+
+  static absl::StatusOr<Driver> Load();
+
+  // Faults that leave the context unusable become kDeviceLost.
+  absl::Status Check(CUresult result, std::string_view doing) const;
+};
+
+struct Nvrtc {
+  TENSORD_NVRTC_FUNCTIONS(TENSORD_POINTER)
+
+  static absl::StatusOr<Nvrtc> Load();
+};
+
+#undef TENSORD_POINTER
+
+}  // namespace tensord::cuda

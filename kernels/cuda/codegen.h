@@ -1,0 +1,29 @@
+// Turns a map program into a kernel's source and arguments.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/core/buffer.h"
+#include "kernels/core/map_program.h"
+
+namespace tensord::cuda {
+
+inline constexpr const char* kKernelName = "tensord_kernel";
+
+struct Launch {
+  // Depends on opcodes, dtypes, ranks and kinds of access. Sizes and scalars are arguments, and no
+  // text from a request is ever in it.
+  std::string source;
+  // The bytes of each parameter.
+  std::vector<std::string> arguments;
+  uint32_t blocks = 0;
+};
+
+// The buffers are those of Stream::Map.
+Launch GenerateMap(const MapProgram& program, std::span<const Buffer* const> inputs,
+                   const Buffer& output);
+
+}  // namespace tensord::cuda

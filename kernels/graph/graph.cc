@@ -1,0 +1,119 @@
+#include "kernels/graph/graph.h"
+
+#include <utility>
+
+#include "kernels/core/errors.h"
+
+namespace tensord {
+
+absl::StatusOr<Graph> Graph::OfOneOp(std::string_view op_name, size_t operand_count,
+                                     Attributes attributes) {
+  ASSIGN_OR_RETURN(const Op* op, FindOp(op_name));
+  absl::StatusOr<Attributes> checked = CheckSignature(*op, operand_count, std::move(attributes));
+  if (!checked.ok()) return InContext(op->name, checked.status());
+  Graph graph;
+  graph.inputs.assign(op->inputs.begin(), op->inputs.end());
+  Node& node = graph.nodes.emplace_back(Node{op, {}, *std::move(checked), {}});
+  for (size_t i = 0; i < operand_count; ++i) node.operands.emplace_back(Reference{i});
+  graph.outputs = {operand_count};
+  return graph;
+}
+
+std::string Graph::Describe(size_t node) const {
+  const std::string_view op = nodes[node].op->name;
+  if (nodes[node].name.empty()) return std::string(op);
+  return fmt::format("node {} ({} = {})", node, Quote(nodes[node].name), op);
+}
+
+size_t Graph::Footprint() const {
+  constexpr size_t kPerAllocation = 96;
+  size_t bytes = sizeof(Graph) + outputs.capacity() * sizeof(size_t);
+  for (const std::string& input : inputs) bytes += kPerAllocation + input.size();
+  for (const Node& node : nodes) {
+    bytes += sizeof(Node) + kPerAllocation + node.name.size();
+    for (const Operand& operand : node.operands) {
+      const Tensor* constant = std::get_if<Tensor>(&operand);
+      bytes += sizeof(Operand) + (constant ? 3 * kPerAllocation + constant->bytes().size() : 0);
+    }
+    for (const auto& entry : node.attributes) {
+      const Ints* ints = std::get_if<Ints>(&entry.second.value);
+      bytes += 2 * kPerAllocation + (ints ? ints->capacity() * sizeof(int64_t) : 0);
+    }
+  }
+  return bytes;
+}
+
+absl::Status GraphChecker::AddInput(std::string_view name) {
+  RETURN_IF_ERROR(InContext("graph inputs", Define(name)));
+  graph_.inputs.emplace_back(name);
+  return absl::OkStatus();
+}
+
+absl::Status GraphChecker::AddNode(std::string_view op_name, std::vector<NamedOperand> operands,
+                                   Attributes attributes,
+                                   const std::vector<std::string_view>& results) {
+  const size_t index = graph_.nodes.size();
+  const absl::StatusOr<const Op*> op = FindOp(op_name);
+  if (!op.ok()) return InContext(fmt::format("node {}", index), op.status());
+  Graph::Node& node = graph_.nodes.emplace_back(Graph::Node{*op, {}, {}, {}});
+  if (!results.empty()) node.name = results[0];
+  const absl::Status status =
+      CompleteNode(node, std::move(operands), std::move(attributes), results);
+  if (status.ok()) return status;
+  return InContext(
+      node.name.empty() ? fmt::format("node {} ({})", index, node.op->name) : graph_.Describe(index),
+      status);
+}
+
+absl::Status GraphChecker::CompleteNode(Graph::Node& node, std::vector<NamedOperand> operands,
+                                        Attributes attributes,
+                                        const std::vector<std::string_view>& results) {
+  ASSIGN_OR_RETURN(node.attributes,
+                   CheckSignature(*node.op, operands.size(), std::move(attributes)));
+  if (results.size() != 1) {
+    return Error(Reason::kMalformed, "has 1 result, but {} output names came", results.size());
+  }
+  for (NamedOperand& operand : operands) {
+    if (const auto* name = std::get_if<std::string_view>(&operand)) {
+      if (*name == node.name && !values_.contains(node.name)) {
+        return Error(Reason::kMalformed, "uses its own output {}", Quote(*name));
+      }
+      ASSIGN_OR_RETURN(const size_t value, Resolve(*name));
+      node.operands.emplace_back(Graph::Reference{value});
+    } else if (auto* constant = std::get_if<Tensor>(&operand)) {
+      node.operands.emplace_back(std::move(*constant));
+    } else {
+      node.operands.emplace_back(std::get<Scalar>(operand));
+    }
+  }
+  return Define(node.name);
+}
+
+absl::Status GraphChecker::AddOutput(std::string_view name) {
+  const absl::StatusOr<size_t> value = Resolve(name);
+  if (!value.ok()) return InContext("graph outputs", value.status());
+  graph_.outputs.push_back(*value);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Graph> GraphChecker::Finish() && {
+  if (graph_.outputs.empty()) return Error(Reason::kMalformed, "the graph lists no outputs");
+  return std::move(graph_);
+}
+
+absl::Status GraphChecker::Define(std::string_view name) {
+  if (name.empty()) return Error(Reason::kMalformed, "a name may not be empty");
+  if (!values_.emplace(std::string(name), values_.size()).second) {
+    return Error(Reason::kMalformed, "the name {} is already taken", Quote(name));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> GraphChecker::Resolve(std::string_view name) const {
+  const auto found = values_.find(absl::string_view(name.data(), name.size()));
+  if (found != values_.end()) return found->second;
+  return Error(Reason::kMalformed, "{} is neither a graph input nor an earlier node's output",
+               Quote(name));
+}
+
+}  // namespace tensord

@@ -1,0 +1,72 @@
+// A graph whose ops, attributes and names have been checked. It has no dtypes or shapes yet.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+
+#include "kernels/core/attribute.h"
+#include "kernels/core/scalar.h"
+#include "kernels/core/tensor.h"
+#include "kernels/ops/op.h"
+
+namespace tensord {
+
+inline constexpr size_t kMaxGraphNodes = 100'000;
+
+// Values are numbered: the inputs first, then each node's result.
+struct Graph {
+  struct Reference {
+    size_t value;
+  };
+  using Operand = std::variant<Reference, Tensor, Scalar>;
+
+  struct Node {
+    const Op* op;
+    std::vector<Operand> operands;
+    Attributes attributes;
+    // Empty in an eager call.
+    std::string name;
+  };
+
+  std::vector<std::string> inputs;
+  std::vector<Node> nodes;
+  std::vector<size_t> outputs;
+
+  // An eager call: one node, whose operands are the graph's inputs.
+  static absl::StatusOr<Graph> OfOneOp(std::string_view op, size_t operand_count,
+                                       Attributes attributes);
+
+  // How an error names a node.
+  std::string Describe(size_t node) const;
+
+  // About how much memory it holds.
+  size_t Footprint() const;
+};
+
+// Resolves names as they come. Add the inputs, then the nodes in running order, then the outputs.
+class GraphChecker {
+ public:
+  using NamedOperand = std::variant<std::string_view, Tensor, Scalar>;
+
+  absl::Status AddInput(std::string_view name);
+  absl::Status AddNode(std::string_view op, std::vector<NamedOperand> operands,
+                       Attributes attributes, const std::vector<std::string_view>& results);
+  absl::Status AddOutput(std::string_view name);
+  absl::StatusOr<Graph> Finish() &&;
+
+ private:
+  absl::Status Define(std::string_view name);
+  absl::StatusOr<size_t> Resolve(std::string_view name) const;
+  absl::Status CompleteNode(Graph::Node& node, std::vector<NamedOperand> operands,
+                            Attributes attributes, const std::vector<std::string_view>& results);
+
+  Graph graph_;
+  absl::flat_hash_map<std::string, size_t> values_;
+};
+
+}  // namespace tensord

@@ -1,0 +1,64 @@
+// Everything that running a graph needs, for one set of input types.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/graph/fuse.h"
+#include "kernels/graph/graph.h"
+#include "kernels/graph/simplify.h"
+
+namespace tensord {
+
+// Buffers live in numbered slots. Where a Kernel or an Output names a term, here it names a slot.
+struct Plan {
+  struct Input {
+    size_t index;
+    int slot;
+    // The dtype that a scalar is converted to, and the node to blame if it does not fit, or -1.
+    DType dtype;
+    int node;
+  };
+
+  struct Constant {
+    int slot;
+    BufferPtr buffer;  // On the host.
+  };
+
+  struct Step : Kernel {
+    // Slots that nothing needs afterwards.
+    std::vector<int> frees;
+    // One of them that can take the result, unless its buffer turns out to be shared.
+    std::optional<int> overwrites;
+
+    size_t result_bytes() const { return program.count * SizeOf(program.result_dtype()); }
+  };
+
+  int slot_count = 0;
+  std::vector<Input> inputs;
+  std::vector<Constant> constants;
+  // Steps that FoldConstants runs once, ahead of all others.
+  std::vector<Step> folded_steps;
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+
+  // The most memory that its tensors hold at once, inputs included.
+  size_t peak_bytes = 0;
+  // Elements times instructions, over all steps.
+  double work = 0;
+
+  // About how much memory the plan itself holds.
+  size_t Footprint() const;
+};
+
+// Takes about linear time, and needs no device.
+absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs);
+
+// The plan as a Graphviz picture.
+std::string ToDot(const Graph& graph, const Plan& plan);
+
+}  // namespace tensord
