@@ -1,0 +1,5 @@
+add_executable(bench_echo echo_server.cc)
+target_link_libraries(bench_echo PRIVATE tensord_stubs)
+
+add_executable(bench_probe probe.cc)
+target_link_libraries(bench_probe PRIVATE tensord_cli)

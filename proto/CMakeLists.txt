@@ -1,0 +1,29 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(protoset ${PROJECT_BINARY_DIR}/share/tensord.protoset)
+file(MAKE_DIRECTORY ${generated} ${PROJECT_BINARY_DIR}/share)
+
+set(protos
+  tensord/v1/tensor.proto tensord/v1/graph.proto tensord/v1/tensor_service.proto
+  grpc/health/v1/health.proto)
+foreach(proto IN LISTS protos)
+  string(REPLACE .proto "" stem ${generated}/${proto})
+  list(APPEND message_sources ${stem}.pb.cc)
+  list(APPEND other_outputs ${stem}.pb.h ${stem}.grpc.pb.h ${stem}.grpc.pb.cc)
+endforeach()
+
+add_custom_command(OUTPUT ${message_sources} ${other_outputs} ${protoset}
+  COMMAND protobuf::protoc -I . --cpp_out=${generated} --grpc_out=${generated}
+          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${protos}
+  # For the benchmark's and the tests' Python programs.
+  COMMAND protobuf::protoc -I . --include_imports --descriptor_set_out=${protoset} ${protos}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  DEPENDS ${protos})
+
+add_library(tensord_proto codec.cc wire_reader.cc wire_writer.cc ${message_sources})
+target_include_directories(tensord_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(tensord_proto PUBLIC tensord_core gRPC::grpc++ protobuf::libprotobuf)
+
+# The generated services and stubs. The client library needs none.
+add_library(tensord_stubs
+  ${generated}/tensord/v1/tensor_service.grpc.pb.cc ${generated}/grpc/health/v1/health.grpc.pb.cc)
+target_link_libraries(tensord_stubs PUBLIC tensord_proto)

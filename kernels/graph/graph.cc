@@ -6,14 +6,13 @@
 
 namespace tensord {
 
-absl::StatusOr<Graph> Graph::OfOneOp(std::string_view op_name, size_t operand_count,
+absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, size_t operand_count,
                                      Attributes attributes) {
-  ASSIGN_OR_RETURN(const Op* op, FindOp(op_name));
-  absl::StatusOr<Attributes> checked = CheckSignature(*op, operand_count, std::move(attributes));
-  if (!checked.ok()) return InContext(op->name, checked.status());
+  absl::StatusOr<Attributes> checked = CheckSignature(op, operand_count, std::move(attributes));
+  if (!checked.ok()) return InContext(op.name, checked.status());
   Graph graph;
-  graph.inputs.assign(op->inputs.begin(), op->inputs.end());
-  Node& node = graph.nodes.emplace_back(Node{op, {}, *std::move(checked), {}});
+  graph.inputs.assign(op.inputs.begin(), op.inputs.end());
+  Node& node = graph.nodes.emplace_back(Node{&op, {}, *std::move(checked), {}});
   for (size_t i = 0; i < operand_count; ++i) node.operands.emplace_back(Reference{i});
   graph.outputs = {operand_count};
   return graph;
@@ -21,7 +20,7 @@ absl::StatusOr<Graph> Graph::OfOneOp(std::string_view op_name, size_t operand_co
 
 std::string Graph::Describe(size_t node) const {
   const std::string_view op = nodes[node].op->name;
-  if (nodes[node].name.empty()) return std::string(op);
+  if (is_eager()) return std::string(op);
   return fmt::format("node {} ({} = {})", node, Quote(nodes[node].name), op);
 }
 

@@ -55,7 +55,7 @@ struct Plan {
   size_t Footprint() const;
 };
 
-// Takes about linear time, and needs no device.
+// There is one of `inputs` per graph input. Takes about linear time, and needs no device.
 absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs);
 
 // The plan as a Graphviz picture.

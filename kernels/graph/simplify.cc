@@ -164,10 +164,6 @@ class Simplifier final : public Emitter {
 }  // namespace
 
 absl::StatusOr<Terms> Simplify(const Graph& graph, std::span<const InputType> inputs) {
-  if (inputs.size() != graph.inputs.size()) {
-    return Error(Reason::kMalformed, "the graph has {} input{}, but {} came", graph.inputs.size(),
-                 graph.inputs.size() == 1 ? "" : "s", inputs.size());
-  }
   return Simplifier(graph).Run(inputs);
 }
 

@@ -1,0 +1,63 @@
+#include "client/cli/files.h"
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+
+#include <unistd.h>
+
+#include "kernels/core/errors.h"
+
+namespace tensord {
+namespace {
+
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+absl::Status SystemError(std::string_view verb, const std::string& path) {
+  return Error(Reason::kValue, "cannot {} {}: {}", verb, path, std::strerror(errno));
+}
+
+bool WriteParts(const std::string& path, std::initializer_list<std::string_view> parts) {
+  const File file = path == "-" ? File(stdout, std::fflush)
+                                : File(std::fopen(path.c_str(), "wb"), std::fclose);
+  if (file == nullptr) return false;
+  for (const std::string_view part : parts) {
+    if (std::fwrite(part.data(), 1, part.size(), file.get()) != part.size()) return false;
+  }
+  return std::fflush(file.get()) == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadFile(const std::string& path) {
+  const File file(std::fopen(path == "-" ? "/dev/stdin" : path.c_str(), "rb"), std::fclose);
+  if (file == nullptr) return SystemError("read", path);
+  std::string content;
+  std::array<char, 1 << 16> chunk{};
+  while (const size_t size = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
+    content.append(chunk.data(), size);
+  }
+  if (std::ferror(file.get()) != 0) return SystemError("read", path);
+  return content;
+}
+
+absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts) {
+  std::error_code ignored;
+  const auto existing = std::filesystem::symlink_status(path, ignored);
+  // A rename would replace a pipe, a device or a link, and not write to it.
+  if (path == "-" || (exists(existing) && !is_regular_file(existing))) {
+    return WriteParts(path, parts) ? absl::OkStatus() : SystemError("write", path);
+  }
+  const std::string draft = fmt::format("{}.{}.tmp", path, getpid());
+  if (WriteParts(draft, parts) && std::rename(draft.c_str(), path.c_str()) == 0) {
+    return absl::OkStatus();
+  }
+  absl::Status error = SystemError("write", path);
+  std::filesystem::remove(draft, ignored);
+  return error;
+}
+
+}  // namespace tensord

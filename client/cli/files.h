@@ -1,0 +1,18 @@
+// Whole files, with errors that say which file and why.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+#include <absl/status/statusor.h>
+
+namespace tensord {
+
+// "-" is standard input.
+absl::StatusOr<std::string> ReadFile(const std::string& path);
+
+// "-" is standard output. A file that was there stays whole until the new one is.
+absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts);
+
+}  // namespace tensord

@@ -1,0 +1,172 @@
+#include "client/cli/npy.h"
+
+#include <algorithm>
+#include <cstring>
+#include <regex>
+#include <vector>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <fmt/format.h>
+
+#include "client/cli/files.h"
+#include "kernels/core/errors.h"
+#include "kernels/core/layout.h"
+
+namespace tensord {
+namespace {
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+// As in NumPy. A header for any dtype of ours is under 1,000 bytes.
+constexpr size_t kMaxHeaderBytes = 10'000;
+
+struct Header {
+  TensorType type;
+  bool big_endian = false;
+  bool fortran_order = false;
+};
+
+// NumPy's type string, without the byte order.
+std::string TypeCode(DType dtype) {
+  if (dtype == DType::kBFloat16) return "V2";
+  return fmt::format("{}{}", "biufc"[static_cast<int>(KindOf(dtype))], SizeOf(dtype));
+}
+
+// The header is a Python dict. Returns the first group of `value`, a pattern for `key`'s value.
+absl::StatusOr<std::string> Entry(const std::string& header, const char* key, const char* value) {
+  std::smatch match;
+  if (std::regex_search(header, match, std::regex(fmt::format(R"(['"]{}['"]\s*:\s*{})", key, value)))) {
+    return match.str(1);
+  }
+  return Error(Reason::kMalformed, "its header has no valid '{}': {}", key, Quote(header));
+}
+
+absl::StatusOr<DType> ParseDType(std::string_view descr, std::optional<DType> expected) {
+  const std::string_view code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
+  const auto* found = std::find_if(kAllDTypes.begin(), kAllDTypes.end(),
+                                   [&](DType dtype) { return TypeCode(dtype) == code; });
+  if (found == kAllDTypes.end()) {
+    return Error(Reason::kDType,
+                 "its dtype is {}; expected bool, an integer, or a float or complex of at most 64 "
+                 "bits a part",
+                 descr == "[" ? "structured" : Quote(descr));
+  }
+  if (*found == DType::kBFloat16 && !expected) {
+    return Error(Reason::kDType,
+                 "its elements are 2 raw bytes; if they are bfloat16, put bfloat16: before its name");
+  }
+  if (expected && *expected != *found) {
+    return Error(Reason::kDType, "it holds {}, not {}; the op `cast` converts", NameOf(*found),
+                 NameOf(*expected));
+  }
+  return *found;
+}
+
+absl::StatusOr<Header> ParseHeader(const std::string& text, std::optional<DType> expected) {
+  ASSIGN_OR_RETURN(const std::string descr, Entry(text, "descr", R"(['"]?(\[|[^'"]+))"));
+  ASSIGN_OR_RETURN(const std::string order, Entry(text, "fortran_order", "(True|False)"));
+  ASSIGN_OR_RETURN(const std::string extents, Entry(text, "shape", R"(\(([^)]*)\))"));
+  Header header{{}, descr.starts_with('>'), order == "True"};
+  ASSIGN_OR_RETURN(header.type.dtype, ParseDType(descr, expected));
+  // Python 2 wrote an L after each number.
+  for (const absl::string_view extent :
+       absl::StrSplit(extents, absl::ByAnyChar(",L"), absl::SkipWhitespace())) {
+    if (!absl::SimpleAtoi(extent, &header.type.shape.emplace_back())) {
+      return Error(Reason::kMalformed, "its shape is not a tuple of integers: {}", Quote(extents));
+    }
+  }
+  RETURN_IF_ERROR(CheckShape(header.type.shape));
+  return header;
+}
+
+void CopyFromFortranOrder(const TensorType& type, const char* in, std::byte* out) {
+  const size_t size = SizeOf(type.dtype);
+  const Shape& shape = type.shape;
+  const std::vector<int64_t> strides = Layout::RowMajor(shape).strides;
+  std::vector<int64_t> index(shape.size());
+  int64_t offset = 0;
+  for (int64_t left = type.count(); left > 0; --left, in += size) {
+    std::memcpy(out + offset * size, in, size);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      offset += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      offset -= strides[axis] * std::exchange(index[axis], 0);
+    }
+  }
+}
+
+void SwapBytes(DType dtype, Buffer& buffer) {
+  const size_t part = SizeOf(dtype) / (KindOf(dtype) == Kind::kComplex ? 2 : 1);
+  for (size_t i = 0; i < buffer.size(); i += part) {
+    std::reverse(buffer.data() + i, buffer.data() + i + part);
+  }
+}
+
+// Removes the magic string, the version, the header's length and the header from `file`.
+absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
+  if (file.starts_with("PK")) {
+    return Error(Reason::kMalformed, "it is a zip archive, as .npz is; unzip it to get .npy files");
+  }
+  if (!file.starts_with(kMagic)) return Error(Reason::kMalformed, "it is not a .npy file");
+  const absl::Status cut = Error(Reason::kMalformed, "it ends inside its header");
+  if (file.size() < 12) return cut;
+  const int version = static_cast<uint8_t>(file[6]);
+  if (version < 1 || version > 3) {
+    return Error(Reason::kMalformed, "its format version is {}; expected 1, 2 or 3", version);
+  }
+  uint32_t length = 0;
+  const size_t length_bytes = version == 1 ? 2 : 4;
+  std::memcpy(&length, &file[8], length_bytes);
+  file.remove_prefix(8 + length_bytes);
+  if (length > file.size()) return cut;
+  if (length > kMaxHeaderBytes) {
+    return Error(Reason::kLimit, "its header has {} bytes; the limit is {}", length, kMaxHeaderBytes);
+  }
+  std::string header(file.substr(0, length));
+  file.remove_prefix(length);
+  return header;
+}
+
+}  // namespace
+
+absl::StatusOr<Tensor> ParseNpy(std::string_view file, std::optional<DType> expected) {
+  ASSIGN_OR_RETURN(const std::string text, TakeHeader(file));
+  ASSIGN_OR_RETURN(const Header header, ParseHeader(text, expected));
+  const TensorType& type = header.type;
+  if (file.size() > type.bytes() && file.substr(type.bytes()).starts_with(kMagic)) {
+    return Error(Reason::kMalformed, "it holds several arrays; save each to a file of its own");
+  }
+  RETURN_IF_ERROR(CheckByteCount(type, file.size()));
+  BufferPtr buffer = Buffer::OnHeap(file.size());
+  if (header.fortran_order) {
+    CopyFromFortranOrder(type, file.data(), buffer->data());
+  } else {
+    std::memcpy(buffer->data(), file.data(), file.size());
+  }
+  if (header.big_endian) SwapBytes(type.dtype, *buffer);
+  if (type.dtype == DType::kBool) NormalizeBools(*buffer);
+  return Tensor(type, std::move(buffer));
+}
+
+absl::StatusOr<Tensor> ReadNpy(const std::string& path, std::optional<DType> expected) {
+  ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
+  absl::StatusOr<Tensor> tensor = ParseNpy(file, expected);
+  return tensor.ok() ? tensor : InContext(path, tensor.status());
+}
+
+absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
+  const Shape& shape = tensor.shape();
+  std::string header = fmt::format(
+      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+      SizeOf(tensor.dtype()) == 1 ? '|' : '<', TypeCode(tensor.dtype()), fmt::join(shape, ", "),
+      shape.size() == 1 ? "," : "");
+  constexpr size_t kPreamble = 10;
+  header.append(63 - (kPreamble + header.size()) % 64, ' ').push_back('\n');  // Aligns the data.
+  const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),
+                                          static_cast<char>(header.size() / 256)};
+  const std::string_view data(reinterpret_cast<const char*>(tensor.bytes().data()),
+                              tensor.bytes().size());
+  return WriteFile(path, {kMagic, version_and_length, header, data});
+}
+
+}  // namespace tensord

@@ -1,0 +1,63 @@
+// Runs one op and one graph on a tensord server, and checks the answers against <cmath>.
+//
+//   sample_client [HOST:PORT]
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+
+#include "tensord/client.h"
+
+namespace {
+
+constexpr const char* kGraph = R"pb(
+  inputs: [ "x", "scale" ]
+  nodes { op: "sin" inputs { name: "x" } outputs: "wave" }
+  nodes { op: "multiply" inputs { name: "wave" } inputs { name: "scale" } outputs: "scaled" }
+  nodes { op: "tanh" inputs { name: "scaled" } outputs: "y" }
+  outputs: "y"
+)pb";
+
+template <class T>
+T OrExit(absl::StatusOr<T> result) {
+  if (result.ok()) return *std::move(result);
+  std::cerr << "error: " << result.status().message() << '\n';
+  std::exit(1);
+}
+
+// Prints `y`, and returns whether it is `expected` of each element of `x`.
+bool Show(const char* title, const tensord::Tensor& x, const tensord::Tensor& y,
+          double (*expected)(double)) {
+  bool right = y.shape() == x.shape();
+  std::cout << title << " =";
+  for (size_t i = 0; right && i < x.values<float>().size(); ++i) {
+    std::cout << ' ' << y.values<float>()[i];
+    right = std::abs(y.values<float>()[i] - expected(x.values<float>()[i])) < 1e-6;
+  }
+  std::cout << (right ? "  (right)\n" : "  (WRONG)\n");
+  return right;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const tensord::Client client(argc > 1 ? argv[1] : tensord::Client::DefaultAddress());
+  const auto info = OrExit(client.GetServerInfo());
+  for (const auto& device : info.devices()) {
+    std::cout << device.name() << ": " << device.description() << '\n';
+  }
+  const auto x = tensord::Tensor::Of<float>({0, 0.5, 1, 2});
+  std::cout << "x = 0 0.5 1 2, on " << info.default_device() << '\n';
+
+  // Eager: one op a call.
+  const tensord::Result sine = OrExit(client.Execute("sin", {x}));
+  bool right = Show("sin(x)", x, sine.outputs[0], [](double v) { return std::sin(v); });
+
+  // Graph: the server fuses the ops, and remembers the plan.
+  const tensord::v1::Graph graph = OrExit(tensord::ParseGraph(kGraph));
+  const tensord::Result fused = OrExit(client.Run(graph, {x, 2.0}));
+  right &= Show("tanh(sin(x) * 2)", x, fused.outputs[0],
+                [](double v) { return std::tanh(std::sin(v) * 2); });
+  std::cout << graph.nodes_size() << " ops ran as "
+            << OrExit(client.Explain(graph, {x, 2.0})).steps_size() << " kernel\n";
+  return right ? 0 : 1;
+}

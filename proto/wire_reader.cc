@@ -1,0 +1,176 @@
+#include "proto/wire_reader.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include "kernels/core/errors.h"
+#include "proto/wire_writer.h"
+
+namespace tensord {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
+using Wire = google::protobuf::internal::WireFormatLite;
+
+struct Token {
+  uint32_t offset;
+  uint32_t size;
+};
+
+Token TokenOf(const v1::Tensor& tensor) {
+  Token token{};
+  std::memcpy(&token, tensor.data().data(), sizeof token);
+  return token;
+}
+
+// A stretch of the wire, and what the skeleton has instead.
+struct Edit {
+  int begin;
+  int end;
+  std::string replacement;
+
+  int growth() const { return static_cast<int>(replacement.size()) - (end - begin); }
+};
+
+// Lists the edits that turn a message into its skeleton. Its depth is that of the schema, in which
+// no message contains itself.
+class Scanner {
+ public:
+  explicit Scanner(google::protobuf::io::ZeroCopyInputStream* stream) : input_(stream) {}
+
+  // Scans fields up to `end`, and returns by how much the edits lengthen them.
+  absl::StatusOr<int> ScanMessage(const Descriptor& type, int end) {
+    int growth = 0;
+    while (input_.CurrentPosition() < end) {
+      const int begin = input_.CurrentPosition();
+      const uint32_t tag = input_.ReadTag();
+      const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+      const Wire::WireType wire_type = Wire::GetTagWireType(tag);
+      const bool unknown = field == nullptr || wire_type == Wire::WIRETYPE_START_GROUP;
+      if (unknown || &type != values_type_) RETURN_IF_ERROR(Count(type, 1));
+      if (!unknown && wire_type == Wire::WIRETYPE_LENGTH_DELIMITED) {
+        ASSIGN_OR_RETURN(const int grown, ScanDelimited(*field, end));
+        growth += grown;
+      } else if (!Wire::SkipField(&input_, tag)) {
+        return Malformed(type);
+      } else if (unknown) {
+        growth += Replace(begin, input_.CurrentPosition(), "");  // Nothing would read it.
+      }
+    }
+    if (input_.CurrentPosition() != end) return Malformed(type);
+    return growth;
+  }
+
+  std::vector<Edit> TakeEdits() {
+    std::sort(edits_.begin(), edits_.end(),
+              [](const Edit& a, const Edit& b) { return a.begin < b.begin; });
+    return std::move(edits_);
+  }
+
+  static absl::Status Malformed(const Descriptor& type) {
+    return Error(Reason::kMalformed, "the bytes are not a valid {} message", type.full_name());
+  }
+
+ private:
+  absl::StatusOr<int> ScanDelimited(const FieldDescriptor& field, int parent_end) {
+    const Descriptor& parent = *field.containing_type();
+    const int prefix = input_.CurrentPosition();
+    int size = 0;
+    if (!input_.ReadVarintSizeAsInt(&size) || size > parent_end - input_.CurrentPosition()) {
+      return Malformed(parent);
+    }
+    const int begin = input_.CurrentPosition();
+    if (field.message_type() != nullptr) {
+      ASSIGN_OR_RETURN(const int growth, ScanMessage(*field.message_type(), begin + size));
+      return growth == 0 ? 0 : growth + Replace(prefix, begin, Varint(size + growth));
+    }
+    input_.Skip(size);
+    if (field.is_packable() && &parent != values_type_) RETURN_IF_ERROR(Count(parent, size));
+    if (&field != data_field_) return 0;
+    const Token token{static_cast<uint32_t>(begin), static_cast<uint32_t>(size)};
+    return Replace(prefix, begin + size,
+                   Varint(sizeof token).append(reinterpret_cast<const char*>(&token), sizeof token));
+  }
+
+  int Replace(int begin, int end, std::string replacement) {
+    return edits_.emplace_back(Edit{begin, end, std::move(replacement)}).growth();
+  }
+
+  absl::Status Count(const Descriptor& type, size_t fields) {
+    fields_ += fields;
+    if (fields_ <= kMaxMessageFields) return absl::OkStatus();
+    return Error(Reason::kLimit,
+                 "the message has too many nodes, operands or extents: it passes the limit of {} "
+                 "fields in a {}",
+                 kMaxMessageFields, type.full_name());
+  }
+
+  const FieldDescriptor* data_field_ =
+      v1::Tensor::descriptor()->FindFieldByNumber(v1::Tensor::kDataFieldNumber);
+  // Its numbers are a tensor's content, and do not count as fields.
+  const Descriptor* values_type_ = v1::Values::descriptor();
+  google::protobuf::io::CodedInputStream input_;
+  std::vector<Edit> edits_;
+  size_t fields_ = 0;
+};
+
+absl::StatusOr<std::vector<Edit>> FindEdits(grpc::ByteBuffer wire, const Descriptor& type) {
+  const int size = static_cast<int>(wire.Length());
+  grpc::ProtoBufferReader stream(&wire);
+  Scanner scanner(&stream);
+  RETURN_IF_ERROR(scanner.ScanMessage(type, size).status());
+  return scanner.TakeEdits();
+}
+
+}  // namespace
+
+absl::StatusOr<Payloads> Payloads::Parse(const grpc::ByteBuffer& wire,
+                                         google::protobuf::Message& skeleton) {
+  const Descriptor& type = *skeleton.GetDescriptor();
+  Payloads payloads;
+  if (!wire.Dump(&payloads.slices_).ok()) return Scanner::Malformed(type);
+  size_t size = 0;
+  for (const grpc::Slice& slice : payloads.slices_) {
+    payloads.slice_ends_.push_back(size += slice.size());
+  }
+
+  ASSIGN_OR_RETURN(const std::vector<Edit> edits, FindEdits(wire, type));
+  std::string bytes;
+  const auto keep = [&](const uint8_t* data, size_t count) {
+    bytes.append(reinterpret_cast<const char*>(data), count);
+  };
+  size_t position = 0;
+  for (const Edit& edit : edits) {
+    payloads.ForEachChunk(position, edit.begin, keep);
+    bytes += edit.replacement;
+    position = edit.end;
+  }
+  payloads.ForEachChunk(position, size, keep);
+  if (!skeleton.ParseFromString(bytes)) return Scanner::Malformed(type);
+  return payloads;
+}
+
+size_t Payloads::SizeOf(const v1::Tensor& tensor) { return TokenOf(tensor).size; }
+
+void Payloads::ForEachChunk(const v1::Tensor& tensor, ChunkVisitor visit) const {
+  const Token token = TokenOf(tensor);
+  ForEachChunk(token.offset, size_t{token.offset} + token.size, visit);
+}
+
+void Payloads::ForEachChunk(size_t begin, size_t end, ChunkVisitor visit) const {
+  auto index = std::upper_bound(slice_ends_.begin(), slice_ends_.end(), begin) - slice_ends_.begin();
+  for (; begin < end; ++index) {
+    const size_t stop = std::min(end, slice_ends_[index]);
+    visit(slices_[index].end() - (slice_ends_[index] - begin), stop - begin);
+    begin = stop;
+  }
+}
+
+}  // namespace tensord

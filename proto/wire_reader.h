@@ -1,0 +1,43 @@
+// Parses a message without copying its tensors' bytes.
+//
+// One pass over the wire finds each `Tensor.data` and puts a short token in its place. Protobuf's
+// own parser then reads what is left, so all of its rules hold. The tensors' bytes stay where gRPC
+// received them until the caller has checked their sizes and has memory for them.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+#include <google/protobuf/message.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include "tensord/v1/tensor.pb.h"
+
+namespace tensord {
+
+// Two bytes on the wire can be a hundred once parsed, so a message's size alone bounds nothing.
+inline constexpr size_t kMaxMessageFields = size_t{1} << 22;
+
+// The received bytes, to which the tokens refer.
+class Payloads {
+ public:
+  using ChunkVisitor = absl::FunctionRef<void(const uint8_t* data, size_t size)>;
+
+  // Fills `skeleton`, whose tensors' `data` then mean something only to the returned object.
+  static absl::StatusOr<Payloads> Parse(const grpc::ByteBuffer& wire,
+                                        google::protobuf::Message& skeleton);
+
+  // These take a tensor of the skeleton that has `data`.
+  static size_t SizeOf(const v1::Tensor& tensor);
+  void ForEachChunk(const v1::Tensor& tensor, ChunkVisitor visit) const;
+
+ private:
+  void ForEachChunk(size_t begin, size_t end, ChunkVisitor visit) const;
+
+  std::vector<grpc::Slice> slices_;
+  std::vector<size_t> slice_ends_;
+};
+
+}  // namespace tensord

@@ -1,0 +1,18 @@
+// What the server asks of the operating system and the C library.
+#pragma once
+
+#include <cstddef>
+
+namespace tensord {
+
+// Call before any thread starts. Raises the limit on open files, and tells malloc to keep freed
+// pages: gRPC receives into them, and faulting fresh ones in would double the time of a large call.
+void TuneProcess();
+
+// Gives malloc's free pages back to the system.
+void ReleaseFreePages();
+
+// The machine's memory, or the container's limit if that is lower.
+size_t HostMemory();
+
+}  // namespace tensord
