@@ -176,9 +176,9 @@ absl::StatusOr<TensorType> DecodeType(const v1::Tensor& tensor) {
   return type;
 }
 
-absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type) {
+absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type, const Payloads& payloads) {
   if (tensor.has_values()) return CheckValueCount(tensor.values(), type);
-  return CheckByteCount(type, tensor.has_data() ? Payloads::SizeOf(tensor) : 0);
+  return CheckByteCount(type, tensor.has_data() ? payloads.SizeOf(tensor) : 0);
 }
 
 absl::Status DecodeContent(const v1::Tensor& tensor, DType dtype, const Payloads& payloads,
@@ -195,7 +195,7 @@ absl::Status DecodeContent(const v1::Tensor& tensor, DType dtype, const Payloads
 
 absl::StatusOr<Tensor> Decode(const v1::Tensor& tensor, const Payloads& payloads) {
   ASSIGN_OR_RETURN(TensorType type, DecodeType(tensor));
-  RETURN_IF_ERROR(CheckContentSize(tensor, type));
+  RETURN_IF_ERROR(CheckContentSize(tensor, type, payloads));
   BufferPtr buffer = Buffer::OnHeap(type.bytes());
   RETURN_IF_ERROR(DecodeContent(tensor, type.dtype, payloads, *buffer));
   return Tensor(std::move(type), std::move(buffer));

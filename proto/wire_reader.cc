@@ -19,6 +19,8 @@ using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using Wire = google::protobuf::internal::WireFormatLite;
 
+constexpr size_t kSmallMessageBytes = 1024;
+
 struct Token {
   uint32_t offset;
   uint32_t size;
@@ -133,8 +135,13 @@ absl::StatusOr<std::vector<Edit>> FindEdits(grpc::ByteBuffer wire, const Descrip
 
 absl::StatusOr<Payloads> Payloads::Parse(const grpc::ByteBuffer& wire,
                                          google::protobuf::Message& skeleton) {
-  const Descriptor& type = *skeleton.GetDescriptor();
   Payloads payloads;
+  if (grpc::Slice whole; wire.Length() <= kSmallMessageBytes && wire.TrySingleSlice(&whole).ok()) {
+    if (skeleton.ParseFromArray(whole.begin(), static_cast<int>(whole.size()))) return payloads;
+    return Scanner::Malformed(*skeleton.GetDescriptor());
+  }
+
+  const Descriptor& type = *skeleton.GetDescriptor();
   if (!wire.Dump(&payloads.slices_).ok()) return Scanner::Malformed(type);
   size_t size = 0;
   for (const grpc::Slice& slice : payloads.slices_) {
@@ -157,9 +164,14 @@ absl::StatusOr<Payloads> Payloads::Parse(const grpc::ByteBuffer& wire,
   return payloads;
 }
 
-size_t Payloads::SizeOf(const v1::Tensor& tensor) { return TokenOf(tensor).size; }
+size_t Payloads::SizeOf(const v1::Tensor& tensor) const {
+  return has_tokens() ? TokenOf(tensor).size : tensor.data().size();
+}
 
 void Payloads::ForEachChunk(const v1::Tensor& tensor, ChunkVisitor visit) const {
+  if (!has_tokens()) {
+    return visit(reinterpret_cast<const uint8_t*>(tensor.data().data()), tensor.data().size());
+  }
   const Token token = TokenOf(tensor);
   ForEachChunk(token.offset, size_t{token.offset} + token.size, visit);
 }

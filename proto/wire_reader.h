@@ -3,6 +3,8 @@
 // One pass over the wire finds each `Tensor.data` and puts a short token in its place. Protobuf's
 // own parser then reads what is left, so all of its rules hold. The tensors' bytes stay where gRPC
 // received them until the caller has checked their sizes and has memory for them.
+//
+// A message of up to 1 KiB goes straight to the parser: its pass would cost more than the copy.
 #pragma once
 
 #include <cstddef>
@@ -30,11 +32,13 @@ class Payloads {
                                         google::protobuf::Message& skeleton);
 
   // These take a tensor of the skeleton that has `data`.
-  static size_t SizeOf(const v1::Tensor& tensor);
+  size_t SizeOf(const v1::Tensor& tensor) const;
   void ForEachChunk(const v1::Tensor& tensor, ChunkVisitor visit) const;
 
  private:
   void ForEachChunk(size_t begin, size_t end, ChunkVisitor visit) const;
+
+  bool has_tokens() const { return !slices_.empty(); }
 
   std::vector<grpc::Slice> slices_;
   std::vector<size_t> slice_ends_;

@@ -11,10 +11,11 @@
 namespace tensord {
 namespace {
 
-std::string DelimitedPrefix(int field, size_t size) {
-  constexpr int kLengthDelimited = 2;
-  return Varint(field << 3 | kLengthDelimited) + Varint(size);
-}
+enum WireType { kVarint = 0, kDelimited = 2 };
+
+std::string Tag(int field, WireType type) { return Varint(field << 3 | type); }
+
+std::string DelimitedPrefix(int field, size_t size) { return Tag(field, kDelimited) + Varint(size); }
 
 grpc::Slice Lend(const BufferPtr& buffer) {
   return {buffer->data(), buffer->size(), [](void* owner) { delete static_cast<BufferPtr*>(owner); },
@@ -25,7 +26,10 @@ grpc::Slice Lend(const BufferPtr& buffer) {
 
 void WireWriter::AppendTensor(std::initializer_list<int> path, const Tensor& tensor) {
   const size_t size = tensor.bytes().size();
-  std::string head = Encode(tensor.type()).SerializeAsString();
+  std::string shape;
+  for (const int64_t extent : tensor.shape()) shape += Varint(extent);
+  std::string head = Tag(v1::Tensor::kDtypeFieldNumber, kVarint) + Varint(Encode(tensor.dtype()));
+  if (!shape.empty()) head += DelimitedPrefix(v1::Tensor::kShapeFieldNumber, shape.size()) + shape;
   if (size > 0) head += DelimitedPrefix(v1::Tensor::kDataFieldNumber, size);
   for (auto field = std::rbegin(path); field != std::rend(path); ++field) {
     head.insert(0, DelimitedPrefix(*field, head.size() + size));

@@ -74,7 +74,7 @@ std::string GraphId(v1::Graph& graph, const Payloads& payloads) {
     for (v1::Operand& operand : *node.mutable_inputs()) {
       if (!operand.tensor().has_data()) continue;
       v1::Tensor* tensor = operand.mutable_tensor();
-      std::string size = std::to_string(Payloads::SizeOf(*tensor));
+      std::string size = std::to_string(payloads.SizeOf(*tensor));
       tokens.emplace_back(tensor, std::exchange(*tensor->mutable_data(), std::move(size)));
     }
   }

@@ -6,10 +6,10 @@
 namespace tensord {
 namespace {
 
-absl::StatusOr<InputType> CheckOperand(const v1::Operand& operand, Content content) {
+absl::StatusOr<InputType> CheckOperand(const v1::Operand& operand, const Payloads* payloads) {
   if (operand.has_tensor()) {
     ASSIGN_OR_RETURN(TensorType type, DecodeType(operand.tensor()));
-    if (content == Content::kRequired) RETURN_IF_ERROR(CheckContentSize(operand.tensor(), type));
+    if (payloads != nullptr) RETURN_IF_ERROR(CheckContentSize(operand.tensor(), type, *payloads));
     return InputType{std::move(type)};
   }
   if (operand.has_scalar()) {
@@ -38,14 +38,14 @@ absl::Status AtInput(const Graph& graph, size_t index, const absl::Status& statu
 
 absl::StatusOr<std::vector<InputType>> CheckOperands(const Graph& graph,
                                                      const WireOperands& operands,
-                                                     Content content) {
+                                                     const Payloads* payloads) {
   if (operands.size() != std::ssize(graph.inputs)) {
     return Error(Reason::kMalformed, "the graph has {} input{}, but {} came", graph.inputs.size(),
                  graph.inputs.size() == 1 ? "" : "s", operands.size());
   }
   std::vector<InputType> types;
   for (const v1::Operand& operand : operands) {
-    absl::StatusOr<InputType> type = CheckOperand(operand, content);
+    absl::StatusOr<InputType> type = CheckOperand(operand, payloads);
     if (!type.ok()) return AtInput(graph, types.size(), type.status());
     types.push_back(*std::move(type));
   }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -74,7 +75,7 @@ class Poller {
       context_.poll();
       void* tag = nullptr;
       bool ok = false;
-      while (queue_->Next(&tag, &ok)) {
+      while (Next(tag, ok)) {
         static_cast<Tag*>(tag)->Complete(ok);
         context_.poll();
         if (context_.stopped() && !finished_.test_and_set()) finished_.notify_all();
@@ -90,8 +91,27 @@ class Poller {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::microseconds kBusyPoll{200};
+  static constexpr int kEventsOfAFewCalls = 8;
+
+  // Waking a thread costs a tenth of a small call. So while events come close together, this looks
+  // for the next one a moment before it sleeps. One longer gap ends that.
+  bool Next(void*& tag, bool& ok) {
+    const Clock::time_point until = Clock::now() + kBusyPoll;
+    while (close_events_ > kEventsOfAFewCalls && Clock::now() < until) {
+      const auto status = queue_->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
+      if (status != grpc::CompletionQueue::TIMEOUT) return status == grpc::CompletionQueue::GOT_EVENT;
+      std::this_thread::yield();
+    }
+    const bool open = queue_->Next(&tag, &ok);
+    close_events_ = Clock::now() < until ? close_events_ + 1 : 0;
+    return open;
+  }
+
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   asio::io_context context_{1};
+  int64_t close_events_ = 0;
   std::atomic_flag finished_;
   std::thread thread_;
 };

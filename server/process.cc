@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include <absl/synchronization/mutex.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -15,6 +16,8 @@ void TuneProcess() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
+  // Debian builds Abseil with this check on, and gRPC takes dozens of its locks in each call.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Only the first arena both keeps more than 64 MiB and gives all of it back to malloc_trim.
   mallopt(M_ARENA_MAX, 1);
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

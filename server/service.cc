@@ -2,11 +2,10 @@
 
 #include <utility>
 
-#include <google/protobuf/util/time_util.h>
-
 #include "kernels/core/errors.h"
 #include "kernels/graph/execute.h"
 #include "proto/codec.h"
+#include "proto/stack_arena.h"
 #include "server/describe.h"
 #include "server/graph_codec.h"
 #include "server/operands.h"
@@ -36,14 +35,35 @@ absl::StatusOr<Payloads> Parse(const Call& call, const Settings& settings,
   return Payloads::Parse(call.request, request);
 }
 
-std::string PlanKey(std::string key, const Device& device, std::span<const InputType> types) {
-  key += device.name();
-  for (const InputType& type : types) key += (type.weak ? " weak " : " ") + ToString(type.tensor);
+template <class T>
+void AppendBytes(const T& value, std::string& key) {
+  key.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+// An eager op's stand-in for a graph id. Attributes have been checked, so their names are ours.
+std::string KeyOf(const Graph::Node& node) {
+  std::string key(node.op->name);
+  for (const auto& [name, value] : node.attributes) {
+    const std::string bytes = Encode(value).SerializeAsString();
+    key += fmt::format(" {} {} {}", name, bytes.size(), bytes);
+  }
   return key;
 }
 
-google::protobuf::Duration Encode(std::chrono::nanoseconds duration) {
-  return google::protobuf::util::TimeUtil::NanosecondsToDuration(duration.count());
+std::string PlanKey(std::string key, const Device* device, std::span<const InputType> types) {
+  key += '\0';
+  AppendBytes(device, key);
+  for (const InputType& type : types) {
+    key += {static_cast<char>(type.tensor.dtype), static_cast<char>(type.weak),
+            static_cast<char>(type.tensor.shape.size())};
+    for (const int64_t extent : type.tensor.shape) AppendBytes(extent, key);
+  }
+  return key;
+}
+
+void Store(std::chrono::nanoseconds duration, google::protobuf::Duration& out) {
+  out.set_seconds(duration.count() / std::nano::den);
+  out.set_nanos(static_cast<int32_t>(duration.count() % std::nano::den));
 }
 
 }  // namespace
@@ -53,7 +73,7 @@ bool NeedsWorker(const absl::Status& status) { return absl::IsFailedPrecondition
 // What Execute and Run have in common.
 struct Service::Job {
   const Graph& graph;
-  // Empty for an eager op, whose plan is cheaper to make than to look up.
+  // Empty for an eager op.
   std::string graph_id;
   const WireOperands& operands;
   const v1::Options& options;
@@ -71,7 +91,8 @@ Service::Service(const Settings& settings, const Devices& devices)
       plans_(settings.cache_size / 2) {}
 
 Service::Reply Service::Execute(Call& call) {
-  v1::ExecuteRequest request;
+  StackArena arena;
+  auto& request = arena.Make<v1::ExecuteRequest>();
   ASSIGN_OR_RETURN(Payloads payloads, Parse(call, settings_, request));
   ASSIGN_OR_RETURN(const Op* op, FindOp(request.op()));
   absl::StatusOr<Attributes> attributes = Decode(request.attributes());
@@ -82,7 +103,8 @@ Service::Reply Service::Execute(Call& call) {
 }
 
 Service::Reply Service::Run(Call& call) {
-  v1::RunRequest request;
+  StackArena arena;
+  auto& request = arena.Make<v1::RunRequest>();
   ASSIGN_OR_RETURN(Payloads payloads, Parse(call, settings_, request));
   if (request.program_case() == v1::RunRequest::PROGRAM_NOT_SET) {
     return Error(Reason::kMalformed, "the request has neither a graph nor a graph_id");
@@ -105,27 +127,24 @@ Service::Reply Service::Run(Call& call) {
 }
 
 absl::StatusOr<std::shared_ptr<const Plan>> Service::PlanFor(const Call& call, Job& job) {
-  std::string key;
-  if (!job.graph_id.empty()) {
-    key = PlanKey(job.graph_id, *job.device, job.types);
-    if (std::shared_ptr<const Plan> cached = plans_.Find(key)) return cached;
-    RETURN_IF_ERROR(RequireWorkerIf(true, call));
-  }
+  const bool eager = job.graph.is_eager();
+  std::string key = PlanKey(eager ? KeyOf(job.graph.nodes[0]) : job.graph_id, job.device, job.types);
+  if (std::shared_ptr<const Plan> cached = plans_.Find(key)) return cached;
+  RETURN_IF_ERROR(RequireWorkerIf(!eager, call));
+
   const Clock::time_point start = Clock::now();
   ASSIGN_OR_RETURN(Plan plan, MakePlan(job.graph, job.types));
   RETURN_IF_ERROR(FoldConstants(plan, *job.device, call.stop));
   job.planned = Clock::now() - start;
-  auto shared = std::make_shared<const Plan>(std::move(plan));
-  if (key.empty()) return shared;
-  const size_t cost = key.size() + shared->Footprint();
-  return plans_.Insert(std::move(key), std::move(shared), cost);
+  const size_t cost = key.size() + plan.Footprint();
+  return plans_.Insert(std::move(key), std::make_shared<const Plan>(std::move(plan)), cost);
 }
 
 Service::Reply Service::Compute(Call& call, Job job) {
   const v1::Encoding encoding = job.options.encoding();
   RETURN_IF_ERROR(CheckOptions(job.options, job.graph.outputs.size()));
   ASSIGN_OR_RETURN(job.device, devices_.Find(job.options.device()));
-  ASSIGN_OR_RETURN(job.types, CheckOperands(job.graph, job.operands, Content::kRequired));
+  ASSIGN_OR_RETURN(job.types, CheckOperands(job.graph, job.operands, &job.payloads));
   ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, PlanFor(call, job));
 
   const double reply_size = ReplySizeBound(*plan, encoding);
@@ -147,13 +166,14 @@ Service::Reply Service::Compute(Call& call, Job job) {
   ASSIGN_OR_RETURN(const Execution execution,
                    tensord::Execute(*plan, std::move(slots), *job.device, call.stop));
 
-  v1::RunResponse rest;
-  rest.set_graph_id(job.graph_id);
+  StackArena arena;
+  auto& rest = arena.Make<v1::RunResponse>();  // Without an id, an ExecuteResponse too.
+  if (!job.graph_id.empty()) rest.set_graph_id(job.graph_id);
   v1::RunStats& stats = *rest.mutable_stats();
   stats.set_device(job.device->name());
-  *stats.mutable_queued() = Encode(call.queued);
-  *stats.mutable_planned() = Encode(job.planned);
-  *stats.mutable_computed() = Encode(execution.computed);
+  if (call.queued.count() > 0) Store(call.queued, *stats.mutable_queued());
+  if (job.planned.count() > 0) Store(job.planned, *stats.mutable_planned());
+  Store(execution.computed, *stats.mutable_computed());
   WireWriter writer;
   AppendOutputs(execution.outputs, encoding, writer);
   writer.Append(rest);
@@ -167,7 +187,7 @@ Service::Reply Service::Explain(Call& call) {
   RETURN_IF_ERROR(devices_.Find(request.device()).status());
   ASSIGN_OR_RETURN(const Graph graph, DecodeGraph(request.graph(), payloads));
   ASSIGN_OR_RETURN(const std::vector<InputType> types,
-                   CheckOperands(graph, request.inputs(), Content::kIgnored));
+                   CheckOperands(graph, request.inputs(), nullptr));
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(graph, types));
   // Scalars that do not fit fail here as they would in Run.
   ASSIGN_OR_RETURN(std::vector<Argument> scalars,

@@ -53,7 +53,7 @@ class Service {
   const Settings& settings_;
   const Devices& devices_;
   LruCache<const Graph> graphs_;  // By id.
-  LruCache<const Plan> plans_;    // By graph id, device and input types.
+  LruCache<const Plan> plans_;    // By graph id or eager op, device and input types.
 };
 
 }  // namespace tensord

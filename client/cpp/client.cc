@@ -13,6 +13,7 @@
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
 #include "proto/metadata.h"
+#include "proto/stack_arena.h"
 #include "proto/wire_writer.h"
 
 namespace tensord {
@@ -96,9 +97,10 @@ absl::StatusOr<Result> Compute(const Channel& channel, const char* method, Reque
   ASSIGN_OR_RETURN(const grpc::ByteBuffer reply,
                    Call(channel, method, std::move(writer).Finish(), options));
 
-  v1::RunResponse response;  // An ExecuteResponse is one without a graph id.
+  StackArena arena;
+  auto& response = arena.Make<v1::RunResponse>();  // An ExecuteResponse is one without a graph id.
   ASSIGN_OR_RETURN(const Payloads payloads, Payloads::Parse(reply, response));
-  Result result{{}, std::move(*response.mutable_stats()), response.graph_id()};
+  Result result{{}, response.stats(), response.graph_id()};
   for (const v1::Tensor& output : response.outputs()) {
     ASSIGN_OR_RETURN(Tensor tensor, Decode(output, payloads));
     result.outputs.push_back(std::move(tensor));

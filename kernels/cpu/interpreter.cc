@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-
-#include <absl/container/inlined_vector.h>
+#include <vector>
 
 #include "kernels/cpu/reader.h"
 
@@ -11,8 +10,8 @@ namespace tensord::cpu {
 namespace {
 
 // Small blocks interleave the wait for memory with the arithmetic; large ones make fewer calls.
-static int64_t kBlockBytes = getenv("BB") ? atoi(getenv("BB")) : 1024;
-static int64_t kPrefetchBytes = getenv("PF") ? atoi(getenv("PF")) : 2048;
+constexpr int64_t kBlockBytes = 512;
+constexpr int64_t kPrefetchBytes = 1024;
 constexpr int64_t kCacheLine = 64;
 
 struct alignas(kCacheLine) CacheLine {
@@ -25,9 +24,8 @@ std::byte* Scratch(int64_t bytes) {
   return lines.data()->bytes;
 }
 
-// A block is too short for the processor to notice, in time, that it will be read on from.
+// Lets memory work on a later block while the processor computes this one.
 void PrefetchAfter(const std::byte* block, int64_t bytes) {
-  if (kPrefetchBytes == 0) return;
   for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(block + kPrefetchBytes + i);
 }
 
@@ -44,7 +42,7 @@ Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels
 // Gives every call a place of its own. Half types are widened before, and rounded after, each op.
 void Interpreter::Translate(const VectorKernels& kernels) {
   constexpr size_t kFloat = static_cast<size_t>(DType::kFloat32);
-  std::vector<int> places;  // By register.
+  Few<int> places;  // By register.
   while (places.size() < program_.inputs.size()) places.push_back(place_count_++);
   const auto call = [&](VectorKernel kernel, int a, int b) {
     calls_.push_back({kernel, place_count_, a, b});
@@ -78,12 +76,12 @@ void Interpreter::Translate(const VectorKernels& kernels) {
 // Renumbers the places so that a dead temporary's is used again, which keeps them all in cache.
 void Interpreter::ShareTemporaries() {
   const int input_count = static_cast<int>(program_.inputs.size());
-  std::vector<const Call*> last_use(place_count_);
+  Few<const Call*> last_use(place_count_);
   for (const Call& call : calls_) last_use[call.a] = last_use[call.b] = &call;
 
-  std::vector<int> renamed(place_count_);
+  Few<int> renamed(place_count_);
   for (int input = 0; input < input_count; ++input) renamed[input] = input;
-  std::vector<int> vacant;
+  Few<int> vacant;
   place_count_ = input_count;
   for (Call& call : calls_) {
     // Not an operand's own place: a cast may write wider elements than it reads.
@@ -113,14 +111,14 @@ void Interpreter::Run(std::span<const Buffer* const> inputs, Buffer& output, int
   const int64_t block = std::max<int64_t>(kBlockBytes / widest, kLaneMultiple);
   std::byte* const scratch = Scratch(place_count_ * block * widest);
   const auto home = [&](size_t place) { return scratch + place * block * widest; };
-  absl::InlinedVector<const std::byte*, 16> places;
+  Few<const std::byte*> places;
   while (std::ssize(places) < place_count_) places.push_back(home(places.size()));
 
   struct Source {
     size_t place;
     Reader reader;
   };
-  absl::InlinedVector<Source, 4> sources;
+  Few<Source> sources;
   for (size_t i = 0; i < inputs.size(); ++i) {
     Reader reader(program_.inputs[i], inputs[i]->data(), begin);
     if (program_.inputs[i].layout.IsUniform() && end - begin >= block) {

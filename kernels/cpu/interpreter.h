@@ -5,7 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
+
+#include <absl/container/inlined_vector.h>
 
 #include "kernels/core/buffer.h"
 #include "kernels/core/map_program.h"
@@ -22,6 +23,10 @@ class Interpreter {
   void Run(std::span<const Buffer* const> inputs, Buffer& output, int64_t begin, int64_t end) const;
 
  private:
+  // A short program is set up without malloc.
+  template <class T>
+  using Few = absl::InlinedVector<T, 8>;
+
   // Operands are places: first one per input, then temporaries, and last the output.
   struct Call {
     VectorKernel kernel;
@@ -34,7 +39,7 @@ class Interpreter {
   void ShareTemporaries();
 
   const MapProgram& program_;
-  std::vector<Call> calls_;
+  Few<Call> calls_;
   int place_count_ = 0;
 };
 
