@@ -97,7 +97,9 @@ class Harness:
 
         return measure
 
-    def peer(self, stack: ExitStack, name: str, env: Mapping[str, str]) -> Callable[..., list[float]]:
+    def peer(
+        self, stack: ExitStack, name: str, env: Mapping[str, str]
+    ) -> Callable[..., list[float]]:
         """Returns a function of a workload's index and a number of repeats."""
         command = [sys.executable, HERE / "peers.py", name, self.threads, self.folder]
         process = self.spawn(stack, command, env)

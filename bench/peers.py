@@ -132,7 +132,11 @@ GPU_PEERS: dict[str, Maker] = {
 
 
 def main() -> None:
-    make, threads, folder = (CPU_PEERS | GPU_PEERS)[sys.argv[1]], int(sys.argv[2]), Path(sys.argv[3])
+    make, threads, folder = (
+        (CPU_PEERS | GPU_PEERS)[sys.argv[1]],
+        int(sys.argv[2]),
+        Path(sys.argv[3]),
+    )
     runners: dict[int, Runner] = {}
     for line in sys.stdin:
         index, repeat = map(int, line.split())

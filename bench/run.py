@@ -63,7 +63,9 @@ def kernel_rows(harness: Harness, device: str) -> Iterator[Row]:
                 contenders.append(Contender(name, partial(measure, index), name != names[0]))
             inputs = [np.load(harness.folder / f"{x}.npy").astype(float) for x in workload.inputs]
             figures = harness.race(contenders, 8, workload.function(np, *inputs))
-            yield Row(f"{workload.title}, 2^24 float32, {device}", "ms" if on_cpu else "µs", figures)
+            yield Row(
+                f"{workload.title}, 2^24 float32, {device}", "ms" if on_cpu else "µs", figures
+            )
 
 
 def call_rows(harness: Harness) -> Iterator[Row]:
@@ -77,7 +79,9 @@ def call_rows(harness: Harness) -> Iterator[Row]:
             ("sin on 64 MiB, there and back", "ms", "a", 8),
         ):
             contenders = [
-                Contender(name, harness.probe(server, "cpu", work, [data], computed=False), work != "echo")
+                Contender(
+                    name, harness.probe(server, "cpu", work, [data], computed=False), work != "echo"
+                )
                 if server
                 else Contender(name, lambda _: [])
                 for name, server, work in servers

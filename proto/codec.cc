@@ -176,7 +176,8 @@ absl::StatusOr<TensorType> DecodeType(const v1::Tensor& tensor) {
   return type;
 }
 
-absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type, const Payloads& payloads) {
+absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type,
+                              const Payloads& payloads) {
   if (tensor.has_values()) return CheckValueCount(tensor.values(), type);
   return CheckByteCount(type, tensor.has_data() ? payloads.SizeOf(tensor) : 0);
 }

@@ -29,7 +29,8 @@ absl::StatusOr<Attributes> Decode(const AttributeMap& attributes);
 // A tensor of a skeleton (wire_reader.h) is read in three steps, of which only the last needs
 // memory: its type, whether it has as much content as that needs, and the content.
 absl::StatusOr<TensorType> DecodeType(const v1::Tensor& tensor);
-absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type, const Payloads& payloads);
+absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type,
+                              const Payloads& payloads);
 absl::Status DecodeContent(const v1::Tensor& tensor, DType dtype, const Payloads& payloads,
                            Buffer& out);
 

@@ -97,8 +97,9 @@ class Scanner {
     if (field.is_packable() && &parent != values_type_) RETURN_IF_ERROR(Count(parent, size));
     if (&field != data_field_) return 0;
     const Token token{static_cast<uint32_t>(begin), static_cast<uint32_t>(size)};
-    return Replace(prefix, begin + size,
-                   Varint(sizeof token).append(reinterpret_cast<const char*>(&token), sizeof token));
+    return Replace(
+        prefix, begin + size,
+        Varint(sizeof token).append(reinterpret_cast<const char*>(&token), sizeof token));
   }
 
   int Replace(int begin, int end, std::string replacement) {
@@ -177,7 +178,8 @@ void Payloads::ForEachChunk(const v1::Tensor& tensor, ChunkVisitor visit) const 
 }
 
 void Payloads::ForEachChunk(size_t begin, size_t end, ChunkVisitor visit) const {
-  auto index = std::upper_bound(slice_ends_.begin(), slice_ends_.end(), begin) - slice_ends_.begin();
+  auto index =
+      std::upper_bound(slice_ends_.begin(), slice_ends_.end(), begin) - slice_ends_.begin();
   for (; begin < end; ++index) {
     const size_t stop = std::min(end, slice_ends_[index]);
     visit(slices_[index].end() - (slice_ends_[index] - begin), stop - begin);

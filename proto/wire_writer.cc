@@ -15,11 +15,13 @@ enum WireType { kVarint = 0, kDelimited = 2 };
 
 std::string Tag(int field, WireType type) { return Varint(field << 3 | type); }
 
-std::string DelimitedPrefix(int field, size_t size) { return Tag(field, kDelimited) + Varint(size); }
+std::string DelimitedPrefix(int field, size_t size) {
+  return Tag(field, kDelimited) + Varint(size);
+}
 
 grpc::Slice Lend(const BufferPtr& buffer) {
-  return {buffer->data(), buffer->size(), [](void* owner) { delete static_cast<BufferPtr*>(owner); },
-          new BufferPtr(buffer)};
+  return {buffer->data(), buffer->size(),
+          [](void* owner) { delete static_cast<BufferPtr*>(owner); }, new BufferPtr(buffer)};
 }
 
 }  // namespace
@@ -42,7 +44,8 @@ void WireWriter::AppendTensor(std::initializer_list<int> path, const Tensor& ten
 
 grpc::ByteBuffer WireWriter::Finish() && {
   Flush();
-  return {slices_.data(), slices_.size()};
+  const std::vector<grpc::Slice> slices = std::move(slices_);
+  return {slices.data(), slices.size()};
 }
 
 void WireWriter::Flush() {

@@ -1,6 +1,7 @@
 // Serialises a message without copying its tensors' bytes.
 //
-// Protobuf merges messages that follow each other on the wire, so a message can be written in parts.
+// Protobuf merges messages that follow each other on the wire, so a message can be written in
+// parts.
 #pragma once
 
 #include <cstdint>

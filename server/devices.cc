@@ -22,8 +22,8 @@ absl::StatusOr<Devices> Devices::Open(const Settings& settings) {
                    cpu::OpenDevice({settings.threads, settings.workers, settings.instruction_set},
                                    *devices.host_memory_));
 
-  auto gpus = cuda::OpenDevices(limited ? settings.memory_limit : std::numeric_limits<size_t>::max(),
-                                *devices.host_memory_);
+  auto gpus = cuda::OpenDevices(
+      limited ? settings.memory_limit : std::numeric_limits<size_t>::max(), *devices.host_memory_);
   if (gpus.ok()) {
     std::move(gpus->begin(), gpus->end(), std::back_inserter(devices.devices_));
   } else {

@@ -30,7 +30,8 @@ absl::Status AddNode(const v1::Node& node, int index, const Payloads& payloads,
   for (const v1::Operand& operand : node.inputs()) {
     absl::StatusOr<GraphChecker::NamedOperand> decoded = DecodeOperand(operand, payloads);
     if (!decoded.ok()) {
-      return InContext(fmt::format("node {}: operand {}", index, operands.size()), decoded.status());
+      return InContext(fmt::format("node {}: operand {}", index, operands.size()),
+                       decoded.status());
     }
     operands.push_back(*std::move(decoded));
   }
@@ -85,8 +86,9 @@ std::string GraphId(v1::Graph& graph, const Payloads& payloads) {
   EVP_DigestUpdate(hash.get(), structure.data(), structure.size());
   for (auto& [tensor, token] : tokens) {
     tensor->set_data(std::move(token));
-    payloads.ForEachChunk(
-        *tensor, [&](const uint8_t* data, size_t size) { EVP_DigestUpdate(hash.get(), data, size); });
+    payloads.ForEachChunk(*tensor, [&](const uint8_t* data, size_t size) {
+      EVP_DigestUpdate(hash.get(), data, size);
+    });
   }
   std::array<unsigned char, 32> digest{};
   EVP_DigestFinal_ex(hash.get(), digest.data(), nullptr);

@@ -54,7 +54,8 @@ absl::Status Serve(const Settings& settings) {
 
   ASSIGN_OR_RETURN(const Devices devices, Devices::Open(settings));
   Service service(settings, devices);
-  ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> server, RpcServer::Start(settings, service, [&] {
+  ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> server,
+                   RpcServer::Start(settings, service, [&] {
                      device_lost = true;
                      events.stop();
                    }));

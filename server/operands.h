@@ -16,7 +16,8 @@ using WireOperands = google::protobuf::RepeatedPtrField<v1::Operand>;
 
 // Without `payloads`, tensors need no content. `graph` lends its input names to the errors.
 absl::StatusOr<std::vector<InputType>> CheckOperands(const Graph& graph,
-                                                     const WireOperands& operands, const Payloads* payloads);
+                                                     const WireOperands& operands,
+                                                     const Payloads* payloads);
 
 // Copies checked operands to where `device` reads fastest. Without a device, tensors stay behind.
 absl::StatusOr<std::vector<Argument>> LoadOperands(const Graph& graph, const WireOperands& operands,

@@ -101,7 +101,8 @@ class Poller {
     const Clock::time_point until = Clock::now() + kBusyPoll;
     while (close_events_ > kEventsOfAFewCalls && Clock::now() < until) {
       const auto status = queue_->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
-      if (status != grpc::CompletionQueue::TIMEOUT) return status == grpc::CompletionQueue::GOT_EVENT;
+      if (status != grpc::CompletionQueue::TIMEOUT)
+        return status == grpc::CompletionQueue::GOT_EVENT;
       std::this_thread::yield();
     }
     const bool open = queue_->Next(&tag, &ok);

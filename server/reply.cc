@@ -32,7 +32,8 @@ size_t WireSizeOf(DType dtype, v1::Encoding encoding) {
 
 absl::Status CheckOptions(const v1::Options& options, size_t result_count) {
   if (!v1::Encoding_IsValid(options.encoding())) {
-    return Error(Reason::kMalformed, "encoding {} is unknown", static_cast<int>(options.encoding()));
+    return Error(Reason::kMalformed, "encoding {} is unknown",
+                 static_cast<int>(options.encoding()));
   }
   const auto& names = options.store_as();
   if (!names.empty() && static_cast<size_t>(names.size()) != result_count) {

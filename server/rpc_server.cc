@@ -71,7 +71,8 @@ grpc::Status ToGrpc(const absl::Status& status, grpc::ServerContext& context) {
 }
 
 void Configure(grpc::ServerBuilder& builder, const Settings& settings) {
-  // gRPC's own refusal has no reason and names no flag, so it is only the backstop to the Service's.
+  // gRPC's own refusal has no reason and names no flag, so it is only the backstop to the
+  // Service's.
   builder.SetMaxReceiveMessageSize(static_cast<int>(
       std::min<size_t>(2 * settings.max_message_size, std::numeric_limits<int>::max())));
   builder.SetResourceQuota(grpc::ResourceQuota().Resize(
@@ -119,9 +120,10 @@ class CoroutineServer final : public RpcServer {
       return Error(Reason::kValue, "cannot listen on {}: it is in use, or not this machine's",
                    settings.listen);
     }
-    address_ = settings.listen.starts_with("unix:")
-                   ? settings.listen
-                   : fmt::format("{}:{}", settings.listen.substr(0, settings.listen.rfind(':')), port);
+    address_ =
+        settings.listen.starts_with("unix:")
+            ? settings.listen
+            : fmt::format("{}:{}", settings.listen.substr(0, settings.listen.rfind(':')), port);
     for (Poller& poller : pollers_) Serve(poller);
     return absl::OkStatus();
   }
@@ -147,8 +149,9 @@ class CoroutineServer final : public RpcServer {
     unary(&RawService::RequestGetServerInfo, &Service::GetServerInfo);
     poller.Spawn(Accept<CheckRpc>(poller, health_, &Health::AsyncService::RequestCheck,
                                   [this](auto rpc) { return Check(std::move(rpc)); }));
-    poller.Spawn(Accept<WatchRpc>(poller, health_, &Health::AsyncService::RequestWatch,
-                                  [this, &poller](auto rpc) { return Watch(std::move(rpc), poller); }));
+    poller.Spawn(
+        Accept<WatchRpc>(poller, health_, &Health::AsyncService::RequestWatch,
+                         [this, &poller](auto rpc) { return Watch(std::move(rpc), poller); }));
     poller.Start();
   }
 

@@ -17,7 +17,8 @@ class Service;
 class RpcServer {
  public:
   // `on_device_lost` may be called on any thread, and more than once.
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Settings& settings, Service& service,
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Settings& settings,
+                                                          Service& service,
                                                           std::function<void()> on_device_lost);
   virtual ~RpcServer() = default;
 

@@ -128,7 +128,8 @@ Service::Reply Service::Run(Call& call) {
 
 absl::StatusOr<std::shared_ptr<const Plan>> Service::PlanFor(const Call& call, Job& job) {
   const bool eager = job.graph.is_eager();
-  std::string key = PlanKey(eager ? KeyOf(job.graph.nodes[0]) : job.graph_id, job.device, job.types);
+  std::string key =
+      PlanKey(eager ? KeyOf(job.graph.nodes[0]) : job.graph_id, job.device, job.types);
   if (std::shared_ptr<const Plan> cached = plans_.Find(key)) return cached;
   RETURN_IF_ERROR(RequireWorkerIf(!eager, call));
 

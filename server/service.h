@@ -1,4 +1,5 @@
-// What each call does, from the request's bytes to the reply's. It knows nothing of threads or queues.
+// What each call does, from the request's bytes to the reply's. It knows nothing of threads or
+// queues.
 #pragma once
 
 #include <chrono>

@@ -17,18 +17,21 @@ void CheckAddress(const Settings& settings) {
   std::smatch parts;
   if (!std::regex_match(settings.listen, parts, std::regex(R"((.+):(\d{1,5}))")) ||
       std::stoi(parts[2]) > 65535) {
-    throw CLI::ValidationError("--listen", "expected HOST:PORT or unix:PATH, not " + settings.listen);
+    throw CLI::ValidationError("--listen",
+                               "expected HOST:PORT or unix:PATH, not " + settings.listen);
   }
   const std::regex loopback(R"(localhost|127(\.\d+){3}|\[::1\])");
   if (!settings.insecure && !std::regex_match(parts.str(1), loopback)) {
-    throw CLI::ValidationError("--listen", "anyone who can reach " + settings.listen +
-                                               " could use this server; add --insecure to allow it");
+    throw CLI::ValidationError("--listen",
+                               "anyone who can reach " + settings.listen +
+                                   " could use this server; add --insecure to allow it");
   }
 }
 
 void AddFlags(CLI::App& app, Settings& settings) {
   const CLI::Validator size = CLI::AsSizeValue(/*kb_is_1000=*/true).description("");
-  app.add_option("--listen", settings.listen, "HOST:PORT, where port 0 is any free one, or unix:PATH")
+  app.add_option("--listen", settings.listen,
+                 "HOST:PORT, where port 0 is any free one, or unix:PATH")
       ->type_name("ADDRESS")
       ->capture_default_str();
   app.add_flag("--insecure", settings.insecure,
@@ -36,7 +39,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
   app.add_option("--threads", settings.threads, "Threads that one CPU kernel runs on")
       ->check(CLI::Range(1, 4096).description(""))
       ->capture_default_str();
-  app.add_option("--workers", settings.workers, "Large calls that run at once; more wait their turn")
+  app.add_option("--workers", settings.workers,
+                 "Large calls that run at once; more wait their turn")
       ->check(CLI::Range(1, 4096).description(""))
       ->capture_default_str();
   app.add_option("--instruction-set", settings.instruction_set,
@@ -70,7 +74,8 @@ Settings ParseSettings(int argc, char** argv) {
   settings.threads = static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
   settings.workers = std::max(settings.threads, 4);
 
-  CLI::App app("Serves tensor ops and graphs over gRPC, on this machine's CPU and GPUs.", "tensord");
+  CLI::App app("Serves tensor ops and graphs over gRPC, on this machine's CPU and GPUs.",
+               "tensord");
   AddFlags(app, settings);
   for (CLI::Option* flag : app.get_options()) {
     if (flag == app.get_help_ptr()) continue;

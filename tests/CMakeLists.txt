@@ -1,0 +1,50 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# The tests' own code need not be fast, and there is a lot of it to compile.
+add_compile_options(-O1)
+
+add_library(tensord_testing
+  support/device_test.cc support/program.cc support/reference.cc support/server.cc)
+target_link_libraries(tensord_testing PUBLIC tensord::client tensord_cpu GTest::gmock)
+
+add_executable(unit_tests unit/large_index_test.cc unit/memory_test.cc unit/wire_test.cc)
+target_link_libraries(unit_tests PRIVATE tensord_graph tensord_cuda)
+
+add_executable(integration_tests
+  integration/accuracy_test.cc integration/arithmetic_test.cc integration/devices_test.cc
+  integration/founding_test.cc integration/graph_test.cc integration/known_faults_test.cc
+  integration/lifecycle_test.cc integration/planner_test.cc integration/protocol_test.cc
+  integration/refusal_test.cc)
+target_link_libraries(integration_tests PRIVATE tensord_stubs)
+add_dependencies(integration_tests tensord)
+
+foreach(target unit_tests integration_tests)
+  target_link_libraries(${target} PRIVATE tensord_testing GTest::gtest_main)
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endforeach()
+
+if(CUDAToolkit_FOUND)
+  add_subdirectory(support/emulator)
+  add_dependencies(integration_tests emulated_driver emulated_nvrtc)
+  target_sources(unit_tests PRIVATE unit/nvrtc_test.cc)
+  add_test(NAME LargeIndex.OnTheEmulator COMMAND unit_tests --gtest_filter=LargeIndex.OnCuda)
+  set_tests_properties(LargeIndex.OnTheEmulator PROPERTIES
+    ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulator
+    FAIL_REGULAR_EXPRESSION SKIPPED)
+endif()
+
+# NumPy is the oracle for .npy files and for promotion. `./dev test` makes this environment.
+set(TENSORD_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
+  "A Python that has tests/requirements.txt")
+if(NOT EXISTS ${TENSORD_PYTHON})
+  message(STATUS "No ${TENSORD_PYTHON}: the Python tests will be reported as not run")
+endif()
+foreach(name npy other_clients tensorctl)
+  add_test(NAME Python.${name} COMMAND ${TENSORD_PYTHON} -m pytest -q -rs tests/python/test_${name}.py
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT TENSORD_BUILD=${PROJECT_BINARY_DIR})
+  if(NOT EXISTS ${TENSORD_PYTHON})
+    set_tests_properties(Python.${name} PROPERTIES DISABLED TRUE)
+  endif()
+endforeach()

@@ -50,7 +50,8 @@ absl::Status Flatten(const YAML::Node& node, const Shape& shape, size_t depth,
                  ToString(shape));
   }
   if (node.IsSequence()) {
-    for (const YAML::Node& entry : node) RETURN_IF_ERROR(Flatten(entry, shape, depth + 1, elements));
+    for (const YAML::Node& entry : node)
+      RETURN_IF_ERROR(Flatten(entry, shape, depth + 1, elements));
     return absl::OkStatus();
   }
   const std::optional<Scalar> element = ParseScalar(node.Scalar());
@@ -96,7 +97,8 @@ absl::StatusOr<Tensor> ParseArray(const std::string& text, std::optional<DType> 
   }
   return Tensor(std::move(type), std::move(buffer));
 } catch (const YAML::Exception& error) {
-  return Error(Reason::kMalformed, "not an array: {}; if it has spaces, put it in quotes", error.msg);
+  return Error(Reason::kMalformed, "not an array: {}; if it has spaces, put it in quotes",
+               error.msg);
 }
 
 // "2,3", "[2, 3]", "(2,)" or "[]"

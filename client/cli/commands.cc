@@ -24,7 +24,8 @@ namespace {
 CallOptions OptionsOf(const CommandLine& line) {
   CallOptions options{line.device};
   if (line.timeout > 0) {
-    options.timeout = std::chrono::milliseconds(static_cast<int64_t>(std::ceil(line.timeout * 1e3)));
+    options.timeout =
+        std::chrono::milliseconds(static_cast<int64_t>(std::ceil(line.timeout * 1e3)));
   }
   return options;
 }
@@ -111,7 +112,9 @@ absl::Status Deliver(const CommandLine& line, const Result& result,
   }
   if (line.stats) {
     const auto ms = [](const google::protobuf::Duration& duration) {
-      return static_cast<double>(google::protobuf::util::TimeUtil::DurationToNanoseconds(duration)) / 1e6;
+      return static_cast<double>(
+                 google::protobuf::util::TimeUtil::DurationToNanoseconds(duration)) /
+             1e6;
     };
     const v1::RunStats& stats = result.stats;
     fmt::print(stderr, "{}: queued {:.3f} ms, planned {:.3f} ms, computed {:.3f} ms\n",
@@ -141,8 +144,9 @@ std::string Signature(const v1::OpInfo& op) {
 absl::Status RunOp(const CommandLine& line) {
   ASSIGN_OR_RETURN(const Attributes attributes, ParseAttributes(line.attributes));
   ASSIGN_OR_RETURN(const std::vector<Operand> operands, ParseOperands(line.operands, true));
-  ASSIGN_OR_RETURN(const Result result,
-                   Client(line.server).Execute(line.subject, operands, attributes, OptionsOf(line)));
+  ASSIGN_OR_RETURN(
+      const Result result,
+      Client(line.server).Execute(line.subject, operands, attributes, OptionsOf(line)));
   RETURN_IF_ERROR(CheckOutputFiles(line, result.outputs.size()));
   return Deliver(line, result, std::vector<std::string>(result.outputs.size()));
 }
@@ -188,7 +192,8 @@ absl::Status ShowOps(const CommandLine& line) {
     }
   }
   if (line.subject.empty()) return absl::OkStatus();
-  return Error(Reason::kUnknownOp, "unknown op {}; `tensorctl ops` lists them", Quote(line.subject));
+  return Error(Reason::kUnknownOp, "unknown op {}; `tensorctl ops` lists them",
+               Quote(line.subject));
 }
 
 absl::Status ShowInfo(const CommandLine& line) {

@@ -21,8 +21,8 @@ absl::Status SystemError(std::string_view verb, const std::string& path) {
 }
 
 bool WriteParts(const std::string& path, std::initializer_list<std::string_view> parts) {
-  const File file = path == "-" ? File(stdout, std::fflush)
-                                : File(std::fopen(path.c_str(), "wb"), std::fclose);
+  const File file =
+      path == "-" ? File(stdout, std::fflush) : File(std::fopen(path.c_str(), "wb"), std::fclose);
   if (file == nullptr) return false;
   for (const std::string_view part : parts) {
     if (std::fwrite(part.data(), 1, part.size(), file.get()) != part.size()) return false;

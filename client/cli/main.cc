@@ -62,7 +62,8 @@ std::vector<std::string> OperandsOf(const CLI::App& command) {
   std::vector<std::string> operands = command.remaining();
   std::erase(operands, "--");
   for (const std::string& operand : operands) {
-    if (operand.starts_with("--") || (operand.size() == 2 && operand[0] == '-' && operand[1] > '9')) {
+    if (operand.starts_with("--") ||
+        (operand.size() == 2 && operand[0] == '-' && operand[1] > '9')) {
       throw CLI::ExtrasError({operand});
     }
   }
@@ -84,7 +85,8 @@ void AddCommands(CLI::App& app, CommandLine& line, Command& chosen) {
   };
   CLI::App* run = add("run", "Run one op", RunOp);
   CLI::App* graph = add("graph", "Run a graph", RunGraph);
-  CLI::App* explain = add("explain", "Show how a graph would run, without running it", ExplainGraph);
+  CLI::App* explain =
+      add("explain", "Show how a graph would run, without running it", ExplainGraph);
   CLI::App* ops = add("ops", "List the ops, or describe one", ShowOps);
   add("info", "Show the server's version, devices and limits", ShowInfo);
   add("health", "Exit 0 if the server is serving, else 1", ShowHealth);
@@ -106,7 +108,8 @@ void AddCommands(CLI::App& app, CommandLine& line, Command& chosen) {
         ->type_name("NAME");
   }
   for (CLI::App* sub : {run, graph}) {
-    AddList(*sub, "-o,--output", line.outputs, "Write a .npy file and print nothing; one per result")
+    AddList(*sub, "-o,--output", line.outputs,
+            "Write a .npy file and print nothing; one per result")
         ->type_name("FILE");
     sub->add_flag("--stats", line.stats, "Show the device and the server's timings");
   }

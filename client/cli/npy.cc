@@ -35,14 +35,16 @@ std::string TypeCode(DType dtype) {
 // The header is a Python dict. Returns the first group of `value`, a pattern for `key`'s value.
 absl::StatusOr<std::string> Entry(const std::string& header, const char* key, const char* value) {
   std::smatch match;
-  if (std::regex_search(header, match, std::regex(fmt::format(R"(['"]{}['"]\s*:\s*{})", key, value)))) {
+  if (std::regex_search(header, match,
+                        std::regex(fmt::format(R"(['"]{}['"]\s*:\s*{})", key, value)))) {
     return match.str(1);
   }
   return Error(Reason::kMalformed, "its header has no valid '{}': {}", key, Quote(header));
 }
 
 absl::StatusOr<DType> ParseDType(std::string_view descr, std::optional<DType> expected) {
-  const std::string_view code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
+  const std::string_view code =
+      descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
   const auto* found = std::find_if(kAllDTypes.begin(), kAllDTypes.end(),
                                    [&](DType dtype) { return TypeCode(dtype) == code; });
   if (found == kAllDTypes.end()) {
@@ -52,8 +54,9 @@ absl::StatusOr<DType> ParseDType(std::string_view descr, std::optional<DType> ex
                  descr == "[" ? "structured" : Quote(descr));
   }
   if (*found == DType::kBFloat16 && !expected) {
-    return Error(Reason::kDType,
-                 "its elements are 2 raw bytes; if they are bfloat16, put bfloat16: before its name");
+    return Error(
+        Reason::kDType,
+        "its elements are 2 raw bytes; if they are bfloat16, put bfloat16: before its name");
   }
   if (expected && *expected != *found) {
     return Error(Reason::kDType, "it holds {}, not {}; the op `cast` converts", NameOf(*found),
@@ -120,7 +123,8 @@ absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
   file.remove_prefix(8 + length_bytes);
   if (length > file.size()) return cut;
   if (length > kMaxHeaderBytes) {
-    return Error(Reason::kLimit, "its header has {} bytes; the limit is {}", length, kMaxHeaderBytes);
+    return Error(Reason::kLimit, "its header has {} bytes; the limit is {}", length,
+                 kMaxHeaderBytes);
   }
   std::string header(file.substr(0, length));
   file.remove_prefix(length);
@@ -156,10 +160,10 @@ absl::StatusOr<Tensor> ReadNpy(const std::string& path, std::optional<DType> exp
 
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
   const Shape& shape = tensor.shape();
-  std::string header = fmt::format(
-      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-      SizeOf(tensor.dtype()) == 1 ? '|' : '<', TypeCode(tensor.dtype()), fmt::join(shape, ", "),
-      shape.size() == 1 ? "," : "");
+  std::string header =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  SizeOf(tensor.dtype()) == 1 ? '|' : '<', TypeCode(tensor.dtype()),
+                  fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
   constexpr size_t kPreamble = 10;
   header.append(63 - (kPreamble + header.size()) % 64, ' ').push_back('\n');  // Aligns the data.
   const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),

@@ -4,10 +4,10 @@
 #include <limits>
 #include <utility>
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/impl/rpc_method.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
 #include <grpcpp/impl/client_unary_call.h>
+#include <grpcpp/impl/rpc_method.h>
 
 #include "grpc/health/v1/health.pb.h"
 #include "kernels/core/errors.h"
@@ -61,7 +61,8 @@ template <class Response>
 absl::StatusOr<Response> Ask(const Channel& channel, const char* method,
                              const google::protobuf::MessageLite& request,
                              const CallOptions& options) {
-  ASSIGN_OR_RETURN(const grpc::ByteBuffer reply, Call(channel, method, Serialize(request), options));
+  ASSIGN_OR_RETURN(const grpc::ByteBuffer reply,
+                   Call(channel, method, Serialize(request), options));
   Response response;
   RETURN_IF_ERROR(Payloads::Parse(reply, response).status());
   return response;
@@ -126,8 +127,10 @@ absl::StatusOr<Result> Client::Execute(std::string_view op, const std::vector<Op
                                        const CallOptions& options) const {
   v1::ExecuteRequest request;
   request.set_op(std::string(op));
-  for (const auto& [name, value] : attributes) (*request.mutable_attributes())[name] = Encode(value);
-  return Compute(channel_, "/tensord.v1.TensorService/Execute", std::move(request), inputs, options);
+  for (const auto& [name, value] : attributes)
+    (*request.mutable_attributes())[name] = Encode(value);
+  return Compute(channel_, "/tensord.v1.TensorService/Execute", std::move(request), inputs,
+                 options);
 }
 
 absl::StatusOr<Result> Client::Run(const v1::Graph& graph, const std::vector<Operand>& inputs,

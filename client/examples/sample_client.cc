@@ -11,9 +11,22 @@ namespace {
 
 constexpr const char* kGraph = R"pb(
   inputs: [ "x", "scale" ]
-  nodes { op: "sin" inputs { name: "x" } outputs: "wave" }
-  nodes { op: "multiply" inputs { name: "wave" } inputs { name: "scale" } outputs: "scaled" }
-  nodes { op: "tanh" inputs { name: "scaled" } outputs: "y" }
+  nodes {
+    op: "sin"
+    inputs { name: "x" }
+    outputs: "wave"
+  }
+  nodes {
+    op: "multiply"
+    inputs { name: "wave" }
+    inputs { name: "scale" }
+    outputs: "scaled"
+  }
+  nodes {
+    op: "tanh"
+    inputs { name: "scaled" }
+    outputs: "y"
+  }
   outputs: "y"
 )pb";
 

@@ -29,8 +29,8 @@ std::string Quote(std::string_view text);
 
 }  // namespace tensord
 
-#define RETURN_IF_ERROR(expression)                                      \
-  do {                                                                   \
+#define RETURN_IF_ERROR(expression)                                         \
+  do {                                                                      \
     if (absl::Status failure = (expression); !failure.ok()) return failure; \
   } while (false)
 

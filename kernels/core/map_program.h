@@ -1,8 +1,8 @@
 // The map primitive: a small program that computes each element of a result on its own.
 #pragma once
 
-#include <cstdint>
 #include <algorithm>
+#include <cstdint>
 #include <vector>
 
 #include "kernels/core/dtype.h"
@@ -16,7 +16,7 @@ enum class Opcode : uint8_t {
 #define TENSORD_ENUMERATOR(name) k##name,
   TENSORD_MATH_OPCODES(TENSORD_ENUMERATOR)
 #undef TENSORD_ENUMERATOR
-  kEnd,
+      kEnd,
 };
 
 inline constexpr auto kOpcodeCount = static_cast<size_t>(Opcode::kEnd);

@@ -8,7 +8,8 @@
 #include "kernels/core/elements.h"
 
 // Calls X with the name of each struct below.
-#define TENSORD_MATH_OPCODES(X) X(Add) X(Subtract) X(Multiply) X(Divide) X(Sin) X(Cos) X(Exp) X(Tanh)
+#define TENSORD_MATH_OPCODES(X) \
+  X(Add) X(Subtract) X(Multiply) X(Divide) X(Sin) X(Cos) X(Exp) X(Tanh)
 
 namespace tensord::math {
 

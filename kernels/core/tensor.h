@@ -54,7 +54,8 @@ class Tensor {
   const BufferPtr& buffer() const { return buffer_; }
   std::span<const std::byte> bytes() const { return {buffer_->data(), buffer_->size()}; }
 
-  // The elements, for as long as the tensor lives. Throws std::invalid_argument unless T is its type.
+  // The elements, for as long as the tensor lives. Throws std::invalid_argument unless T is its
+  // type.
   template <class T>
   std::span<const T> values() const {
     RequireDType(DTypeOf<T>());

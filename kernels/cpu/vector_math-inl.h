@@ -51,13 +51,13 @@ struct Fast {};
 using RawFloats = decltype(Floats::raw);
 using RawDoubles = decltype(Doubles::raw);
 
-#define TENSORD_SLEEF(Fn, name, ulp)                                                     \
-  extern "C" RawFloats TENSORD_SLEEF_FLOAT(name, ulp)(RawFloats);                        \
-  extern "C" RawDoubles TENSORD_SLEEF_DOUBLE(name, ulp)(RawDoubles);                     \
-  template <>                                                                            \
-  struct Sleef<math::Fn> {                                                               \
-    static Floats Of(Floats x) { return {TENSORD_SLEEF_FLOAT(name, ulp)(x.raw)}; }       \
-    static Doubles Of(Doubles x) { return {TENSORD_SLEEF_DOUBLE(name, ulp)(x.raw)}; }    \
+#define TENSORD_SLEEF(Fn, name, ulp)                                                  \
+  extern "C" RawFloats TENSORD_SLEEF_FLOAT(name, ulp)(RawFloats);                     \
+  extern "C" RawDoubles TENSORD_SLEEF_DOUBLE(name, ulp)(RawDoubles);                  \
+  template <>                                                                         \
+  struct Sleef<math::Fn> {                                                            \
+    static Floats Of(Floats x) { return {TENSORD_SLEEF_FLOAT(name, ulp)(x.raw)}; }    \
+    static Doubles Of(Doubles x) { return {TENSORD_SLEEF_DOUBLE(name, ulp)(x.raw)}; } \
   };
 TENSORD_SLEEF(Sin, sin, u35)
 TENSORD_SLEEF(Cos, cos, u35)
@@ -90,14 +90,15 @@ HWY_INLINE Floats ShiftBitsLeft(Floats x) {
 inline constexpr float kRounder = 0x1.8p23F;
 inline constexpr float kOneOverPi = 0x1.45f306p-2F;
 
-// sin(x - turns * pi), for a difference within pi / 2.
+// sin(x - turns * pi), for a difference within pi / 2. The last bits of the coefficients are chosen
+// so that the result reaches 1 and never passes it.
 HWY_INLINE Floats ReducedSin(Floats x, Floats turns) {
   Floats r = hn::NegMulAdd(turns, Splat(0x1.921fb6p+1F), x);
   r = hn::NegMulAdd(turns, Splat(-0x1.777a5cp-24F), r);
   r = hn::NegMulAdd(turns, Splat(-0x1.ee59dap-49F), r);
   const Floats square = r * r;
   const Floats tail =
-      Polynomial(square, -0x1.55554cp-3F, 0x1.110ebcp-7F, -0x1.9f6b94p-13F, 0x1.5d7c38p-19F);
+      Polynomial(square, -0x1.555548p-3F, 0x1.110ea4p-7F, -0x1.9f6b74p-13F, 0x1.5d7c38p-19F);
   return hn::MulAdd(square * r, tail, r);
 }
 
@@ -134,8 +135,8 @@ struct SplitExp {
     const Floats doublings = rounded - biased_rounder;
     Floats r = hn::NegMulAdd(doublings, Splat(0x1.62e43p-1F), x);
     r = hn::NegMulAdd(doublings, Splat(-0x1.05c61p-29F), r);
-    const Floats tail = Polynomial(r, 0x1.fffffep-2F, 0x1.5554bp-3F, 0x1.555674p-5F,
-                                   0x1.1227a2p-7F, 0x1.6bec0ap-10F);
+    const Floats tail = Polynomial(r, 0x1.fffffep-2F, 0x1.5554bp-3F, 0x1.555674p-5F, 0x1.1227a2p-7F,
+                                   0x1.6bec0ap-10F);
     power = ShiftBitsLeft<23>(rounded);
     rest = hn::MulAdd(r * r, tail, r);
   }

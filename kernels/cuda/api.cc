@@ -61,8 +61,8 @@ absl::StatusOr<Driver> Driver::Load() {
 }
 
 absl::StatusOr<Nvrtc> Nvrtc::Load() {
-  ASSIGN_OR_RETURN(void* library,
-                   OpenLibrary("CUDA's compiler", fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000)));
+  ASSIGN_OR_RETURN(void* library, OpenLibrary("CUDA's compiler",
+                                              fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000)));
   Nvrtc table;
   TENSORD_NVRTC_FUNCTIONS(TENSORD_RESOLVE)
   return table;

@@ -18,9 +18,8 @@ constexpr int64_t kSmallCount = int64_t{1} << 31;
 
 std::string_view TypeName(DType dtype) {
   constexpr std::array<std::string_view, kDTypeCount> kNames = {
-      "bool",    "int8_t",   "int16_t",  "int32_t",   "int64_t",
-      "uint8_t", "uint16_t", "uint32_t", "uint64_t",  "Float16",
-      "BFloat16", "float",   "double",   "Complex64", "Complex128"};
+      "bool",     "int8_t",  "int16_t",  "int32_t", "int64_t", "uint8_t",   "uint16_t",  "uint32_t",
+      "uint64_t", "Float16", "BFloat16", "float",   "double",  "Complex64", "Complex128"};
   return kNames[static_cast<size_t>(dtype)];
 }
 

@@ -18,9 +18,9 @@ absl::StatusOr<std::string> Compile(const Nvrtc& nvrtc, const std::string& sourc
     texts.push_back(header.text);
   }
   nvrtcProgram program = nullptr;
-  nvrtcResult result = nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu",
-                                                static_cast<int>(names.size()), texts.data(),
-                                                names.data());
+  nvrtcResult result =
+      nvrtc.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu",
+                               static_cast<int>(names.size()), texts.data(), names.data());
   if (result != NVRTC_SUCCESS) {
     return Error(Reason::kUnspecified, "{} from NVRTC", nvrtc.nvrtcGetErrorString(result));
   }
@@ -28,9 +28,10 @@ absl::StatusOr<std::string> Compile(const Nvrtc& nvrtc, const std::string& sourc
 
   // Every op rounds as IEEE 754 says, so that fusing changes no bit.
   const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
-  const std::array options = {target.c_str(), "--std=c++20",     "--device-as-default-execution-space",
-                              "--fmad=false", "--ftz=false",     "--prec-div=true",
-                              "--prec-sqrt=true"};
+  const std::array options = {
+      target.c_str(),    "--std=c++20", "--device-as-default-execution-space",
+      "--fmad=false",    "--ftz=false", "--prec-div=true",
+      "--prec-sqrt=true"};
   result = nvrtc.nvrtcCompileProgram(program, options.size(), options.data());
   size_t size = 0;
   if (result != NVRTC_SUCCESS) {

@@ -32,8 +32,8 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, c
   RETURN_IF_ERROR(check(driver.cuDeviceGetDefaultMemPool(&context->pool_, device)));
   // By default the pool gives its memory back at every wait. Keep it until Trim.
   cuuint64_t keep = std::numeric_limits<cuuint64_t>::max();
-  RETURN_IF_ERROR(
-      check(driver.cuMemPoolSetAttribute(context->pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep)));
+  RETURN_IF_ERROR(check(
+      driver.cuMemPoolSetAttribute(context->pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep)));
   return context;
 }
 

@@ -6,8 +6,7 @@
 
 namespace tensord {
 
-absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, size_t operand_count,
-                                     Attributes attributes) {
+absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, size_t operand_count, Attributes attributes) {
   absl::StatusOr<Attributes> checked = CheckSignature(op, operand_count, std::move(attributes));
   if (!checked.ok()) return InContext(op.name, checked.status());
   Graph graph;
@@ -59,9 +58,9 @@ absl::Status GraphChecker::AddNode(std::string_view op_name, std::vector<NamedOp
   const absl::Status status =
       CompleteNode(node, std::move(operands), std::move(attributes), results);
   if (status.ok()) return status;
-  return InContext(
-      node.name.empty() ? fmt::format("node {} ({})", index, node.op->name) : graph_.Describe(index),
-      status);
+  return InContext(node.name.empty() ? fmt::format("node {} ({})", index, node.op->name)
+                                     : graph_.Describe(index),
+                   status);
 }
 
 absl::Status GraphChecker::CompleteNode(Graph::Node& node, std::vector<NamedOperand> operands,

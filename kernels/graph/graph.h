@@ -38,8 +38,7 @@ struct Graph {
   std::vector<size_t> outputs;
 
   // An eager call: one node, whose operands are the graph's inputs.
-  static absl::StatusOr<Graph> OfOneOp(const Op& op, size_t operand_count,
-                                       Attributes attributes);
+  static absl::StatusOr<Graph> OfOneOp(const Op& op, size_t operand_count, Attributes attributes);
 
   bool is_eager() const { return nodes.size() == 1 && nodes[0].name.empty(); }
 

@@ -84,8 +84,8 @@ void EstimateCost(const std::vector<const Term*>& slots, Plan& plan) {
     for (const int slot : step.frees) live -= slots[slot]->bytes();
     plan.work += static_cast<double>(step.program.count) * step.program.register_count();
   }
-  plan.peak_bytes = static_cast<size_t>(
-      std::min<absl::uint128>(peak, std::numeric_limits<size_t>::max()));
+  plan.peak_bytes =
+      static_cast<size_t>(std::min<absl::uint128>(peak, std::numeric_limits<size_t>::max()));
 }
 
 }  // namespace

@@ -122,9 +122,11 @@ class Simplifier final : public Emitter {
   }
 
   Value Input(size_t input, const TensorType& type) {
-    return Intern(
-        {.source = Term::Source::kInput, .dtype = type.dtype, .count = type.count(), .input = input},
-        type.shape);
+    return Intern({.source = Term::Source::kInput,
+                   .dtype = type.dtype,
+                   .count = type.count(),
+                   .input = input},
+                  type.shape);
   }
 
   Value Constant(const Tensor& tensor) {

@@ -1,0 +1,42 @@
+# Sourced by ./dev: installs what is missing, and does nothing when all is there.
+
+BUILD_PACKAGES=(
+  ccache cmake g++ ninja-build pkg-config
+  libabsl-dev libcli11-dev libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev libhwy-dev
+  libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libyaml-cpp-dev
+  protobuf-compiler protobuf-compiler-grpc
+)
+# Debian 12's default Boost is 1.74, and Asio's coroutines need 1.81.
+if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
+  BUILD_PACKAGES+=(libboost1.81-dev)
+else
+  BUILD_PACKAGES+=(libboost-dev)
+fi
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt-get here, so these are assumed to be installed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# install_python FOLDER REQUIREMENTS
+install_python() {
+  cmp -s "$2" "$1/requirements.txt" && return
+  install_packages ca-certificates python3-venv
+  echo "Installing $2 into $1" >&2
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --requirement "$2"
+  cp "$2" "$1/requirements.txt"
+}

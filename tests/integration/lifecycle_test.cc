@@ -1,0 +1,213 @@
+// The server as a process: how it starts, bears callers that misbehave, and stops.
+#include <csignal>
+#include <future>
+#include <list>
+#include <thread>
+
+#include <grpcpp/create_channel.h>
+
+#include "grpc/health/v1/health.grpc.pb.h"
+#include "tensord/v1/tensor_service.grpc.pb.h"
+#include "tests/support/device_test.h"
+
+namespace tensord::testing {
+namespace {
+
+using grpc::health::v1::Health;
+using grpc::health::v1::HealthCheckResponse;
+using namespace std::chrono_literals;
+
+std::shared_ptr<grpc::Channel> ChannelTo(const Server& server) {
+  return grpc::CreateChannel(server.address(), grpc::InsecureChannelCredentials());
+}
+
+// A call that would run for hours, until this is destroyed.
+class EndlessCall {
+ public:
+  explicit EndlessCall(const Server& server) {
+    static const v1::RunRequest kRequest = [] {
+      v1::RunRequest request;
+      const Program program = EndlessProgram();
+      *request.mutable_graph() = program.ToGraph();
+      const auto& x = std::get<Tensor>(program.inputs()[0]);
+      v1::Tensor& tensor = *request.add_inputs()->mutable_tensor();
+      tensor.set_dtype(v1::DATA_TYPE_COMPLEX128);
+      tensor.add_shape(x.shape()[0]);
+      tensor.set_data(x.bytes().data(), x.bytes().size());
+      return request;
+    }();
+    status_ = std::async(std::launch::async, [this, channel = ChannelTo(server)] {
+      v1::RunResponse response;
+      return v1::TensorService::NewStub(channel)->Run(&context_, kRequest, &response);
+    });
+  }
+  ~EndlessCall() { context_.TryCancel(); }
+
+  grpc::Status Wait() { return status_.get(); }
+
+ private:
+  grpc::ClientContext context_;
+  std::future<grpc::Status> status_;
+};
+
+// Too large to be answered on a polling thread.
+void ExpectAWorkerAnswers(const Server& server) {
+  const Tensor x = Tensor::Of(std::vector<float>(1 << 20, 2));
+  const Result result = Must(server.client().Execute("add", {x, x}, {}, {.timeout = 60s}));
+  EXPECT_EQ(std::ranges::count(result.outputs[0].values<float>(), 4), 1 << 20);
+}
+
+TEST(Start, TakesFlagsAndVariables) {
+  const Server server({"--memory-limit", "512MiB", "--threads", "3"},
+                      {kNoGpu, "TENSORD_THREADS=5", "TENSORD_MAX_MESSAGE_SIZE=2MB"});
+  const v1::GetServerInfoResponse info = Must(server.client().GetServerInfo());
+  EXPECT_EQ(info.limits().at("threads"), 3);
+  EXPECT_EQ(info.limits().at("max-message-size"), 2'000'000);
+  EXPECT_EQ(info.devices(0).memory_limit(), 512 << 20);
+}
+
+TEST(Start, ListensOnAUnixSocket) {
+  const std::string path = ::testing::TempDir() + "tensord-" + std::to_string(getpid()) + ".sock";
+  const Server server({"--listen", "unix:" + path});
+  EXPECT_EQ(server.address(), "unix:" + path);
+  EXPECT_EQ(server.client().CheckHealth(), absl::OkStatus());
+  std::filesystem::remove(path);
+}
+
+TEST(Start, FailsOnMistakes) {
+  const Server first;
+  EXPECT_EQ(Server({"--listen", first.address()}).ExitCode(), 1);
+  EXPECT_EQ(Server({"--instruction-set", "Z80"}).ExitCode(), 1);
+  EXPECT_EQ(Server({"--listen", "0.0.0.0:0"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--listen", "localhost"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--threads", "0"}).ExitCode(), 2);
+  EXPECT_EQ(Server({}, {"TENSORD_MEMORY_LIMIT=lots"}).ExitCode(), 2);
+}
+
+TEST(Health, KnowsItsServices) {
+  const Server server;
+  const auto check = [&](const std::string& service) {
+    grpc::ClientContext context;
+    grpc::health::v1::HealthCheckRequest request;
+    request.set_service(service);
+    HealthCheckResponse response;
+    const grpc::Status status =
+        Health::NewStub(ChannelTo(server))->Check(&context, request, &response);
+    return std::pair(status.error_code(), response.status());
+  };
+  EXPECT_EQ(check("tensord.v1.TensorService"), std::pair(grpc::OK, HealthCheckResponse::SERVING));
+  EXPECT_EQ(check("other").first, grpc::NOT_FOUND);
+}
+
+TEST(Callers, LongOpsDoNotStarveTheRest) {
+  const Server server({"--workers", "2"});
+  const EndlessCall first(server);
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 16 << 20; }));
+  ExpectAWorkerAnswers(server);
+
+  const EndlessCall second(server);
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 32 << 20; }));
+  EXPECT_EQ(server.client().CheckHealth({.timeout = 60s}), absl::OkStatus());
+  EXPECT_TRUE(server.client().Execute("add", {1, 2}, {}, {.timeout = 60s}).ok());
+}
+
+TEST(Callers, CancelledCallsDoNotRunOn) {
+  const Server server({"--workers", "2"});
+  std::list<EndlessCall> calls;
+  for (int i = 0; i < 10; ++i) calls.emplace_back(server);
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 32 << 20; }));
+  calls.clear();
+  ExpectAWorkerAnswers(server);
+  EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 0; }));
+}
+
+TEST(Callers, ADeadlineStopsTheWork) {
+  const Server server({"--workers", "1"});
+  const Program program = EndlessProgram();
+  EXPECT_EQ(
+      server.client().Run(program.ToGraph(), program.inputs(), {.timeout = 1s}).status().code(),
+      absl::StatusCode::kDeadlineExceeded);
+  ExpectAWorkerAnswers(server);
+}
+
+TEST(Callers, DeadlinesThatRaceCompletionLeaveNothingBehind) {
+  Server server;
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 4; ++caller) {
+    callers.emplace_back([&server, caller] {
+      const Tensor x = Tensor::Of(std::vector<float>(size_t{2000} << 2 * caller, 1));
+      for (int call = 0; call < 750; ++call) {
+        const auto y =
+            server.client().Execute("add", {x, call}, {}, {.timeout = 1ms * (1 + call % 4)});
+        if (y.ok()) {
+          ASSERT_EQ(std::ranges::count(y->outputs[0].values<float>(), 1 + call), x.shape()[0]);
+        } else {
+          ASSERT_TRUE(absl::IsDeadlineExceeded(y.status()) || absl::IsCancelled(y.status()))
+              << y.status();
+        }
+      }
+    });
+  }
+  callers.clear();
+  EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 0; }));
+  server.Signal(SIGTERM);  // An orphaned call would keep it from ending.
+  EXPECT_EQ(server.ExitCode(), 0);
+}
+
+TEST(Callers, MemoryThatOthersHoldIsRefusedAsOverload) {
+  const Server server({"--memory-limit", "18MiB"});
+  std::optional<EndlessCall> holder(std::in_place, server);
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 16 << 20; }));
+  const Tensor x = Tensor::Of(std::vector<float>(1 << 20));
+  EXPECT_TRUE(Failed(server.client().Execute("sin", {x}).status(),
+                     absl::StatusCode::kResourceExhausted, Reason::kOverloaded, {"memory-limit"}));
+  holder.reset();
+  EXPECT_TRUE(Eventually([&] { return server.client().Execute("sin", {x}).ok(); }));
+}
+
+TEST(Memory, GoesBackAfterABurst) {
+  const Server server;
+  const size_t idle = server.ResidentBytes();
+  for (size_t mebibytes = 1; mebibytes <= 64; mebibytes *= 2) {
+    ASSERT_TRUE(
+        server.client().Execute("sin", {Tensor::Of(std::vector<float>(mebibytes << 18))}).ok());
+  }
+  ASSERT_GT(server.ResidentBytes(), idle + (64 << 20));
+  EXPECT_TRUE(Eventually([&] { return server.ResidentBytes() < idle + (16 << 20); }));
+}
+
+TEST(Stop, SigtermLetsARunningOpFinish) {
+  Server server;
+  grpc::ClientContext context;
+  const auto health = Health::NewStub(ChannelTo(server));
+  const auto watch = health->Watch(&context, {});
+  HealthCheckResponse response;
+  ASSERT_TRUE(watch->Read(&response));
+  EXPECT_EQ(response.status(), HealthCheckResponse::SERVING);
+
+  const Tensor x = Tensor::Of(std::vector<Complex128>(1 << 14, {0.5, 0.25}));
+  auto running = std::async(std::launch::async,
+                            [&] { return Chain(x, "cos", 4000).RunAsGraph(server.client(), {}); });
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() > 0; }));
+  server.Signal(SIGTERM);
+
+  ASSERT_TRUE(watch->Read(&response));
+  EXPECT_EQ(response.status(), HealthCheckResponse::NOT_SERVING);
+  EXPECT_TRUE(Failed(server.client().Execute("add", {1, 2}).status(),
+                     absl::StatusCode::kUnavailable, Reason::kDraining, {"shutting down"}));
+  // Repeating cos leads to the one number that is its own cosine.
+  EXPECT_TRUE(Near(running.get()[0], Numbers(1 << 14, 0.73908513321516064L), 8));
+  EXPECT_EQ(server.ExitCode(), 0);
+}
+
+TEST(Stop, WorkThatOutlastsTheDrainIsCancelled) {
+  Server server({"--drain-time", "0.1"});
+  EndlessCall call(server);
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() > 0; }));
+  server.Signal(SIGINT);
+  EXPECT_EQ(server.ExitCode(), 0);
+  EXPECT_EQ(call.Wait().error_code(), grpc::UNAVAILABLE);
+}
+
+}  // namespace
+}  // namespace tensord::testing

@@ -1,0 +1,56 @@
+#include "tests/support/device_test.h"
+
+#include "kernels/cpu/vector_kernels.h"
+
+namespace tensord::testing {
+
+Strings DeviceTest::Targets() {
+  Strings targets = cpu::InstructionSets();
+  targets.insert(targets.end(), {"emulator", "gpu"});
+  return targets;
+}
+
+void DeviceTest::SetUp() {
+  const bool on_cpu = GetParam() != "gpu" && !emulated();
+  options_.device = on_cpu ? "cpu" : "cuda";
+  if (on_cpu) {
+    server_.emplace(Strings{"--instruction-set", GetParam()});
+  } else if (emulated()) {
+    if (!EmulatorVariable()) GTEST_SKIP() << "built without the CUDA emulator";
+    server_.emplace(Strings{}, Strings{*EmulatorVariable(), "CUDA_VISIBLE_DEVICES=0,1"});
+  } else {
+    server_.emplace(Strings{}, Strings{});
+  }
+  const v1::GetServerInfoResponse info = Must(client().GetServerInfo());
+  if (GetParam() == "gpu" && info.devices_size() == 1) GTEST_SKIP() << "needs a GPU";
+  ASSERT_EQ(info.default_device(), on_cpu ? "cpu" : "cuda:0");
+  if (on_cpu) {
+    ASSERT_NE(info.devices(0).description().find(GetParam()), std::string::npos);
+  }
+}
+
+void DeviceTest::TearDown() {
+  if (!server_ || IsSkipped() || HasFailure()) return;
+  EXPECT_TRUE(Eventually([&] { return server_->MemoryUsed() == 0; }));
+}
+
+std::vector<Tensor> DeviceTest::RunBoth(const Program& program) {
+  std::vector<Tensor> eager = program.RunEagerly(client(), options_);
+  const std::vector<Tensor> graph = program.RunAsGraph(client(), options_);
+  EXPECT_EQ(graph.size(), eager.size());
+  for (size_t i = 0; i < eager.size(); ++i) {
+    EXPECT_TRUE(Same(graph.at(i), eager[i])) << "the graph's output " << i << " is not eager's";
+  }
+  return eager;
+}
+
+Tensor DeviceTest::Op(const std::string& op, const std::vector<Operand>& operands,
+                      const Attributes& attributes) {
+  Program program;
+  std::vector<Program::Use> uses;
+  for (const Operand& operand : operands) uses.emplace_back(program.Input(operand));
+  program.Add(op, uses, attributes);
+  return RunBoth(program)[0];
+}
+
+}  // namespace tensord::testing

@@ -1,0 +1,44 @@
+// A test that runs on every device: each of the processor's instruction sets, the emulated GPU, and
+// a real one. Where there is no such device, it is skipped.
+#pragma once
+
+#include <optional>
+#include <random>
+#include <string>
+
+#include <gtest/gtest.h>
+
+#include "tests/support/program.h"
+#include "tests/support/reference.h"
+#include "tests/support/server.h"
+
+namespace tensord::testing {
+
+class DeviceTest : public ::testing::TestWithParam<std::string> {
+ public:
+  static Strings Targets();
+
+ protected:
+  void SetUp() override;
+  // No test may leave memory in use.
+  void TearDown() override;
+
+  const Client& client() const { return server_->client(); }
+  bool emulated() const { return GetParam() == "emulator"; }
+
+  // Runs in both modes, checks that they agree, and returns the outputs.
+  std::vector<Tensor> RunBoth(const Program& program);
+  // The same for a program of one op.
+  Tensor Op(const std::string& op, const std::vector<Operand>& operands,
+            const Attributes& attributes = {});
+
+  std::optional<Server> server_;
+  CallOptions options_;
+  std::mt19937_64 random_{20240229};
+};
+
+}  // namespace tensord::testing
+
+#define TEST_ON_EVERY_DEVICE(Suite)                                             \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(DeviceTest::Targets()), \
+                           [](const auto& info) { return info.param; })

@@ -1,0 +1,126 @@
+// What the real NVRTC makes of generated kernels. It needs no GPU.
+#include <dlfcn.h>
+#include <gmock/gmock.h>
+
+#include "kernels/cuda/codegen.h"
+#include "kernels/cuda/compiler.h"
+#include "tests/support/server.h"
+
+namespace tensord::testing {
+namespace {
+
+using enum DType;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Nvrtc : public ::testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    const absl::StatusOr<cuda::Nvrtc> loaded = cuda::Nvrtc::Load();
+    if (!loaded.ok()) GTEST_SKIP() << loaded.status().message();
+    nvrtc_ = *loaded;
+    // The table's last step then gives the readable form of the same compilation.
+    Dl_info library{};
+    dladdr(reinterpret_cast<void*>(nvrtc_.nvrtcGetCUBIN), &library);
+    void* handle = dlopen(library.dli_fname, RTLD_NOW);
+    nvrtc_.nvrtcGetCUBINSize =
+        reinterpret_cast<decltype(&nvrtcGetPTXSize)>(dlsym(handle, "nvrtcGetPTXSize"));
+    nvrtc_.nvrtcGetCUBIN = reinterpret_cast<decltype(&nvrtcGetPTX)>(dlsym(handle, "nvrtcGetPTX"));
+    if (nvrtc_.nvrtcGetCUBIN == nullptr) GTEST_SKIP() << "the emulator is in NVRTC's place";
+  }
+
+  static std::string Source(const MapProgram& program) {
+    const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
+    return cuda::GenerateMap(program, std::vector(program.inputs.size(), &on_device), on_device)
+        .source;
+  }
+
+  std::string Ptx(const MapProgram& program) {
+    return Must(cuda::Compile(nvrtc_, Source(program), GetParam()));
+  }
+
+  cuda::Nvrtc nvrtc_;
+};
+
+MapProgram Dense(DType dtype, int inputs, std::vector<Instruction> instructions,
+                 int64_t count = 1000) {
+  return {std::vector<MapInput>(inputs, {dtype, Layout::RowMajor({count})}),
+          std::move(instructions), count};
+}
+
+TEST_P(Nvrtc, CompilesEveryOpAndCastInEveryDType) {
+  for (const DType dtype : kAllDTypes) {
+    MapProgram program = Dense(dtype, 2, {});
+    const auto append = [&](Opcode opcode, DType result, std::vector<int> others) {
+      others.push_back(program.register_count() - 1);
+      program.instructions.push_back({opcode, result, std::move(others)});
+    };
+    for (const Opcode opcode : {Opcode::kAdd, Opcode::kMultiply}) append(opcode, dtype, {0});
+    if (dtype != kBool) append(Opcode::kSubtract, dtype, {0});
+    if (IsInexact(dtype)) {
+      append(Opcode::kDivide, dtype, {0});
+      for (const Opcode opcode : {Opcode::kSin, Opcode::kCos, Opcode::kExp, Opcode::kTanh})
+        append(opcode, dtype, {});
+    }
+    for (const DType other : kAllDTypes) {
+      append(Opcode::kCast, other, {});
+      append(Opcode::kCast, dtype, {});
+    }
+    EXPECT_THAT(Ptx(program), HasSubstr(".entry tensord_kernel")) << NameOf(dtype);
+  }
+}
+
+TEST_P(Nvrtc, LoadsAndStoresSixteenBytesAtATime) {
+  for (const DType dtype :
+       {kUint8, kInt16, kFloat16, kBFloat16, kFloat32, kFloat64, kComplex64, kComplex128}) {
+    const std::string ptx = Ptx(Dense(dtype, 2, {{Opcode::kAdd, dtype, {0, 1}}}));
+    EXPECT_THAT(ptx, ContainsRegex("ld\\.global\\.(v4\\..32|v2\\..64)")) << NameOf(dtype);
+    EXPECT_THAT(ptx, ContainsRegex("st\\.global\\.(v4\\..32|v2\\..64)")) << NameOf(dtype);
+    EXPECT_THAT(ptx, Not(HasSubstr(".local"))) << NameOf(dtype);
+  }
+}
+
+TEST_P(Nvrtc, RoundsEveryOpAndKeepsSubnormals) {
+  const std::string ptx = Ptx(Dense(kFloat32, 3,
+                                    {{Opcode::kMultiply, kFloat32, {0, 1}},
+                                     {Opcode::kAdd, kFloat32, {3, 2}},
+                                     {Opcode::kDivide, kFloat32, {4, 0}}}));
+  // Without ".rn" the assembler would be free to fuse the first two.
+  for (const char* instruction : {"mul.rn.f32", "add.rn.f32", "div.rn.f32"})
+    EXPECT_THAT(ptx, HasSubstr(instruction));
+  EXPECT_THAT(ptx, Not(HasSubstr("fma")));
+  EXPECT_THAT(ptx, Not(HasSubstr("ftz")));
+}
+
+TEST_P(Nvrtc, ConvertsHalvesInHardware) {
+  EXPECT_THAT(Ptx(Dense(kFloat32, 1, {{Opcode::kCast, kFloat16, {0}}})),
+              HasSubstr("cvt.rn.f16.f32"));
+  EXPECT_THAT(Ptx(Dense(kFloat32, 1, {{Opcode::kCast, kBFloat16, {0}}})),
+              HasSubstr("cvt.rn.bf16.f32"));
+}
+
+TEST_P(Nvrtc, OnlyTheIndexWidthFollowsFromSizes) {
+  const auto sine = [](int64_t count) {
+    return Dense(kFloat32, 1, {{Opcode::kSin, kFloat32, {0}}}, count);
+  };
+  EXPECT_EQ(Source(sine(5)), Source(sine((int64_t{1} << 31) - 1)));
+  EXPECT_THAT(Source(sine(5)), HasSubstr("uint32_t count"));
+  EXPECT_THAT(Source(sine(int64_t{1} << 31)), HasSubstr("uint64_t count"));
+}
+
+TEST_P(Nvrtc, TheLargestKernelsArgumentsFit) {
+  // 2^39 elements are more than any GPU holds, and no layout of them has more axes.
+  Layout layout = Layout::RowMajor(Shape(39, 2));
+  for (size_t axis = 0; axis < 39; axis += 2) layout.strides[axis] = 0;
+  MapProgram program{
+      std::vector<MapInput>(MapProgram::kMaxInputs, {kComplex128, layout}), {}, int64_t{1} << 39};
+  program.instructions.push_back({Opcode::kAdd, kComplex128, {0, 1}});
+  EXPECT_THAT(Ptx(program), HasSubstr(".entry tensord_kernel"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Nvrtc, ::testing::Values(80, 90),
+                         [](const auto& info) { return "sm_" + std::to_string(info.param); });
+
+}  // namespace
+}  // namespace tensord::testing

@@ -1,0 +1,118 @@
+// The copy-free reader and writer, with protobuf's own parser as the oracle.
+#include <google/protobuf/stubs/logging.h>
+#include <gtest/gtest.h>
+
+#include "proto/codec.h"
+#include "proto/wire_writer.h"
+#include "tensord/v1/tensor_service.pb.h"
+#include "tests/support/reference.h"
+
+namespace tensord::testing {
+namespace {
+
+// gRPC delivers a message in slices of any size.
+grpc::ByteBuffer InSlices(const std::string& bytes, std::mt19937_64& random) {
+  std::vector<grpc::Slice> slices(1);
+  for (size_t at = 0; at < bytes.size(); at += slices.back().size()) {
+    slices.emplace_back(bytes.substr(at, 1 + random() % 40));
+  }
+  return {slices.data(), slices.size()};
+}
+
+void Restore(v1::Operand& operand, const Payloads& payloads) {
+  if (!operand.tensor().has_data()) return;
+  std::string data;
+  payloads.ForEachChunk(operand.tensor(), [&](const uint8_t* chunk, size_t size) {
+    data.append(reinterpret_cast<const char*>(chunk), size);
+  });
+  EXPECT_EQ(payloads.SizeOf(operand.tensor()), data.size());
+  operand.mutable_tensor()->set_data(data);
+}
+
+std::string RandomRequest(std::mt19937_64& random) {
+  v1::RunRequest request;
+  const auto fill = [&](v1::Operand& operand) {
+    if (random() % 4 == 0) return operand.set_name("x");
+    v1::Tensor& tensor = *operand.mutable_tensor();
+    tensor.set_dtype(v1::DATA_TYPE_INT8);
+    tensor.add_shape(static_cast<int64_t>(random() % 1000));
+    if (random() % 4 == 0) return tensor.mutable_values()->add_ints(-1);
+    for (uint64_t left = random() % 140; left > 0; --left) {
+      tensor.mutable_data()->push_back(static_cast<char>(random()));
+    }
+  };
+  for (uint64_t left = random() % 3; left > 0; --left) fill(*request.add_inputs());
+  for (uint64_t left = random() % 3; left > 0; --left) {
+    fill(*request.mutable_graph()->add_nodes()->add_inputs());
+  }
+  request.mutable_options()->set_device("cpu");
+  return request.SerializeAsString();
+}
+
+TEST(Wire, ReadsWhatProtobufReadsAndRefusesWhatItRefuses) {
+  const google::protobuf::LogSilencer invalid_utf8_is_expected;
+  std::mt19937_64 random(7);
+  int accepted = 0;
+  for (int trial = 0; trial < 20'000; ++trial) {
+    std::string bytes = RandomRequest(random) + RandomRequest(random);  // The two merge.
+    for (uint64_t left = random() % 3; left > 0; --left) {
+      bytes[random() % bytes.size()] = static_cast<char>(random() % (trial % 2 == 0 ? 256 : 40));
+    }
+    if (random() % 8 == 0) bytes.resize(random() % bytes.size());
+
+    v1::RunRequest expected;
+    v1::RunRequest actual;
+    const absl::StatusOr<Payloads> payloads = Payloads::Parse(InSlices(bytes, random), actual);
+    ASSERT_EQ(payloads.ok(), expected.ParseFromString(bytes)) << "trial " << trial;
+    if (!payloads.ok()) continue;
+    ++accepted;
+    for (v1::Operand& operand : *actual.mutable_inputs()) Restore(operand, *payloads);
+    for (int i = 0; i < actual.graph().nodes_size(); ++i) {
+      for (v1::Operand& operand : *actual.mutable_graph()->mutable_nodes(i)->mutable_inputs()) {
+        Restore(operand, *payloads);
+      }
+    }
+    expected.DiscardUnknownFields();
+    actual.DiscardUnknownFields();
+    ASSERT_EQ(actual.DebugString(), expected.DebugString()) << "trial " << trial;
+  }
+  EXPECT_GT(accepted, 5000);
+  EXPECT_LT(accepted, 19'000);
+}
+
+TEST(Wire, WritesWhatProtobufWritesAndLendsTheElements) {
+  std::mt19937_64 random(7);
+  for (const Shape& shape : std::vector<Shape>{{}, {0, 3}, {2, 300}}) {
+    const Tensor tensor = RandomBits(DType::kFloat32, shape, random);
+    v1::ExecuteRequest expected;
+    v1::Tensor& encoded = *expected.add_inputs()->mutable_tensor() = Encode(tensor.type());
+    if (!tensor.bytes().empty()) encoded.set_data(tensor.bytes().data(), tensor.bytes().size());
+
+    WireWriter writer;
+    writer.AppendTensor({v1::ExecuteRequest::kInputsFieldNumber, v1::Operand::kTensorFieldNumber},
+                        tensor);
+    std::vector<grpc::Slice> slices;
+    ASSERT_TRUE(std::move(writer).Finish().Dump(&slices).ok());
+    std::string bytes;
+    for (const grpc::Slice& slice : slices) bytes.append(slice.begin(), slice.end());
+    EXPECT_EQ(bytes, expected.SerializeAsString());
+    if (tensor.bytes().empty()) continue;
+    EXPECT_EQ(static_cast<const void*>(slices.back().begin()), tensor.bytes().data());
+    slices.clear();
+    EXPECT_EQ(tensor.buffer().use_count(), 1);
+  }
+}
+
+TEST(Wire, LeavesElementsWhereTheyArrived) {
+  v1::ExecuteRequest request;
+  request.add_inputs()->mutable_tensor()->set_data(std::string(5000, 'x'));
+  const grpc::Slice slice(request.SerializeAsString());
+  const Payloads payloads = Payloads::Parse(grpc::ByteBuffer(&slice, 1), request).value();
+  std::vector<const uint8_t*> chunks;
+  payloads.ForEachChunk(request.inputs(0).tensor(),
+                        [&](const uint8_t* data, size_t) { chunks.push_back(data); });
+  EXPECT_EQ(chunks, std::vector{slice.end() - 5000});
+}
+
+}  // namespace
+}  // namespace tensord::testing
