@@ -48,13 +48,14 @@ class Harness:
     rounds: int
 
     def spawn(
-        self, stack: ExitStack, command: Sequence[object], env: Mapping[str, str]
+        self, stack: ExitStack, command: Sequence[object], env: Mapping[str, str], *, quiet: bool
     ) -> "subprocess.Popen[str]":
         process = stack.enter_context(
             subprocess.Popen(
                 [str(part) for part in command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL if quiet else None,
                 env={**os.environ, **env},
                 text=True,
                 bufsize=1,
@@ -67,7 +68,7 @@ class Harness:
         self, stack: ExitStack, command: Sequence[object], env: Mapping[str, str]
     ) -> Server | None:
         start = time.perf_counter()
-        process = self.spawn(stack, command, env)
+        process = self.spawn(stack, command, env, quiet=True)
         assert process.stdout
         line = process.stdout.readline()
         return Server(process, line.split()[-1], time.perf_counter() - start) if line else None
@@ -102,7 +103,7 @@ class Harness:
     ) -> Callable[..., list[float]]:
         """Returns a function of a workload's index and a number of repeats."""
         command = [sys.executable, HERE / "peers.py", name, self.threads, self.folder]
-        process = self.spawn(stack, command, env)
+        process = self.spawn(stack, command, env, quiet=False)
 
         def measure(workload: int, repeat: int) -> list[float]:
             assert process.stdin and process.stdout

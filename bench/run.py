@@ -23,6 +23,10 @@ OURS = "tensord"
 IN_PLACE = "tensord, over its input"
 
 
+def short(figure: float) -> str:
+    return f"{figure:.0f}" if figure >= 100 else f"{figure:.3g}"
+
+
 @dataclass
 class Row:
     title: str
@@ -36,11 +40,11 @@ class Row:
         cells = [
             f"{name} not run"
             if math.isnan(value)
-            else f"{name} {value * scale:.3g} ({value / ours:.2f}x)"
+            else f"{name} {short(value * scale)} ({value / ours:.2f}x)"
             for name, value in self.figures.items()
             if name != OURS
         ]
-        return f"| {self.title} | {ours * scale:.3g} {self.unit} | {'; '.join(cells)} |"
+        return f"| {self.title} | {short(ours * scale)} {self.unit} | {'; '.join(cells)} |"
 
 
 def kernel_rows(harness: Harness, device: str) -> Iterator[Row]:

@@ -35,11 +35,6 @@ absl::StatusOr<Payloads> Parse(const Call& call, const Settings& settings,
   return Payloads::Parse(call.request, request);
 }
 
-template <class T>
-void AppendBytes(const T& value, std::string& key) {
-  key.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
-
 // An eager op's stand-in for a graph id. Attributes have been checked, so their names are ours.
 std::string KeyOf(const Graph::Node& node) {
   std::string key(node.op->name);
@@ -50,13 +45,13 @@ std::string KeyOf(const Graph::Node& node) {
   return key;
 }
 
-std::string PlanKey(std::string key, const Device* device, std::span<const InputType> types) {
-  key += '\0';
-  AppendBytes(device, key);
+std::string PlanKey(std::string key, const Device& device, std::span<const InputType> types) {
+  key.append(1, '\0').append(device.name()).append(1, '\0');
   for (const InputType& type : types) {
     key += {static_cast<char>(type.tensor.dtype), static_cast<char>(type.weak),
             static_cast<char>(type.tensor.shape.size())};
-    for (const int64_t extent : type.tensor.shape) AppendBytes(extent, key);
+    key.append(reinterpret_cast<const char*>(type.tensor.shape.data()),
+               type.tensor.shape.size() * sizeof(int64_t));
   }
   return key;
 }
@@ -129,7 +124,7 @@ Service::Reply Service::Run(Call& call) {
 absl::StatusOr<std::shared_ptr<const Plan>> Service::PlanFor(const Call& call, Job& job) {
   const bool eager = job.graph.is_eager();
   std::string key =
-      PlanKey(eager ? KeyOf(job.graph.nodes[0]) : job.graph_id, job.device, job.types);
+      PlanKey(eager ? KeyOf(job.graph.nodes[0]) : job.graph_id, *job.device, job.types);
   if (std::shared_ptr<const Plan> cached = plans_.Find(key)) return cached;
   RETURN_IF_ERROR(RequireWorkerIf(!eager, call));
 

@@ -40,7 +40,7 @@ set(TENSORD_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
 if(NOT EXISTS ${TENSORD_PYTHON})
   message(STATUS "No ${TENSORD_PYTHON}: the Python tests will be reported as not run")
 endif()
-foreach(name npy other_clients tensorctl)
+foreach(name docs npy promotion tensorctl)
   add_test(NAME Python.${name} COMMAND ${TENSORD_PYTHON} -m pytest -q -rs tests/python/test_${name}.py
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT TENSORD_BUILD=${PROJECT_BINARY_DIR})

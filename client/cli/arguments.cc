@@ -76,20 +76,32 @@ DType CommonDType(const std::vector<Scalar>& elements) {
   return widest == DType::kUint64 && negative ? DType::kFloat64 : widest;
 }
 
+// YAML would ignore whatever follows the closing bracket, and has comments and aliases.
+bool IsOnePlainArray(absl::string_view text) {
+  text = absl::StripAsciiWhitespace(text);
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    depth += (text[i] == '[' ? 1 : 0) - (text[i] == ']' ? 1 : 0);
+    if ((depth == 0) != (i + 1 == text.size()) || absl::StrContains("#&*", text[i])) return false;
+  }
+  return true;
+}
+
 // Read as YAML, which takes all of JSON and also what people type: 1., nan, True, a last comma.
 absl::StatusOr<Tensor> ParseArray(const std::string& text, std::optional<DType> dtype) try {
-  const std::vector<YAML::Node> documents = YAML::LoadAll(text);
-  if (documents.size() != 1 || text.find_first_of("&*#") != std::string::npos) {
-    return Error(Reason::kMalformed, "expected one array of numbers, such as [[1, 2], [3, 4]]");
+  if (!IsOnePlainArray(text)) {
+    return Error(Reason::kMalformed,
+                 "expected one array, such as '[[1, 2], [3, 4]]'; with spaces it needs the quotes");
   }
+  const YAML::Node root = YAML::Load(text);
   TensorType type;
-  for (YAML::Node first = documents[0]; first.IsSequence(); first.reset(first[0])) {
+  for (YAML::Node first = root; first.IsSequence(); first.reset(first[0])) {
     type.shape.push_back(static_cast<int64_t>(first.size()));
     if (first.size() == 0) break;
   }
   RETURN_IF_ERROR(CheckShape(type.shape));
   std::vector<Scalar> elements;
-  RETURN_IF_ERROR(Flatten(documents[0], type.shape, 0, elements));
+  RETURN_IF_ERROR(Flatten(root, type.shape, 0, elements));
   type.dtype = dtype.value_or(CommonDType(elements));
   BufferPtr buffer = Buffer::OnHeap(type.bytes());
   for (size_t i = 0; i < elements.size(); ++i) {
@@ -97,8 +109,7 @@ absl::StatusOr<Tensor> ParseArray(const std::string& text, std::optional<DType> 
   }
   return Tensor(std::move(type), std::move(buffer));
 } catch (const YAML::Exception& error) {
-  return Error(Reason::kMalformed, "not an array: {}; if it has spaces, put it in quotes",
-               error.msg);
+  return Error(Reason::kMalformed, "not an array: {}", error.msg);
 }
 
 // "2,3", "[2, 3]", "(2,)" or "[]"

@@ -11,6 +11,8 @@ inline constexpr double kExpLimit = 709;
 
 inline bool IsFinite(double x) { return fabs(x) <= 0x1.fffffffffffffp1023; }
 inline bool IsInfinite(double x) { return x == x && !IsFinite(x); }
+// A NaN's sign may follow how the code was compiled, so no number may depend on it.
+inline double SignOf(double x) { return x == x ? copysign(1.0, x) : 1; }
 inline double NotANumber() { return BitCast<double>(uint64_t{0x7ff8} << 48); }
 
 inline Complex128 TextbookProduct(Complex128 a, Complex128 b) {
@@ -84,7 +86,7 @@ inline Complex128 Sinh(Complex128 z) {
 }
 
 inline Complex128 Cosh(Complex128 z) {
-  if (z.im == 0) return {cosh(z.re), z.im * copysign(1.0, z.re)};
+  if (z.im == 0) return {cosh(z.re), z.im * SignOf(z.re)};
   if (!IsFinite(z.im) && z.re == 0) return {NotANumber(), 0};
   if (!IsFinite(z.im) && IsInfinite(z.re)) return {fabs(z.re), NotANumber()};
   const Complex128 swapped = SinhCoshTimes(z.re, sin(z.im), cos(z.im));
@@ -100,12 +102,12 @@ inline Complex128 Cos(Complex128 z) { return Cosh({-z.im, z.re}); }
 
 inline Complex128 Tanh(Complex128 z) {
   if (z.im == 0) return {tanh(z.re), z.im};
-  if (IsInfinite(z.re)) return {copysign(1.0, z.re), copysign(0.0, z.im)};
+  if (IsInfinite(z.re)) return {SignOf(z.re), 0 * SignOf(z.im)};
   if (!IsFinite(z.im)) return {z.re == 0 ? z.re : NotANumber(), NotANumber()};
   const double sine = sin(z.im);
   const double cosine = cos(z.im);
   // Past 22 the real part rounds to 1, and squaring sinh would in time overflow.
-  if (fabs(z.re) > 22) return {copysign(1.0, z.re), 4 * sine * cosine * exp(-2 * fabs(z.re))};
+  if (fabs(z.re) > 22) return {SignOf(z.re), 4 * sine * cosine * exp(-2 * fabs(z.re))};
   const double hyperbolic = sinh(z.re);
   const double divisor = hyperbolic * hyperbolic + cosine * cosine;
   return {hyperbolic * cosh(z.re) / divisor, sine * cosine / divisor};

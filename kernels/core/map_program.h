@@ -53,7 +53,7 @@ struct MapProgram {
   }
   DType result_dtype() const { return dtype_of(register_count() - 1); }
   size_t widest_element() const {
-    size_t widest = 0;
+    size_t widest = 1;
     for (int reg = 0; reg < register_count(); ++reg) {
       widest = std::max(widest, SizeOf(dtype_of(reg)));
     }

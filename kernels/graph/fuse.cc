@@ -17,6 +17,7 @@ bool IsMap(const Term& term) { return term.source == Term::Source::kMap; }
 
 std::vector<bool> FindFoldable(const std::vector<Term>& terms) {
   std::vector<bool> foldable;
+  foldable.reserve(terms.size());
   for (const Term& term : terms) {
     foldable.push_back(term.source != Term::Source::kInput && term.bytes() <= kSmallConstantBytes &&
                        std::all_of(term.operands.begin(), term.operands.end(),

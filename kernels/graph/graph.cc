@@ -55,8 +55,7 @@ absl::Status GraphChecker::AddNode(std::string_view op_name, std::vector<NamedOp
   if (!op.ok()) return InContext(fmt::format("node {}", index), op.status());
   Graph::Node& node = graph_.nodes.emplace_back(Graph::Node{*op, {}, {}, {}});
   if (!results.empty()) node.name = results[0];
-  const absl::Status status =
-      CompleteNode(node, std::move(operands), std::move(attributes), results);
+  absl::Status status = CompleteNode(node, std::move(operands), std::move(attributes), results);
   if (status.ok()) return status;
   return InContext(node.name.empty() ? fmt::format("node {} ({})", index, node.op->name)
                                      : graph_.Describe(index),

@@ -73,6 +73,8 @@ void PlanLifetimes(const std::vector<const Term*>& slots, Plan& plan) {
 }
 
 void EstimateCost(const std::vector<const Term*>& slots, Plan& plan) {
+  constexpr double kWorkPerSlot = 32;
+  plan.work = kWorkPerSlot * plan.slot_count;
   absl::uint128 live = 0;
   for (const Plan::Input& input : plan.inputs) live += slots[input.slot]->bytes();
   for (const Plan::Constant& constant : plan.constants) live += constant.buffer->size();

@@ -48,7 +48,7 @@ struct Plan {
 
   // The most memory that its tensors hold at once, inputs included.
   size_t peak_bytes = 0;
-  // Elements times instructions, over all steps.
+  // About how many operations on one element a run takes.
   double work = 0;
 
   // About how much memory the plan itself holds.

@@ -1,11 +1,6 @@
-"""A client that knows the server by reflection alone: NumPy's rules, and the README's commands."""
+"""A client that knows the server by reflection alone, and checks it against NumPy."""
 
 import itertools
-import json
-import re
-import shlex
-import shutil
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -15,8 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-README = (Path(__file__).parents[2] / "README.md").read_text()
-DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()]
+DTYPES = [np.dtype(code) for code in "?bhilBHILefdFD"]
 SCALARS = [True, 3, -3, 300, 2**63, 0.5, 1 + 2j]
 
 
@@ -92,22 +86,3 @@ def test_functions_promote_as_numpys(execute, op):
 def test_reflection_lists_the_services(channel):
     services = ProtoReflectionDescriptorDatabase(channel).get_services()
     assert {"tensord.v1.TensorService", "grpc.health.v1.Health"} <= set(services)
-
-
-def readme_grpcurl():
-    return shlex.split(
-        re.search(r"^grpcurl .*?/Execute$", README, re.M | re.S)[0].replace("\\\n", "")
-    )
-
-
-def test_the_readmes_request(execute):
-    command = readme_grpcurl()
-    reply = execute(json.loads(command[command.index("-d") + 1]))
-    assert reply.outputs[0].values.floats == pytest.approx(np.sin([0, 1, 2]))
-
-
-@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
-def test_the_readmes_grpcurl_call(run, address):
-    result = run(*[word.replace("127.0.0.1:50051", address) for word in readme_grpcurl()])
-    floats = json.loads(result.stdout)["outputs"][0]["values"]["floats"]
-    assert floats == pytest.approx(np.sin([0, 1, 2]))

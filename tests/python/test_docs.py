@@ -1,0 +1,39 @@
+"""The commands in the README and the docs work as pasted."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def block(page, word):
+    """The first code block of a page in which a line starts with `word`."""
+    blocks = re.findall(r"^```\w+\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    return next(text for text in blocks if re.search(f"^{re.escape(word)} ", text, re.M))
+
+
+def test_the_readmes_tensorctl_commands(run):
+    result = run("bash", "-ec", block("README.md", "tensorctl"))
+    assert result.returncode == 0, result.stderr
+    assert b"[1.5,   2]]" in result.stdout and b"float64[2, 3]" in result.stdout
+
+
+def test_the_clients_page_shows_what_is_printed(run):
+    lines = block("docs/clients.md", "$").splitlines(keepends=True)
+    commands = "".join(line[2:] for line in lines if line.startswith("$"))
+    printed = "".join(line for line in lines if not line.startswith("$"))
+    assert run("bash", "-ec", f"cd '{ROOT}'\n{commands}").stdout.decode() == printed
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+@pytest.mark.parametrize(
+    "page, expected", [("README.md", np.sin([0, 1, 2])), ("docs/protocol.md", [0.5, 1, 0.5, 1])]
+)
+def test_grpcurl_calls(run, address, page, expected):
+    result = run("bash", "-c", block(page, "grpcurl").replace("127.0.0.1:50051", address))
+    assert json.loads(result.stdout)["outputs"][0]["values"]["floats"] == pytest.approx(expected)
