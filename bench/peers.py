@@ -31,6 +31,8 @@ def gpu_seconds(work: Work) -> float:
     import torch
 
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    # tensord launches while its upload runs. This hides a peer's time to launch in the same way.
+    torch.cuda._sleep(2_000_000)
     start.record()
     work()
     end.record()

@@ -23,10 +23,11 @@ def run_shard(program: str, index: int, total: int) -> list[tuple[str, str]]:
     env = {**os.environ, "GTEST_SHARD_INDEX": str(index), "GTEST_TOTAL_SHARDS": str(total)}
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
-        command = [str(ROOT / "bin" / program), "--gtest_brief", f"--gtest_output=json:{report}"]
+        command = ["timeout", "240", str(ROOT / "bin" / program), f"--gtest_output=json:{report}"]
         run = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
         if run.returncode != 0:
-            print(run.stdout[-4000:], run.stderr[-1000:], flush=True)
+            lines = [x for x in run.stdout.splitlines() if not x.startswith(("[       OK", "[---"))]
+            print(*filter(None, lines[-60:]), run.stderr[-1000:], sep="\n", flush=True)
         if not report.exists():
             return [(f"{program}, shard {index}", "failed")]
         suites = json.loads(report.read_text())["testsuites"]
@@ -70,7 +71,7 @@ def main() -> int:
     if not arguments.no_bench:
         print("Benchmarking", flush=True)
         command = [sys.executable, str(ROOT / "bench/run.py"), str(ROOT), "--rounds=3"]
-        benchmark_ran = subprocess.run(command).returncode == 0
+        benchmark_ran = subprocess.run(["timeout", "300", *command]).returncode == 0
 
     print("\n| Tests | passed | failed | skipped |\n|---|---|---|---|")
     for group, count in sorted(counts.items()):

@@ -55,9 +55,13 @@ std::string SerializeInFixedOrder(const v1::Graph& graph) {
 }  // namespace
 
 absl::StatusOr<Graph> DecodeGraph(const v1::Graph& graph, const Payloads& payloads) {
-  if (static_cast<size_t>(graph.nodes_size()) > kMaxGraphNodes) {
-    return Error(Reason::kLimit, "the graph has {} nodes, and the limit is {}", graph.nodes_size(),
-                 kMaxGraphNodes);
+  for (const auto& [what, count] : {std::pair("nodes", graph.nodes_size()),
+                                    {"inputs", graph.inputs_size()},
+                                    {"outputs", graph.outputs_size()}}) {
+    if (count > kMaxGraphSize) {
+      return Error(Reason::kLimit, "the graph has {} {}, and the limit is {}", count, what,
+                   kMaxGraphSize);
+    }
   }
   GraphChecker checker;
   for (const std::string& input : graph.inputs()) RETURN_IF_ERROR(checker.AddInput(input));

@@ -126,7 +126,7 @@ constexpr VectorKernel MathKernel() {
 }
 
 // Only these targets convert float16 in hardware. Below them Highway 1.0 rounds wrongly.
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 template <>
 void Loop<Casting<float>, float, Float16>(void* out, const void* a, const void* /*b*/,
                                           size_t count) {

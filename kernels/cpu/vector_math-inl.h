@@ -33,7 +33,7 @@ struct Fast {};
 // sleef.h hides those that the compiler's command line does not enable.
 #undef TENSORD_SLEEF_FLOAT
 #undef TENSORD_SLEEF_DOUBLE
-#if HWY_TARGET == HWY_AVX3
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3  // Better targets have lower numbers.
 #define TENSORD_SLEEF_FLOAT(name, ulp) Sleef_finz_##name##f16_##ulp##avx512f
 #define TENSORD_SLEEF_DOUBLE(name, ulp) Sleef_finz_##name##d8_##ulp##avx512f
 #elif HWY_TARGET == HWY_AVX2
@@ -66,7 +66,7 @@ TENSORD_SLEEF(Tanh, tanh, u35)
 #undef TENSORD_SLEEF
 #endif
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 
 HWY_INLINE Floats Splat(float x) { return hn::Set(hn::ScalableTag<float>(), x); }
 

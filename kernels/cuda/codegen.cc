@@ -13,6 +13,8 @@ namespace tensord::cuda {
 namespace {
 
 constexpr size_t kLoadBytes = 16;
+// Each is copied once per lane, and 64 inlined sines take NVRTC over ten seconds.
+constexpr int kMaxInlinedBulky = 6;
 // Axis's division by multiplication holds below this.
 constexpr int64_t kSmallCount = int64_t{1} << 31;
 
@@ -23,14 +25,22 @@ std::string_view TypeName(DType dtype) {
   return kNames[static_cast<size_t>(dtype)];
 }
 
-std::string FunctionName(const Instruction& instruction) {
-#define TENSORD_NAME(name) "math::Apply<math::" #name ">",
+bool IsBulky(const Instruction& instruction) {
+  constexpr std::array kSlim = {Opcode::kCast, Opcode::kAdd, Opcode::kSubtract, Opcode::kMultiply};
+  return std::find(kSlim.begin(), kSlim.end(), instruction.opcode) == kSlim.end();
+}
+
+std::string FunctionName(const Instruction& instruction, bool inline_all) {
+  if (instruction.opcode == Opcode::kCast) {
+    return fmt::format("CastTo<{}>", TypeName(instruction.dtype));
+  }
+#define TENSORD_NAME(name) #name,
   constexpr std::array<std::string_view, kOpcodeCount> kNames = {
-      "CastTo", TENSORD_MATH_OPCODES(TENSORD_NAME)};
+      "", TENSORD_MATH_OPCODES(TENSORD_NAME)};
 #undef TENSORD_NAME
-  std::string name(kNames[static_cast<size_t>(instruction.opcode)]);
-  if (instruction.opcode == Opcode::kCast) name += fmt::format("<{}>", TypeName(instruction.dtype));
-  return name;
+  return fmt::format("{}<math::{}>",
+                     inline_all || !IsBulky(instruction) ? "math::Apply" : "ApplyOutOfLine",
+                     kNames[static_cast<size_t>(instruction.opcode)]);
 }
 
 template <class T>
@@ -75,11 +85,14 @@ std::string ProgramAsLambda(const MapProgram& program) {
   for (const MapInput& input : program.inputs) {
     parameters.push_back(fmt::format("{} r{}", TypeName(input.dtype), parameters.size()));
   }
+  const bool inline_all = std::count_if(program.instructions.begin(), program.instructions.end(),
+                                        IsBulky) <= kMaxInlinedBulky;
   std::string body;
   size_t reg = program.inputs.size();
   for (const Instruction& instruction : program.instructions) {
-    body += fmt::format("    const auto r{} = {}(r{});\n", reg++, FunctionName(instruction),
-                        fmt::join(instruction.operands, ", r"));
+    body +=
+        fmt::format("    const auto r{} = {}(r{});\n", reg++, FunctionName(instruction, inline_all),
+                    fmt::join(instruction.operands, ", r"));
   }
   return fmt::format("[]({}) {{\n{}    return r{};\n  }}", fmt::join(parameters, ", "), body,
                      reg - 1);

@@ -88,6 +88,11 @@ struct Strided {
   }
 };
 
+template <class Fn, class T, class... Rest>
+__noinline__ T ApplyOutOfLine(T x, Rest... rest) {
+  return math::Apply<Fn>(x, rest...);
+}
+
 template <class Out, int kLanes, class Program, class... Packs>
 inline Pack<Out, kLanes> Compute(Program program, const Packs... packs) {
   Pack<Out, kLanes> result;

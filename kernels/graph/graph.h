@@ -16,7 +16,8 @@
 
 namespace tensord {
 
-inline constexpr size_t kMaxGraphNodes = 100'000;
+// For its nodes, its inputs and its outputs, each.
+inline constexpr int kMaxGraphSize = 100'000;
 
 // Values are numbered: the inputs first, then each node's result.
 struct Graph {

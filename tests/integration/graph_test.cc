@@ -117,6 +117,12 @@ TEST_P(Graphs, MoreInputsAndOpsThanOneKernelTakes) {
   RunBoth(program);
 }
 
+TEST_P(Graphs, LongChainsOfFunctions) {
+  for (const DType dtype : {kFloat16, kFloat32, kComplex64}) {
+    RunBoth(Chain(RandomModerate(dtype, {301}, random_), "sin", 70));
+  }
+}
+
 TEST_P(Graphs, AChainOf100000NodesRuns) {
   Program program;
   Name sum = program.Input(MakeTensor(kInt32, {0, 7}));

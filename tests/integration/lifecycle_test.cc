@@ -177,7 +177,7 @@ TEST(Memory, GoesBackAfterABurst) {
 }
 
 TEST(Stop, SigtermLetsARunningOpFinish) {
-  Server server;
+  Server server({"--threads", "1"});
   grpc::ClientContext context;
   const auto health = Health::NewStub(ChannelTo(server));
   const auto watch = health->Watch(&context, {});

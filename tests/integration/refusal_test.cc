@@ -132,6 +132,20 @@ TEST_F(Refusal, AGraphWithTooManyNodes) {
   }
 }
 
+TEST_F(Refusal, AGraphWithTooManyInputsOrOutputs) {
+  Program wide;
+  Program repeats;
+  const Program::Name x = repeats.Input(1);
+  for (int i = 0; i <= 100'000; ++i) {
+    wide.Input(1);
+    repeats.Output(x);
+  }
+  EXPECT_TRUE(Failed(server_.client().Run(wide.ToGraph(), wide.inputs()).status(),
+                     kResourceExhausted, Reason::kLimit, {"100001 inputs"}));
+  EXPECT_TRUE(Failed(server_.client().Explain(repeats.ToGraph(), {1}).status(), kResourceExhausted,
+                     Reason::kLimit, {"100001 outputs"}));
+}
+
 TEST_F(Refusal, CallersTextIsCutShortAndEscaped) {
   std::string accents;
   for (int i = 0; i < 10'000; ++i) accents += "é";

@@ -100,6 +100,16 @@ TEST_P(Nvrtc, ConvertsHalvesInHardware) {
               HasSubstr("cvt.rn.bf16.f32"));
 }
 
+TEST_P(Nvrtc, ALongProgramCallsItsFunctionsAndAShortOneInlinesThem) {
+  MapProgram program = Dense(kFloat16, 1, {{Opcode::kSin, kFloat16, {0}}});
+  const std::string one = Ptx(program);
+  EXPECT_THAT(one, Not(HasSubstr("ApplyOutOfLine")));
+  for (int i = 1; i < MapProgram::kMaxInstructions; ++i) {
+    program.instructions.push_back({Opcode::kSin, kFloat16, {i}});
+  }
+  EXPECT_LT(Ptx(program).size(), 8 * one.size());
+}
+
 TEST_P(Nvrtc, OnlyTheIndexWidthFollowsFromSizes) {
   const auto sine = [](int64_t count) {
     return Dense(kFloat32, 1, {{Opcode::kSin, kFloat32, {0}}}, count);

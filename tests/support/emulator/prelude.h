@@ -4,6 +4,7 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #define __CUDACC_RTC__
 #define __global__
+#define __noinline__
 #define __launch_bounds__(threads)
 
 extern "C" {
