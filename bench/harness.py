@@ -84,13 +84,21 @@ class Harness:
         return self.serve(stack, [sys.executable, HERE / "python_server.py", protoset], env)
 
     def probe(
-        self, server: Server, device: str, work: str, inputs: Sequence[str], *, computed: bool
+        self,
+        server: Server,
+        device: str,
+        work: str,
+        inputs: Sequence[str],
+        *,
+        computed: bool,
+        pause_ms: int = 0,
     ) -> Callable[[int], list[float]]:
         """Times a call from the C++ client: there and back, or the server's own compute time."""
 
         def measure(repeat: int) -> list[float]:
             files = [self.folder / f"{name}.npy" for name in ["result", *inputs]]
-            command = [self.build / "bin/bench_probe", server.address, device, repeat, work, *files]
+            probe = self.build / "bin/bench_probe"
+            command = [probe, server.address, device, repeat, pause_ms, work, *files]
             output = subprocess.check_output(
                 [str(part) for part in command], env={**os.environ, **KEEP_PAGES}, text=True
             )

@@ -1,11 +1,12 @@
 // Repeats one call, and prints its seconds a line each: there and back, then the server's compute.
 //
-//   bench_probe ADDRESS DEVICE REPEAT WORK RESULT.npy INPUT.npy...
+//   bench_probe ADDRESS DEVICE REPEAT PAUSE_MS WORK RESULT.npy INPUT.npy...
 //
 // WORK is an op, a graph in text format, or "echo" for a bare gRPC call with the input's bytes.
 #include <chrono>
 #include <cstdio>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <grpcpp/client_context.h>
@@ -32,10 +33,10 @@ absl::StatusOr<Result> Echo(grpc::Channel& channel, const Tensor& tensor) {
 }
 
 absl::Status Probe(const std::vector<std::string>& arguments) {
-  if (arguments.size() < 6) return absl::InvalidArgumentError("too few arguments; see probe.cc");
-  const std::string& work = arguments[3];
+  if (arguments.size() < 7) return absl::InvalidArgumentError("too few arguments; see probe.cc");
+  const std::string& work = arguments[4];
   std::vector<Operand> inputs;
-  for (size_t i = 5; i < arguments.size(); ++i) {
+  for (size_t i = 6; i < arguments.size(); ++i) {
     ASSIGN_OR_RETURN(Tensor input, ReadNpy(arguments[i]));
     inputs.emplace_back(std::move(input));
   }
@@ -43,6 +44,7 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
   settings.SetMaxReceiveMessageSize(-1);
   const auto channel =
       grpc::CreateCustomChannel(arguments[0], grpc::InsecureChannelCredentials(), settings);
+  channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::seconds(10));
   const Client client(channel);
   const CallOptions options{.device = arguments[1]};
   const absl::StatusOr<v1::Graph> graph = ParseGraph(work);
@@ -53,13 +55,14 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
   };
 
   for (int left = std::stoi(arguments[2]); left-- > 0;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(arguments[3])));
     const auto start = std::chrono::steady_clock::now();
     ASSIGN_OR_RETURN(const Result result, call());
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     const auto& computed = result.stats.computed();
     std::printf("%.9f %.9f\n", elapsed.count(),
                 static_cast<double>(computed.seconds()) + computed.nanos() * 1e-9);
-    if (left == 0 && !result.outputs.empty()) return WriteNpy(arguments[4], result.outputs[0]);
+    if (left == 0 && !result.outputs.empty()) return WriteNpy(arguments[5], result.outputs[0]);
   }
   return absl::OkStatus();
 }

@@ -78,13 +78,16 @@ def call_rows(harness: Harness) -> Iterator[Row]:
         servers = [(OURS, harness.tensord(stack, {}), "sin"), ("bare echo", echo, "echo")] + [
             ("Python server", harness.python_server(stack, env), "sin") for env in MALLOC_SETTINGS
         ]
-        for title, unit, data, repeat in (
-            ("sin on 16 elements, there and back", "µs", "small", 2000),
-            ("sin on 64 MiB, there and back", "ms", "a", 8),
+        for title, unit, data, repeat, pause in (
+            ("sin on 16 elements, there and back", "µs", "small", 2000, 0),
+            ("the same, 1 ms apart", "µs", "small", 400, 1),
+            ("sin on 64 MiB, there and back", "ms", "a", 8, 0),
         ):
             contenders = [
                 Contender(
-                    name, harness.probe(server, "cpu", work, [data], computed=False), work != "echo"
+                    name,
+                    harness.probe(server, "cpu", work, [data], computed=False, pause_ms=pause),
+                    work != "echo",
                 )
                 if server
                 else Contender(name, lambda _: [])

@@ -47,8 +47,9 @@ absl::Status CheckValueCount(const v1::Values& values, const TensorType& type) {
   const int64_t needed = type.count() * (complex ? 2 : 1);
   const int came = complex ? values.floats_size() : longest;
   if (came == needed && came == longest) return absl::OkStatus();
-  return Error(Reason::kMalformed, "{} needs {} {}, but {} came", ToString(type), needed,
-               complex ? "`floats`, as (real, imaginary) pairs" : "values", came);
+  return Error(Reason::kMalformed, "{} needs {}{}, but {} came", ToString(type),
+               Counted(needed, "value"), complex ? " in `floats`, as (real, imaginary) pairs" : "",
+               came);
 }
 
 template <class List>

@@ -40,8 +40,8 @@ absl::StatusOr<std::vector<InputType>> CheckOperands(const Graph& graph,
                                                      const WireOperands& operands,
                                                      const Payloads* payloads) {
   if (operands.size() != std::ssize(graph.inputs)) {
-    return Error(Reason::kMalformed, "the graph has {} input{}, but {} came", graph.inputs.size(),
-                 graph.inputs.size() == 1 ? "" : "s", operands.size());
+    return Error(Reason::kMalformed, "the graph has {}, but {} came",
+                 Counted(graph.inputs.size(), "input"), operands.size());
   }
   std::vector<InputType> types;
   for (const v1::Operand& operand : operands) {

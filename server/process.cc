@@ -6,6 +6,8 @@
 #include <absl/synchronization/mutex.h>
 #include <malloc.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 namespace tensord {
@@ -25,6 +27,15 @@ void TuneProcess() {
 }
 
 void ReleaseFreePages() { malloc_trim(0); }
+
+bool IsSocketLive(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  const int probe = socket(AF_UNIX, SOCK_STREAM, 0);
+  const bool live = connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0;
+  close(probe);
+  return live;
+}
 
 size_t HostMemory() {
   auto bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 namespace tensord {
 
@@ -11,6 +12,9 @@ void TuneProcess();
 
 // Gives malloc's free pages back to the system.
 void ReleaseFreePages();
+
+// Whether a server accepts connections at this Unix socket.
+bool IsSocketLive(const std::string& path);
 
 // The machine's memory, or the container's limit if that is lower.
 size_t HostMemory();

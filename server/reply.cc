@@ -37,8 +37,8 @@ absl::Status CheckOptions(const v1::Options& options, size_t result_count) {
   }
   const auto& names = options.store_as();
   if (!names.empty() && static_cast<size_t>(names.size()) != result_count) {
-    return Error(Reason::kMalformed, "store_as has {} names for {} results", names.size(),
-                 result_count);
+    return Error(Reason::kMalformed, "store_as has {} for {}", Counted(names.size(), "name"),
+                 Counted(result_count, "result"));
   }
   if (std::any_of(names.begin(), names.end(), [](const auto& name) { return !name.empty(); })) {
     return NoSessionError("store_as");

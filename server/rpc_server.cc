@@ -19,6 +19,7 @@
 #include "kernels/core/errors.h"
 #include "proto/metadata.h"
 #include "server/poller.h"
+#include "server/process.h"
 #include "server/service.h"
 #include "tensord/v1/tensor_service.grpc.pb.h"
 
@@ -106,6 +107,11 @@ class CoroutineServer final : public RpcServer {
   }
 
   absl::Status Listen(const Settings& settings) {
+    const bool is_unix = settings.listen.starts_with("unix:");
+    // gRPC would take the path from the server that has it.
+    if (is_unix && IsSocketLive(settings.listen.substr(5))) {
+      return Error(Reason::kValue, "cannot listen on {}: it is in use", settings.listen);
+    }
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     int port = 0;
@@ -117,13 +123,12 @@ class CoroutineServer final : public RpcServer {
     }
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
-      return Error(Reason::kValue, "cannot listen on {}: it is in use, or not this machine's",
-                   settings.listen);
+      return Error(Reason::kValue, "cannot listen on {}: {}", settings.listen,
+                   is_unix ? "no socket can be made there" : "it is in use, or not this machine's");
     }
     address_ =
-        settings.listen.starts_with("unix:")
-            ? settings.listen
-            : fmt::format("{}:{}", settings.listen.substr(0, settings.listen.rfind(':')), port);
+        is_unix ? settings.listen
+                : fmt::format("{}:{}", settings.listen.substr(0, settings.listen.rfind(':')), port);
     for (Poller& poller : pollers_) Serve(poller);
     return absl::OkStatus();
   }

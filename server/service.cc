@@ -35,6 +35,19 @@ absl::StatusOr<Payloads> Parse(const Call& call, const Settings& settings,
   return Payloads::Parse(call.request, request);
 }
 
+absl::Status CheckLimits(const Plan& plan, double reply_size, const Settings& settings,
+                         const Device& device) {
+  if (reply_size <= static_cast<double>(settings.max_message_size)) {
+    return device.memory().CheckFits(plan.peak_bytes);
+  }
+  return Error(
+      Reason::kLimit,
+      "a reply with {}{} would have up to {:.0f} bytes, and max-message-size is {}; a larger "
+      "result can only be kept with store_as, on a server that has sessions",
+      ToString(plan.outputs[0].type), plan.outputs.size() > 1 ? " and the other outputs" : "",
+      reply_size, settings.max_message_size);
+}
+
 // An eager op's stand-in for a graph id. Attributes have been checked, so their names are ours.
 std::string KeyOf(const Graph::Node& node) {
   std::string key(node.op->name);
@@ -144,13 +157,10 @@ Service::Reply Service::Compute(Call& call, Job job) {
   ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, PlanFor(call, job));
 
   const double reply_size = ReplySizeBound(*plan, encoding);
-  if (reply_size > static_cast<double>(settings_.max_message_size)) {
-    return Error(Reason::kLimit,
-                 "the reply would have up to {:.0f} bytes, and max-message-size is {}; a larger "
-                 "result can only be kept with store_as, on a server that has sessions",
-                 reply_size, settings_.max_message_size);
+  if (const absl::Status status = CheckLimits(*plan, reply_size, settings_, *job.device);
+      !status.ok()) {
+    return job.graph.is_eager() ? InContext(job.graph.Describe(0), status) : status;
   }
-  RETURN_IF_ERROR(job.device->memory().CheckFits(plan->peak_bytes));
   RETURN_IF_ERROR(RequireWorkerIf(
       !job.device->is_host() || plan->work > kQuickWork || reply_size > kQuickBytes, call));
 

@@ -1,6 +1,7 @@
 #include "client/cli/arguments.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <optional>
 
 #include <absl/strings/ascii.h>
@@ -36,8 +37,14 @@ std::optional<Scalar> ParseComplex(absl::string_view text) {
 std::optional<Scalar> ParseScalar(absl::string_view text) {
   if (absl::EqualsIgnoreCase(text, "true")) return true;
   if (absl::EqualsIgnoreCase(text, "false")) return false;
+  if (text == "-0") return -0.0;  // As it is printed.
   if (int64_t value = 0; absl::SimpleAtoi(text, &value)) return value;
   if (uint64_t value = 0; absl::SimpleAtoi(text, &value)) return value;
+  // An integer that is too long, or in hex, must not pass for a float.
+  if (text.find_first_not_of("+-0123456789 ") == absl::string_view::npos ||
+      text.find_first_of("xX") != absl::string_view::npos) {
+    return std::nullopt;
+  }
   if (double value = 0; absl::SimpleAtod(text, &value)) return value;
   return ParseComplex(text);
 }
@@ -56,14 +63,15 @@ absl::Status Flatten(const YAML::Node& node, const Shape& shape, size_t depth,
   }
   const std::optional<Scalar> element = ParseScalar(node.Scalar());
   if (!element) {
-    return Error(Reason::kValue, "element {} is {}; expected numbers with commas between them",
+    return Error(Reason::kValue,
+                 "element {} is {}; expected floats or 64-bit integers, with commas between them",
                  elements.size(), node.IsScalar() ? Quote(node.Scalar()) : "missing");
   }
   elements.push_back(*element);
   return absl::OkStatus();
 }
 
-// As numpy.array infers it.
+// The first of bool, int64, uint64, float64 and complex128 that suits them all.
 DType CommonDType(const std::vector<Scalar>& elements) {
   if (elements.empty()) return DType::kFloat64;
   DType widest = DType::kBool;
@@ -164,6 +172,13 @@ absl::StatusOr<Operand> ParseOperand(const std::string& text) {
   }
   if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(rest), "[") && !rest.ends_with(".npy")) {
     return Blaming(text, ParseArray(rest, dtype));
+  }
+  if (std::error_code ignored;
+      rest != "-" && !rest.ends_with(".npy") && !std::filesystem::exists(rest, ignored)) {
+    return Error(Reason::kMalformed,
+                 "{} is not a file, a float, a 64-bit integer or an array in [square brackets]; "
+                 "an attribute is given as -a NAME=VALUE",
+                 Quote(text));
   }
   return ReadNpy(rest, dtype);
 }

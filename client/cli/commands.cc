@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <map>
 
 #include <absl/strings/ascii.h>
@@ -50,16 +51,21 @@ absl::StatusOr<std::vector<std::string>> InGraphOrder(const v1::Graph& graph,
                                                       const std::vector<std::string>& texts) {
   const auto& names = graph.inputs();
   if (std::ssize(texts) != names.size()) {
-    return Error(Reason::kMalformed, "the graph has {} inputs ({}), but {} operands came",
-                 names.size(), fmt::join(names, ", "), texts.size());
+    return Error(Reason::kMalformed, "the graph has {} ({}), but {} came",
+                 Counted(names.size(), "input"), fmt::join(names, ", "), texts.size());
   }
   std::vector<std::string> ordered(texts.size());
   std::vector<std::string> unnamed;
   for (const std::string& text : texts) {
     const size_t equals = text.find('=');
     const auto name = std::find(names.begin(), names.end(), text.substr(0, equals));
-    if (equals == std::string::npos || name == names.end()) {
+    std::error_code ignored;
+    if (equals == std::string::npos ||
+        (name == names.end() && std::filesystem::exists(text, ignored))) {
       unnamed.push_back(text);
+    } else if (name == names.end()) {
+      return Error(Reason::kMalformed, "the graph has no input {}; it has: {}",
+                   Quote(text.substr(0, equals)), fmt::join(names, ", "));
     } else if (std::string& place = ordered[name - names.begin()]; place.empty()) {
       place = text.substr(equals + 1);
     } else {
@@ -89,8 +95,8 @@ absl::StatusOr<GraphCall> ReadGraphCall(const CommandLine& line, bool need_conte
 
 absl::Status CheckOutputFiles(const CommandLine& line, size_t results) {
   if (!line.outputs.empty() && line.outputs.size() != results) {
-    return Error(Reason::kMalformed, "{} files were given with -o, for {} results",
-                 line.outputs.size(), results);
+    return Error(Reason::kMalformed, "-o names {} for {}", Counted(line.outputs.size(), "file"),
+                 Counted(results, "result"));
   }
   for (const std::string& path : line.outputs) {
     if (path != "-" && std::count(line.outputs.begin(), line.outputs.end(), path) > 1) {

@@ -14,6 +14,8 @@
 namespace tensord {
 namespace {
 
+constexpr size_t kMaxFileBytes = size_t{2} << 30;
+
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 absl::Status SystemError(std::string_view verb, const std::string& path) {
@@ -35,9 +37,16 @@ bool WriteParts(const std::string& path, std::initializer_list<std::string_view>
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
   const File file(std::fopen(path == "-" ? "/dev/stdin" : path.c_str(), "rb"), std::fclose);
   if (file == nullptr) return SystemError("read", path);
+  std::error_code not_regular;
+  const uintmax_t known_size = std::filesystem::file_size(path, not_regular);
+  absl::Status too_large =
+      Error(Reason::kLimit, "{} is past the 2 GiB that a request can hold", path);
+  if (!not_regular && known_size > kMaxFileBytes) return too_large;
   std::string content;
+  if (!not_regular) content.reserve(known_size);
   std::array<char, 1 << 16> chunk{};
   while (const size_t size = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
+    if (content.size() + size > kMaxFileBytes) return too_large;
     content.append(chunk.data(), size);
   }
   if (std::ferror(file.get()) != 0) return SystemError("read", path);

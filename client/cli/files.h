@@ -9,7 +9,7 @@
 
 namespace tensord {
 
-// "-" is standard input.
+// Of at most 2 GiB. "-" is standard input.
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
 // "-" is standard output. A file that was there stays whole until the new one is.

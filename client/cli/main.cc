@@ -1,5 +1,8 @@
 // tensorctl: the command line of tensord.
 #include <cstdio>
+#include <cstring>
+#include <regex>
+#include <span>
 #include <string>
 
 #include <CLI/CLI.hpp>
@@ -13,7 +16,7 @@ namespace {
 
 constexpr const char* kOperandHelp = R"(Operands:
   x.npy                  A NumPy file; - reads one from standard input
-  '[[1, 2], [3, 4]]'     A JSON array: bool, int64, float64 or complex128, as in NumPy
+  '[[1, 2], [3, 4]]'     A JSON array: bool, int64, float64 or complex128, by its look
   'float32:[1, nan]'     The same in a dtype of your choice
   0.5  -3  true  1+2j    A scalar, which takes its dtype from the tensors beside it
   float32:0.5            A tensor of rank 0
@@ -32,7 +35,7 @@ Examples:
 
 constexpr const char* kGraphHelp = R"(
 Give one operand per graph input, in order or as NAME=OPERAND. The file holds a tensord.v1.Graph in
-protobuf's JSON or text format:
+protobuf's JSON or text format, as in this g.txtpb:
 
   inputs: "x"
   nodes { op: "sin" inputs { name: "x" } outputs: "s" }
@@ -40,8 +43,8 @@ protobuf's JSON or text format:
   outputs: "y"
 
 Examples:
-  tensorctl graph wave.txtpb x.npy -o y.npy
-  tensorctl explain wave.txtpb 'x=float32[1024, 1024]'    (a type is enough to explain))";
+  tensorctl graph g.txtpb x.npy -o y.npy
+  tensorctl explain g.txtpb 'x=float32[1024, 1024]'    (a type is enough to explain))";
 
 using Command = absl::Status (*)(const CommandLine&);
 
@@ -60,7 +63,6 @@ struct WithOperands final : CLI::Formatter {
 
 std::vector<std::string> OperandsOf(const CLI::App& command) {
   std::vector<std::string> operands = command.remaining();
-  std::erase(operands, "--");
   for (const std::string& operand : operands) {
     if (operand.starts_with("--") ||
         (operand.size() == 2 && operand[0] == '-' && operand[1] > '9')) {
@@ -68,6 +70,23 @@ std::vector<std::string> OperandsOf(const CLI::App& command) {
     }
   }
   return operands;
+}
+
+// In the reverse order that CLI11 wants. It would read -o=y as the file "=y", -stats as the server
+// "tats", and end the command at "--", which no operand needs.
+std::vector<std::string> Words(int argc, char** argv) {
+  std::vector<std::string> words;
+  for (const std::string word : std::span(argv + 1, argc - 1)) {
+    if (word.size() > 2 && word[0] == '-' && std::strchr("adost", word[1]) != nullptr) {
+      if (word[2] != '=')
+        throw CLI::ValidationError(word,
+                                   "a long flag takes two dashes, and a value a space before it");
+      words.insert(words.end(), {word.substr(0, 2), word.substr(3)});
+    } else if (word != "--") {
+      words.push_back(word);
+    }
+  }
+  return {words.rbegin(), words.rend()};
 }
 
 void AddCommands(CLI::App& app, CommandLine& line, Command& chosen) {
@@ -80,7 +99,10 @@ void AddCommands(CLI::App& app, CommandLine& line, Command& chosen) {
     sub->add_option("-s,--server", line.server, "HOST:PORT or unix:PATH")->type_name("ADDRESS");
     sub->add_option("-t,--timeout", line.timeout, "Give up after this long")
         ->type_name("SECONDS")
-        ->check(CLI::Range(0.0, 1e7).description(""));
+        ->check([](const std::string& text) {
+          const bool valid = std::regex_match(text, std::regex(R"(\d{1,7}(\.\d*)?|\.\d+)"));
+          return valid ? "" : "expected a number of seconds, not " + text;
+        });
     return sub;
   };
   CLI::App* run = add("run", "Run one op", RunOp);
@@ -128,9 +150,13 @@ int Main(int argc, char** argv) {
   AddCommands(app, line, command);
   app.footer("`tensorctl COMMAND --help` tells more, with examples.");
   try {
-    app.parse(argc, argv);
+    app.parse(Words(argc, argv));
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    // With no command, the list of commands says more than what was not understood.
+    if (!app.get_subcommands().empty() ||
+        dynamic_cast<const CLI::ExtrasError*>(&error) == nullptr) {
+      return app.exit(error) == 0 ? 0 : 2;
+    }
   }
   if (command == nullptr) {
     fmt::print(stderr, "{}", app.help());
@@ -141,7 +167,7 @@ int Main(int argc, char** argv) {
   if (status.ok()) return std::fflush(stdout) == 0 ? 0 : 1;
   fmt::print(stderr, "tensorctl: {}\n", std::string(status.message()));
   if (absl::IsUnavailable(status) && ReasonOf(status) == Reason::kUnspecified) {
-    fmt::print(stderr, "No server answers at {}. Start one with `tensord`, or use --server.\n",
+    fmt::print(stderr, "No server answers at {} now. Start one with `tensord`, or use --server.\n",
                line.server);
   }
   return 1;

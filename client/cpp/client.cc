@@ -1,9 +1,11 @@
 #include "tensord/client.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 #include <utility>
 
+#include <absl/strings/match.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/impl/client_unary_call.h>
@@ -19,11 +21,13 @@
 namespace tensord {
 namespace {
 
+using Clock = std::chrono::system_clock;
 using Channel = std::shared_ptr<grpc::Channel>;
 
 Channel Connect(const std::string& address) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
 }
 
@@ -40,19 +44,35 @@ absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& con
   return MakeError(static_cast<Reason>(reason), status.error_message());
 }
 
+absl::StatusOr<grpc::ByteBuffer> CallOnce(const Channel& channel, const char* method,
+                                          const grpc::ByteBuffer& request,
+                                          Clock::time_point deadline) {
+  grpc::ClientContext context;
+  context.set_deadline(deadline);
+  grpc::ByteBuffer reply;
+  // What a generated stub calls, here with bytes in place of messages.
+  const grpc::Status status = grpc::internal::BlockingUnaryCall(
+      channel.get(), {method, grpc::internal::RpcMethod::NORMAL_RPC}, &context, request, &reply);
+  if (!status.ok()) return FromGrpc(status, context);
+  return reply;
+}
+
 absl::StatusOr<grpc::ByteBuffer> Call(const Channel& channel, const char* method,
                                       const grpc::ByteBuffer& request, const CallOptions& options) {
   if (request.Length() > std::numeric_limits<int>::max()) {
     return Error(Reason::kLimit, "the request has {} bytes, and a message holds less than 2 GiB",
                  request.Length());
   }
-  grpc::ClientContext context;
-  if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
-  grpc::ByteBuffer reply;
-  // What a generated stub calls, here with bytes in place of messages.
-  const grpc::Status status = grpc::internal::BlockingUnaryCall(
-      channel.get(), {method, grpc::internal::RpcMethod::NORMAL_RPC}, &context, request, &reply);
-  if (!status.ok()) return FromGrpc(status, context);
+  const Clock::time_point deadline =
+      options.timeout ? Clock::now() + *options.timeout : Clock::time_point::max();
+  absl::StatusOr<grpc::ByteBuffer> reply = CallOnce(channel, method, request, deadline);
+  // gRPC 1.51 now and then gives up on a good connection, having lost connect's errno. Nothing was
+  // sent, so the call can wait a moment for gRPC's next try.
+  if (absl::StartsWith(reply.status().message(), "failed to connect") &&
+      channel->WaitForConnected(
+          std::min(deadline, Clock::now() + std::chrono::milliseconds(500)))) {
+    return CallOnce(channel, method, request, deadline);
+  }
   return reply;
 }
 

@@ -25,7 +25,11 @@ absl::StatusOr<v1::Graph> ParseGraph(std::string_view text) {
     return Error(Reason::kMalformed, "the graph is not UTF-8 text; save it as UTF-8");
   }
   v1::Graph graph;
-  if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(source), "{")) {
+  const absl::string_view start = absl::StripLeadingAsciiWhitespace(source);
+  if (absl::StartsWith(start, "/")) {
+    return Error(Reason::kMalformed, "JSON has no comments, and the text format's start with #");
+  }
+  if (absl::StartsWith(start, "{")) {
     const auto status = google::protobuf::util::JsonStringToMessage(source, &graph);
     if (status.ok()) return graph;
     return Error(Reason::kMalformed, "not a graph in JSON: {}", std::string(status.message()));

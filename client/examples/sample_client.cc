@@ -1,6 +1,4 @@
 // Runs one op and one graph on a tensord server, and checks the answers against <cmath>.
-//
-//   sample_client [HOST:PORT]
 #include <cmath>
 #include <cstdlib>
 #include <iostream>
@@ -53,6 +51,10 @@ bool Show(const char* title, const tensord::Tensor& x, const tensord::Tensor& y,
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc > 1 && argv[1][0] == '-') {
+    std::cerr << "Usage: sample_client [HOST:PORT]\n";
+    return 2;
+  }
   const tensord::Client client(argc > 1 ? argv[1] : tensord::Client::DefaultAddress());
   const auto info = OrExit(client.GetServerInfo());
   for (const auto& device : info.devices()) {

@@ -47,6 +47,10 @@ std::string Shorten(std::string_view text, size_t limit) {
   return std::string(text.substr(0, end)) + "...";
 }
 
+std::string Counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string Quote(std::string_view text) {
   return '"' + absl::Utf8SafeCHexEscape(Shorten(text, 80)) + '"';
 }

@@ -24,6 +24,9 @@ absl::Status InContext(std::string_view context, const absl::Status& status);
 // At most `limit` bytes of UTF-8 text, ending in "..." if it was cut.
 std::string Shorten(std::string_view text, size_t limit);
 
+// "1 operand", "2 operands"
+std::string Counted(size_t count, std::string_view noun);
+
 // A caller's text as it may appear in a message: quoted, escaped and short.
 std::string Quote(std::string_view text);
 

@@ -34,8 +34,8 @@ void Tensor::RequireDType(DType asked) const {
 
 absl::Status CheckByteCount(const TensorType& type, size_t bytes) {
   if (bytes == type.bytes()) return absl::OkStatus();
-  return Error(Reason::kMalformed, "{} needs {} bytes, but {} came", ToString(type), type.bytes(),
-               bytes);
+  return Error(Reason::kMalformed, "{} needs {}, but {} came", ToString(type),
+               Counted(type.bytes(), "byte"), bytes);
 }
 
 void NormalizeBools(Buffer& buffer) {

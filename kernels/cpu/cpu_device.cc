@@ -79,8 +79,8 @@ class CpuDevice final : public Device {
  public:
   CpuDevice(const Options& options, const VectorKernels& kernels, MemoryBudget& memory)
       : kernels_(kernels),
-        description_(fmt::format("{}, {}, {} thread{}", ProcessorName(), kernels.instruction_set,
-                                 options.threads, options.threads == 1 ? "" : "s")),
+        description_(fmt::format("{}, {}, {}", ProcessorName(), kernels.instruction_set,
+                                 Counted(options.threads, "thread"))),
         memory_(memory),
         team_(options.threads, options.streams),
         pool_(memory, {AllocatePages, FreePages}) {}

@@ -13,15 +13,18 @@ namespace tensord {
 namespace {
 
 constexpr std::array<std::string_view, std::variant_size_v<Attribute::Value>> kTypeNames = {
-    "a bool", "an integer", "a float", "a string", "a dtype", "a list of integers", "a scalar"};
+    "a bool",  "an integer", "a float", "a string", "a dtype such as float32", "a list of integers",
+    "a scalar"};
 
 absl::Status Coerce(const AttributeSpec& spec, Attribute& attribute) {
   const int64_t* single = std::get_if<int64_t>(&attribute.value);
   if (single != nullptr && spec.type == AttributeType::kInts) attribute.value = Ints{*single};
   const auto expected = static_cast<size_t>(spec.type);
   if (attribute.value.index() == expected) return absl::OkStatus();
-  return Error(Reason::kMalformed, "attribute {} must be {}, not {}", Quote(spec.name),
-               kTypeNames[expected], kTypeNames[attribute.value.index()]);
+  const auto* text = std::get_if<std::string>(&attribute.value);
+  return Error(
+      Reason::kMalformed, "attribute {} must be {}, not {}", Quote(spec.name), kTypeNames[expected],
+      text ? "the string " + Quote(*text) : std::string(kTypeNames[attribute.value.index()]));
 }
 
 template <class Row>
@@ -58,8 +61,8 @@ absl::StatusOr<const Op*> FindOp(std::string_view name) {
 absl::StatusOr<Attributes> CheckSignature(const Op& op, size_t operand_count,
                                           Attributes attributes) {
   if (operand_count != op.inputs.size()) {
-    return Error(Reason::kMalformed, "takes {} operand{} ({}), but {} came", op.inputs.size(),
-                 op.inputs.size() == 1 ? "" : "s", fmt::join(op.inputs, ", "), operand_count);
+    return Error(Reason::kMalformed, "takes {} ({}), but {} came",
+                 Counted(op.inputs.size(), "operand"), fmt::join(op.inputs, ", "), operand_count);
   }
   for (auto& entry : attributes) {
     const auto spec = std::find_if(op.attributes.begin(), op.attributes.end(),

@@ -4,8 +4,6 @@
 #include <list>
 #include <thread>
 
-#include <grpcpp/create_channel.h>
-
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "tensord/v1/tensor_service.grpc.pb.h"
 #include "tests/support/device_test.h"
@@ -16,10 +14,6 @@ namespace {
 using grpc::health::v1::Health;
 using grpc::health::v1::HealthCheckResponse;
 using namespace std::chrono_literals;
-
-std::shared_ptr<grpc::Channel> ChannelTo(const Server& server) {
-  return grpc::CreateChannel(server.address(), grpc::InsecureChannelCredentials());
-}
 
 // A call that would run for hours, until this is destroyed.
 class EndlessCall {
@@ -36,7 +30,7 @@ class EndlessCall {
       tensor.set_data(x.bytes().data(), x.bytes().size());
       return request;
     }();
-    status_ = std::async(std::launch::async, [this, channel = ChannelTo(server)] {
+    status_ = std::async(std::launch::async, [this, channel = server.NewChannel()] {
       v1::RunResponse response;
       return v1::TensorService::NewStub(channel)->Run(&context_, kRequest, &response);
     });
@@ -58,7 +52,7 @@ void ExpectAWorkerAnswers(const Server& server) {
 }
 
 TEST(Start, TakesFlagsAndVariables) {
-  const Server server({"--memory-limit", "512MiB", "--threads", "3"},
+  const Server server({"--memory-limit", "0.5GiB", "--threads", "3"},
                       {kNoGpu, "TENSORD_THREADS=5", "TENSORD_MAX_MESSAGE_SIZE=2MB"});
   const v1::GetServerInfoResponse info = Must(server.client().GetServerInfo());
   EXPECT_EQ(info.limits().at("threads"), 3);
@@ -70,6 +64,7 @@ TEST(Start, ListensOnAUnixSocket) {
   const std::string path = ::testing::TempDir() + "tensord-" + std::to_string(getpid()) + ".sock";
   const Server server({"--listen", "unix:" + path});
   EXPECT_EQ(server.address(), "unix:" + path);
+  EXPECT_EQ(Server({"--listen", "unix:" + path}).ExitCode(), 1);
   EXPECT_EQ(server.client().CheckHealth(), absl::OkStatus());
   std::filesystem::remove(path);
 }
@@ -81,6 +76,9 @@ TEST(Start, FailsOnMistakes) {
   EXPECT_EQ(Server({"--listen", "0.0.0.0:0"}).ExitCode(), 2);
   EXPECT_EQ(Server({"--listen", "localhost"}).ExitCode(), 2);
   EXPECT_EQ(Server({"--threads", "0"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--cache-size", "-1"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--max-message-size", "2GiB"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--drain-time", "nan"}).ExitCode(), 2);
   EXPECT_EQ(Server({}, {"TENSORD_MEMORY_LIMIT=lots"}).ExitCode(), 2);
 }
 
@@ -92,7 +90,7 @@ TEST(Health, KnowsItsServices) {
     request.set_service(service);
     HealthCheckResponse response;
     const grpc::Status status =
-        Health::NewStub(ChannelTo(server))->Check(&context, request, &response);
+        Health::NewStub(server.NewChannel())->Check(&context, request, &response);
     return std::pair(status.error_code(), response.status());
   };
   EXPECT_EQ(check("tensord.v1.TensorService"), std::pair(grpc::OK, HealthCheckResponse::SERVING));
@@ -179,7 +177,7 @@ TEST(Memory, GoesBackAfterABurst) {
 TEST(Stop, SigtermLetsARunningOpFinish) {
   Server server({"--threads", "1"});
   grpc::ClientContext context;
-  const auto health = Health::NewStub(ChannelTo(server));
+  const auto health = Health::NewStub(server.NewChannel());
   const auto watch = health->Watch(&context, {});
   HealthCheckResponse response;
   ASSERT_TRUE(watch->Read(&response));

@@ -1,7 +1,6 @@
 // The wire as any language's generated stub sees it, and requests that only such a stub can send.
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
-#include <grpcpp/create_channel.h>
 #include <grpcpp/impl/client_unary_call.h>
 
 #include "tensord/v1/tensor_service.grpc.pb.h"
@@ -61,8 +60,7 @@ class Protocol : public ::testing::Test {
   }
 
   Server server_{{"--max-message-size", "32MiB"}};
-  std::shared_ptr<grpc::Channel> channel_ =
-      grpc::CreateChannel(server_.address(), grpc::InsecureChannelCredentials());
+  std::shared_ptr<grpc::Channel> channel_ = server_.NewChannel();
   v1::ExecuteResponse response_;
 };
 
@@ -172,7 +170,7 @@ TEST_F(Protocol, BrokenGraphs) {
   EXPECT_INVALID(run("nodes { op: 'sine' }"), kUnknownOp, "node 0", "\"sine\"");
   EXPECT_INVALID(
       run("nodes { op: 'sin' inputs { tensor { dtype: DATA_TYPE_INT8 } } outputs: 'y' }"),
-      kMalformed, "node 0", "needs 1 bytes");
+      kMalformed, "node 0", "needs 1 byte,");
 }
 
 TEST_F(Protocol, BytesThatAreNoMessage) {

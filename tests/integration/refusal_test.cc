@@ -98,7 +98,8 @@ TEST_F(Refusal, Arithmetic) {
 
 TEST_F(Refusal, AReplyThatWouldBeTooLarge) {
   EXPECT_TRUE(Failed(Execute("add", {Zeros({32768, 1}), Zeros({1, 16384})}), kResourceExhausted,
-                     Reason::kLimit, {"max-message-size", "store_as"}));
+                     Reason::kLimit,
+                     {"add", "float32[32768, 16384]", "max-message-size", "store_as"}));
   Program repeats;
   const Program::Name x = repeats.Input(Zeros({1 << 20}));
   for (int i = 0; i < 1000; ++i) repeats.Output(x);

@@ -103,3 +103,9 @@ def test_files_that_cannot_be_opened(ctl):
     assert "cannot read x.npy: No such file" in ctl("run", "sin", "x.npy", fails=1)
     assert "cannot write no/y.npy" in ctl("run", "sin", "1", "-o", "no/y.npy", fails=1)
     assert "No space" in ctl("run", "sin", "1", "-o", "/dev/full", fails=1)
+
+
+def test_a_file_that_no_request_could_hold_is_not_read(ctl, tmp_path):
+    with open(tmp_path / "x.npy", "wb") as sparse:
+        sparse.truncate(1 << 40)
+    assert "2 GiB" in ctl("run", "sin", "x.npy", fails=1)

@@ -39,6 +39,7 @@ GRAPH_JSON = json.dumps(
         ("bfloat16:3.14159", "bfloat16[]\n3.14\n"),
         ("float32:[[], []]", "float32[2, 0]\n[]\n"),
         ("[[[1]], [[2]]]", "int64[2, 1, 1]\n[[[1]],\n\n [[2]]]\n"),
+        ("float32:[-0]", "float32[1]\n[-0]\n"),
         ("-3", "int64[]\n-3\n"),
         ("-inf", "float64[]\n-inf\n"),
     ],
@@ -58,6 +59,11 @@ def test_operands_are_read_and_printed(ctl, typed, printed):
         ("[1], [2]", "array"),
         ("[1] 2", "array"),
         pytest.param("[" * 5000 + "]" * 5000, "array", id="deep"),
+        ("18446744073709551616", "64-bit integer"),
+        ("[1, -99999999999999999999]", "64-bit integers"),
+        ("[0x10]", "0x10"),
+        ("1,2,3", "square brackets"),
+        ("shape=3,2", "-a NAME=VALUE"),
         ("uint8:[256]", "256 does not fit in uint8"),
         ("float:[1]", '"float" is no dtype'),
         ("float32[1, 2]", "colon"),
@@ -98,6 +104,7 @@ def test_mistakes_with_graphs(ctl):
         return ctl("graph", "-", *arguments, stdin=graph.encode(encoding), fails=1)
 
     assert "2 inputs (a, b), but 1" in error("1")
+    assert 'no input "c"; it has: a, b' in error("a=1", "c=2")
     assert "given twice" in error("a=1", "a=2")
     assert "for 2 results" in error("1", "2", "-o", "d.npy")
     assert "line 3" in error("1", "2", graph=GRAPH_TEXT.replace("op:", "opp:"))
@@ -125,8 +132,17 @@ def test_ops_info_and_health(ctl):
 def test_usage(ctl):
     for command in "run", "graph", "explain":
         assert "Examples:" in ctl(command, "--help")
-    assert "explain" in ctl(fails=2)
+    assert "explain" in ctl(fails=2) and "explain" in ctl("rn", "sin", fails=2)
     assert "--devcie" in ctl("run", "sin", "1", "--devcie", "cpu", fails=2)
+
+
+def test_short_flags_are_never_misread(ctl, tmp_path):
+    ctl("run", "add", "1", "-o=y.npy", "-d=cpu", "--", "-2")
+    assert np.load(tmp_path / "y.npy") == -1
+    assert "two dashes" in ctl("run", "sin", "1", "-output", fails=2)
+    assert [file.name for file in tmp_path.iterdir()] == ["y.npy"]
+    assert 'not the string "float"' in ctl("run", "cast", "1", "-a=dtype=float", fails=1)
+    assert "seconds" in ctl("health", "-t", "5s", fails=2)
 
 
 def test_no_server(ctl):

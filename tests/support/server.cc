@@ -8,6 +8,7 @@
 #include <thread>
 
 #include <fcntl.h>
+#include <grpcpp/create_channel.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -87,6 +88,13 @@ Server::~Server() {
   if (pid_ == 0) return;
   Signal(SIGKILL);
   EXPECT_EQ(ExitCode(), -SIGKILL) << "the server had died";
+}
+
+std::shared_ptr<grpc::Channel> Server::NewChannel() const {
+  auto channel = grpc::CreateChannel(address_, grpc::InsecureChannelCredentials());
+  EXPECT_TRUE(
+      channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
+  return channel;
 }
 
 void Server::Signal(int signal) const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <grpcpp/channel.h>
 #include <gtest/gtest.h>
 #include <sys/types.h>
 
@@ -47,6 +48,9 @@ class Server {
   // Empty if it did not start.
   const std::string& address() const { return address_; }
   const Client& client() const { return *client_; }
+
+  // Connected, with gRPC's default settings, for generated stubs.
+  std::shared_ptr<grpc::Channel> NewChannel() const;
 
   void Signal(int signal) const;
   // Waits for the end. A death by signal gives the signal's negative.
