@@ -5,6 +5,7 @@ Exits 0 only if there is a GPU, every test passed and the benchmark ran.
 """
 
 import argparse
+import ctypes.util
 import json
 import os
 import subprocess
@@ -51,10 +52,11 @@ def main() -> int:
     parser.add_argument("--no-bench", action="store_true", help="run the tests alone")
     arguments = parser.parse_args()
 
-    # A toolkit's libraries are often not on the loader's path.
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    folders = [os.environ.get("LD_LIBRARY_PATH"), str(toolkit / "lib64"), str(toolkit / "lib")]
-    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    # Only if it has to be, because PyTorch may need its own copies of the toolkit's libraries.
+    if not ctypes.util.find_library("nvrtc"):
+        toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+        folders = [os.environ.get("LD_LIBRARY_PATH"), str(toolkit / "lib64"), str(toolkit / "lib")]
+        os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
 
     cores = min(len(os.sched_getaffinity(0)), 12)
     # A prime, or each device's tests would all fall to the same few shards.

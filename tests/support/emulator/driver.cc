@@ -15,6 +15,7 @@
 #include <cstring>
 #include <fstream>
 #include <functional>
+#include <list>
 #include <map>
 #include <mutex>
 #include <string>
@@ -97,6 +98,8 @@ thread_local CUcontext current = nullptr;
 std::mutex mutex;
 std::map<CUdeviceptr, Allocation> allocations;
 std::map<void*, size_t> pinned;
+std::list<CUstream_st> streams;
+std::list<CUevent_st> events;
 size_t allocated_bytes = 0;
 size_t launches = 0;
 CUresult sticky_error = CUDA_SUCCESS;
@@ -243,7 +246,8 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream str
 
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
   Require(current != nullptr, "a stream is made with a context current");
-  *stream = new CUstream_st{current, {}};
+  const std::lock_guard lock(mutex);
+  *stream = &streams.emplace_back(CUstream_st{current, {}});
   return CUDA_SUCCESS;
 }
 
@@ -259,7 +263,8 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
-  *event = new CUevent_st;
+  const std::lock_guard lock(mutex);
+  *event = &events.emplace_back();
   return CUDA_SUCCESS;
 }
 
