@@ -4,9 +4,13 @@ project(tensord VERSION 0.1.0 LANGUAGES C CXX)
 option(TENSORD_CUDA "Build the CUDA device if the toolkit is installed" ON)
 option(TENSORD_WERROR "Treat warnings as errors" OFF)
 option(BUILD_TESTING "Build the tests and the benchmark's programs" ON)
+set(TENSORD_SANITIZE "" CACHE STRING "What to give -fsanitize, such as thread")
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+if(TENSORD_SANITIZE)
+  include(cmake/Sanitizers.cmake)
+endif()
 
 add_subdirectory(kernels)
 add_subdirectory(proto)

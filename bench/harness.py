@@ -83,6 +83,19 @@ class Harness:
         protoset = self.build / "share/tensord.protoset"
         return self.serve(stack, [sys.executable, HERE / "python_server.py", protoset], env)
 
+    def probe_command(
+        self,
+        server: Server,
+        device: str,
+        repeat: int,
+        pause_ms: int,
+        work: str,
+        inputs: Sequence[str],
+    ) -> list[str]:
+        files = [self.folder / f"{name}.npy" for name in ["result", *inputs]]
+        probe = self.build / "bin/bench_probe"
+        return [str(x) for x in (probe, server.address, device, repeat, pause_ms, work, *files)]
+
     def probe(
         self,
         server: Server,
@@ -96,12 +109,8 @@ class Harness:
         """Times a call from the C++ client: there and back, or the server's own compute time."""
 
         def measure(repeat: int) -> list[float]:
-            files = [self.folder / f"{name}.npy" for name in ["result", *inputs]]
-            probe = self.build / "bin/bench_probe"
-            command = [probe, server.address, device, repeat, pause_ms, work, *files]
-            output = subprocess.check_output(
-                [str(part) for part in command], env={**os.environ, **KEEP_PAGES}, text=True
-            )
+            command = self.probe_command(server, device, repeat, pause_ms, work, inputs)
+            output = subprocess.check_output(command, env={**os.environ, **KEEP_PAGES}, text=True)
             return [float(line.split()[computed]) for line in output.splitlines()]
 
         return measure

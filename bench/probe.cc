@@ -2,34 +2,84 @@
 //
 //   bench_probe ADDRESS DEVICE REPEAT PAUSE_MS WORK RESULT.npy INPUT.npy...
 //
-// WORK is an op, a graph in text format, or "echo" for a bare gRPC call with the input's bytes.
+// WORK is an op, a graph in text format, "pipeline" for the time per sin of many on a stream,
+// "upload" or "download". With "bare-" before "call" or one of those three, it moves the input's
+// bytes and does no more, for bench_echo.
 #include <chrono>
 #include <cstdio>
+#include <functional>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/client_unary_call.h>
-#include <grpcpp/impl/rpc_method.h>
 
 #include "client/cli/npy.h"
-#include "kernels/core/errors.h"
+#include "client/cpp/connection.h"
+#include "proto/metadata.h"
 #include "tensord/client.h"
 
 namespace tensord {
 namespace {
 
-absl::StatusOr<Result> Echo(grpc::Channel& channel, const Tensor& tensor) {
-  const grpc::Slice slice(tensor.bytes().data(), tensor.bytes().size(), grpc::Slice::STATIC_SLICE);
-  grpc::ClientContext context;
-  grpc::ByteBuffer reply;
-  const grpc::Status status = grpc::internal::BlockingUnaryCall(
-      &channel, {"/tensord.v1.TensorService/Execute", grpc::internal::RpcMethod::NORMAL_RPC},
-      &context, grpc::ByteBuffer(&slice, 1), &reply);
-  if (reply.Length() != slice.size()) return absl::UnknownError("echo: " + status.error_message());
-  return Result{};
+constexpr int kPipelined = 5000;
+
+using Outcome = absl::StatusOr<Result>;
+
+grpc::ByteBuffer Lend(std::span<const std::byte> bytes) {
+  const grpc::Slice slice(bytes.data(), bytes.size(), grpc::Slice::STATIC_SLICE);
+  return {&slice, 1};
+}
+
+size_t ReadAll(detail::ByteStream& stream) {
+  size_t size = 0;
+  for (grpc::ByteBuffer message; stream.Read(message);) size += message.Length();
+  return size;
+}
+
+Outcome Bare(const std::string& work, const detail::Connection& connection,
+             std::span<const std::byte> bytes) {
+  const auto expect = [](size_t came, size_t sent) {
+    return came == sent ? Outcome(Result{}) : absl::DataLossError("bytes were lost");
+  };
+  if (work == "bare-call") {
+    ASSIGN_OR_RETURN(const grpc::ByteBuffer reply,
+                     connection.Call(TENSORD_METHOD("Execute"), Lend(bytes), {}));
+    return expect(reply.Length(), bytes.size());
+  }
+  const bool up = work == "bare-upload";
+  const bool down = work == "bare-download";
+  ASSIGN_OR_RETURN(const auto stream, connection.Open(up     ? TENSORD_METHOD("Upload")
+                                                      : down ? TENSORD_METHOD("Download")
+                                                             : TENSORD_METHOD("Stream"),
+                                                      {}));
+  auto reading = std::async(up || down ? std::launch::deferred : std::launch::async, ReadAll,
+                            std::ref(*stream));
+  const std::string size = std::to_string(bytes.size());
+  if (down) stream->Write(Lend(std::as_bytes(std::span(size))));
+  for (size_t at = 0; up && at < bytes.size(); at += kChunkBytes)
+    stream->Write(Lend(bytes.subspan(at, kChunkBytes)));
+  for (int i = 0; !up && !down && i < kPipelined; ++i) stream->Write(Lend(bytes));
+  stream->EndWrites();
+  const size_t came = reading.get();
+  RETURN_IF_ERROR(stream->Finish());
+  return expect(came, up ? 0 : down ? bytes.size() : kPipelined * bytes.size());
+}
+
+Outcome Pipelined(const Client& client, const std::vector<Operand>& inputs,
+                  const CallOptions& options) {
+  Pipeline pipeline = client.OpenPipeline();
+  std::vector<Pipeline::Reply> replies(kPipelined);
+  for (Pipeline::Reply& reply : replies) reply = pipeline.Execute("sin", inputs, {}, options);
+  replies.back().wait();
+  Outcome last;
+  for (Pipeline::Reply& reply : replies) RETURN_IF_ERROR((last = reply.get()).status());
+  return last;
+}
+
+Outcome Downloaded(const Session& session) {
+  ASSIGN_OR_RETURN(Tensor tensor, session.Download({"x"}));
+  return Result{{std::move(tensor)}};
 }
 
 absl::Status Probe(const std::vector<std::string>& arguments) {
@@ -37,19 +87,33 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
   const std::string& work = arguments[4];
   std::vector<Operand> inputs;
   for (size_t i = 6; i < arguments.size(); ++i) {
-    ASSIGN_OR_RETURN(Tensor input, ReadNpy(arguments[i]));
-    inputs.emplace_back(std::move(input));
+    ASSIGN_OR_RETURN(const Tensor mapped, ReadNpy(arguments[i]));
+    ASSIGN_OR_RETURN(Tensor in_memory, Tensor::FromBytes(mapped.type(), mapped.bytes()));
+    inputs.emplace_back(std::move(in_memory));
   }
+  const Tensor& first = std::get<Tensor>(inputs[0]);
   grpc::ChannelArguments settings;
   settings.SetMaxReceiveMessageSize(-1);
   const auto channel =
       grpc::CreateCustomChannel(arguments[0], grpc::InsecureChannelCredentials(), settings);
   channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::seconds(10));
   const Client client(channel);
+  const detail::Connection connection(channel, "");
   const CallOptions options{.device = arguments[1]};
   const absl::StatusOr<v1::Graph> graph = ParseGraph(work);
-  const auto call = [&] {
-    if (work == "echo") return Echo(*channel, std::get<Tensor>(inputs[0]));
+  std::optional<Session> session;
+  if (work == "upload" || work == "download") {
+    ASSIGN_OR_RETURN(session, client.OpenSession());
+    RETURN_IF_ERROR(session->Upload(first, "x", options).status());
+  }
+  const auto call = [&]() -> Outcome {
+    if (work.starts_with("bare-")) return Bare(work, connection, first.bytes());
+    if (work == "pipeline") return Pipelined(client, inputs, options);
+    if (work == "download") return Downloaded(*session);
+    if (work == "upload") {
+      RETURN_IF_ERROR(session->Upload(first, "x", options).status());
+      return Result{};
+    }
     return graph.ok() ? client.Run(*graph, inputs, options)
                       : client.Execute(work, inputs, {}, options);
   };
@@ -57,12 +121,16 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
   for (int left = std::stoi(arguments[2]); left-- > 0;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(arguments[3])));
     const auto start = std::chrono::steady_clock::now();
-    ASSIGN_OR_RETURN(const Result result, call());
+    ASSIGN_OR_RETURN(Result result, call());
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     const auto& computed = result.stats.computed();
-    std::printf("%.9f %.9f\n", elapsed.count(),
+    std::printf("%.9f %.9f\n", elapsed.count() / (work.ends_with("pipeline") ? kPipelined : 1),
                 static_cast<double>(computed.seconds()) + computed.nanos() * 1e-9);
-    if (left == 0 && !result.outputs.empty()) return WriteNpy(arguments[5], result.outputs[0]);
+    if (left > 0) continue;
+    if (work == "upload") {
+      ASSIGN_OR_RETURN(result, Downloaded(*session));
+    }
+    if (!result.outputs.empty()) return WriteNpy(arguments[5], result.outputs[0]);
   }
   return absl::OkStatus();
 }

@@ -4,6 +4,7 @@ Usage: python_server.py tensord.protoset
 """
 
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ def main() -> None:
     messages = message_factory.GetMessages(files.file)
     request_type = messages["tensord.v1.ExecuteRequest"]
     response_type = messages["tensord.v1.ExecuteResponse"]
+    streamed_request_type = messages["tensord.v1.StreamRequest"]
+    streamed_response_type = messages["tensord.v1.StreamResponse"]
 
     def execute(request: Any, _context: Any) -> Any:
         x = request.inputs[0].tensor
@@ -26,12 +29,21 @@ def main() -> None:
         response.outputs.add(dtype=x.dtype, shape=x.shape, data=y.tobytes())
         return response
 
-    method = grpc.unary_unary_rpc_method_handler(
-        execute, request_type.FromString, response_type.SerializeToString
-    )
+    def stream(requests: Iterator[Any], context: Any) -> Iterator[Any]:
+        for request in requests:
+            yield streamed_response_type(execute=execute(request.execute, context))
+
+    methods = {
+        "Execute": grpc.unary_unary_rpc_method_handler(
+            execute, request_type.FromString, response_type.SerializeToString
+        ),
+        "Stream": grpc.stream_stream_rpc_method_handler(
+            stream, streamed_request_type.FromString, streamed_response_type.SerializeToString
+        ),
+    }
     server = grpc.server(
         ThreadPoolExecutor(4),
-        [grpc.method_handlers_generic_handler("tensord.v1.TensorService", {"Execute": method})],
+        [grpc.method_handlers_generic_handler("tensord.v1.TensorService", methods)],
         options=[("grpc.max_receive_message_length", -1)],
     )
     port = server.add_insecure_port("127.0.0.1:0")

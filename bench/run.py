@@ -21,6 +21,12 @@ from workloads import WORKLOADS
 LARGE = 2**24
 OURS = "tensord"
 IN_PLACE = "tensord, over its input"
+BARE = {
+    "sin": "bare-call",
+    "pipeline": "bare-pipeline",
+    "upload": "bare-upload",
+    "download": "bare-download",
+}
 
 
 def short(figure: float) -> str:
@@ -74,27 +80,56 @@ def kernel_rows(harness: Harness, device: str) -> Iterator[Row]:
 
 def call_rows(harness: Harness) -> Iterator[Row]:
     with ExitStack() as stack:
+        ours = harness.tensord(stack, {})
         echo = harness.serve(stack, [harness.build / "bin/bench_echo"], KEEP_PAGES)
-        servers = [(OURS, harness.tensord(stack, {}), "sin"), ("bare echo", echo, "echo")] + [
-            ("Python server", harness.python_server(stack, env), "sin") for env in MALLOC_SETTINGS
-        ]
-        for title, unit, data, repeat, pause in (
-            ("sin on 16 elements, there and back", "µs", "small", 2000, 0),
-            ("the same, 1 ms apart", "µs", "small", 400, 1),
-            ("sin on 64 MiB, there and back", "ms", "a", 8, 0),
+        pythons = [harness.python_server(stack, env) for env in MALLOC_SETTINGS]
+        for title, unit, work, data, repeat, pause in (
+            ("sin on 16 elements, there and back", "µs", "sin", "small", 2000, 0),
+            ("the same, 1 ms apart", "µs", "sin", "small", 400, 1),
+            ("the same, pipelined on a stream", "µs", "pipeline", "small", 4, 0),
+            ("sin on 64 MiB, there and back", "ms", "sin", "a", 8, 0),
+            ("Upload of 64 MiB", "ms", "upload", "a", 12, 0),
+            ("Download of 64 MiB", "ms", "download", "a", 12, 0),
         ):
+            expected = np.load(harness.folder / f"{data}.npy").astype(float)
+            servers = [(OURS, ours, work), ("bare gRPC", echo, BARE[work])]
+            if work in ("sin", "pipeline"):
+                servers += [("Python server", python, work) for python in pythons]
+                expected = np.sin(expected)
             contenders = [
                 Contender(
                     name,
-                    harness.probe(server, "cpu", work, [data], computed=False, pause_ms=pause),
-                    work != "echo",
+                    harness.probe(server, "cpu", task, [data], computed=False, pause_ms=pause),
+                    server is not echo,
                 )
                 if server
                 else Contender(name, lambda _: [])
-                for name, server, work in servers
+                for name, server, task in servers
             ]
-            expected = np.sin(np.load(harness.folder / f"{data}.npy").astype(float))
             yield Row(title, unit, harness.race(contenders, repeat, expected))
+
+
+def crowded_rows(harness: Harness) -> Iterator[Row]:
+    """Small calls while another client keeps every core busy with ops of about a second."""
+    nodes = (
+        f"nodes {{ op: 'sin' inputs {{ name: '{i}' }} outputs: '{i + 1}' }}" for i in range(300)
+    )
+    long_graph = f"inputs: '0' outputs: '300' {' '.join(nodes)}"
+    with ExitStack() as stack:
+        ours = harness.tensord(stack, {})
+        echo = harness.serve(stack, [harness.build / "bin/bench_echo"], KEEP_PAGES)
+        assert echo
+        command = harness.probe_command(ours, "cpu", 10**6, 0, long_graph, ["a"])
+        hogs = [harness.spawn(stack, command, {}, quiet=False) for _ in range(2)]
+        times: dict[str, list[float]] = {OURS: [], "bare gRPC": []}
+        for _ in range(harness.rounds):
+            for name, server, work in (OURS, ours, "sin"), ("bare gRPC", echo, BARE["sin"]):
+                times[name] += harness.probe(
+                    server, "cpu", work, ["small"], computed=False, pause_ms=1
+                )(1000)
+        assert all(hog.poll() is None for hog in hogs), "the long ops stopped"
+    p99 = {name: float(np.percentile(samples, 99)) for name, samples in times.items()}
+    yield Row("sin on 16 elements beside long ops, 99th percentile", "ms", p99)
 
 
 def idle_rows(harness: Harness) -> Iterator[Row]:
@@ -136,7 +171,7 @@ def main() -> None:
         rows = list(kernel_rows(harness, "cpu"))
         if len(devices) > 1:
             rows += kernel_rows(harness, "cuda")
-        rows += [*call_rows(harness), *idle_rows(harness)]
+        rows += [*call_rows(harness), *crowded_rows(harness), *idle_rows(harness)]
 
     print("", *devices, sep="\n")
     if len(devices) == 1:

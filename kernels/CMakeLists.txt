@@ -1,6 +1,6 @@
 add_library(tensord_core
-  core/dtype.cc core/errors.cc core/layout.cc core/memory.cc core/scalar.cc core/shape.cc
-  core/tensor.cc)
+  core/buffer.cc core/dtype.cc core/errors.cc core/files.cc core/layout.cc core/memory.cc
+  core/scalar.cc core/shape.cc core/tensor.cc)
 target_include_directories(tensord_core PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tensord_core PUBLIC absl::statusor absl::strings absl::cord fmt::fmt)
 
@@ -11,8 +11,12 @@ add_library(tensord_graph
   graph/dot.cc graph/execute.cc graph/fuse.cc graph/graph.cc graph/plan.cc graph/simplify.cc)
 target_link_libraries(tensord_graph PUBLIC tensord_ops absl::flat_hash_map absl::flat_hash_set)
 
+set(thread_team cpu/thread_team.cc)
+if(TENSORD_SANITIZE STREQUAL thread)
+  set(thread_team ${PROJECT_SOURCE_DIR}/tests/support/plain_thread_team.cc)
+endif()
 add_library(tensord_cpu
-  cpu/cpu_device.cc cpu/interpreter.cc cpu/reader.cc cpu/thread_team.cc cpu/vector_kernels.cc)
+  cpu/cpu_device.cc cpu/interpreter.cc cpu/reader.cc cpu/vector_kernels.cc ${thread_team})
 target_link_libraries(tensord_cpu PUBLIC tensord_core PRIVATE hwy::hwy PkgConfig::sleef TBB::tbb)
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.
 target_compile_options(tensord_cpu PRIVATE

@@ -1,7 +1,6 @@
 #include "proto/codec.h"
 
 #include <bit>
-#include <cstring>
 #include <utility>
 
 #include "kernels/core/errors.h"
@@ -180,17 +179,13 @@ absl::StatusOr<TensorType> DecodeType(const v1::Tensor& tensor) {
 absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type,
                               const Payloads& payloads) {
   if (tensor.has_values()) return CheckValueCount(tensor.values(), type);
-  return CheckByteCount(type, tensor.has_data() ? payloads.SizeOf(tensor) : 0);
+  return CheckByteCount(type, payloads.SizeOf(tensor.data()));
 }
 
 absl::Status DecodeContent(const v1::Tensor& tensor, DType dtype, const Payloads& payloads,
                            Buffer& out) {
   if (!tensor.has_data()) return DecodeValues(tensor.values(), dtype, out.data());
-  std::byte* next = out.data();
-  payloads.ForEachChunk(tensor, [&](const uint8_t* data, size_t size) {
-    std::memcpy(next, data, size);
-    next += size;
-  });
+  payloads.CopyTo(tensor.data(), out.data());
   if (dtype == DType::kBool) NormalizeBools(out);
   return absl::OkStatus();
 }

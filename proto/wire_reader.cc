@@ -11,6 +11,7 @@
 
 #include "kernels/core/errors.h"
 #include "proto/wire_writer.h"
+#include "tensord/v1/tensor.pb.h"
 
 namespace tensord {
 namespace {
@@ -20,15 +21,20 @@ using google::protobuf::FieldDescriptor;
 using Wire = google::protobuf::internal::WireFormatLite;
 
 constexpr size_t kSmallMessageBytes = 1024;
+// Once parsed, with the slack of a list that grows by doubling.
+constexpr size_t kBytesPerField = 96;
+constexpr size_t kBytesPerNumber = 20;
+constexpr size_t kCopiesOfText = 3;
 
 struct Token {
   uint32_t offset;
   uint32_t size;
 };
 
-Token TokenOf(const v1::Tensor& tensor) {
+// A field that was not sent has none.
+Token TokenOf(const std::string& field) {
   Token token{};
-  std::memcpy(&token, tensor.data().data(), sizeof token);
+  if (!field.empty()) std::memcpy(&token, field.data(), sizeof token);
   return token;
 }
 
@@ -55,20 +61,31 @@ class Scanner {
       const uint32_t tag = input_.ReadTag();
       const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
       const Wire::WireType wire_type = Wire::GetTagWireType(tag);
-      const bool unknown = field == nullptr || wire_type == Wire::WIRETYPE_START_GROUP;
-      if (unknown || &type != values_type_) RETURN_IF_ERROR(Count(type, 1));
-      if (!unknown && wire_type == Wire::WIRETYPE_LENGTH_DELIMITED) {
+      // With a wire type that is not its own, the parser keeps a field as an unknown one.
+      const bool is_number =
+          field != nullptr && &type == values_type_ &&
+          wire_type == Wire::WireTypeForFieldType(static_cast<Wire::FieldType>(field->type()));
+      if (!is_number) RETURN_IF_ERROR(Count(type, 1));
+      parsed_bytes_ += is_number ? kBytesPerNumber : kBytesPerField;
+      if (field != nullptr && wire_type == Wire::WIRETYPE_LENGTH_DELIMITED) {
         ASSIGN_OR_RETURN(const int grown, ScanDelimited(*field, end));
         growth += grown;
-      } else if (!Wire::SkipField(&input_, tag)) {
-        return Malformed(type);
-      } else if (unknown) {
-        growth += Replace(begin, input_.CurrentPosition(), "");  // Nothing would read it.
+        continue;
+      }
+      if (!Wire::SkipField(&input_, tag)) return Malformed(type);
+      const size_t size = input_.CurrentPosition() - begin;
+      if (wire_type == Wire::WIRETYPE_START_GROUP) {  // Each byte or two of it may be a field.
+        RETURN_IF_ERROR(Count(type, size));
+        parsed_bytes_ += size * kBytesPerField;
+      } else if (field == nullptr) {
+        parsed_bytes_ += size * kCopiesOfText;
       }
     }
     if (input_.CurrentPosition() != end) return Malformed(type);
     return growth;
   }
+
+  size_t parsed_bytes() const { return parsed_bytes_; }
 
   std::vector<Edit> TakeEdits() {
     std::sort(edits_.begin(), edits_.end(),
@@ -85,7 +102,9 @@ class Scanner {
     const Descriptor& parent = *field.containing_type();
     const int prefix = input_.CurrentPosition();
     int size = 0;
-    if (!input_.ReadVarintSizeAsInt(&size) || size > parent_end - input_.CurrentPosition()) {
+    // The parser takes a length of at most five bytes, and may not get to see this one.
+    if (!input_.ReadVarintSizeAsInt(&size) || input_.CurrentPosition() - prefix > 5 ||
+        size > parent_end - input_.CurrentPosition()) {
       return Malformed(parent);
     }
     const int begin = input_.CurrentPosition();
@@ -95,7 +114,13 @@ class Scanner {
     }
     input_.Skip(size);
     if (field.is_packable() && &parent != values_type_) RETURN_IF_ERROR(Count(parent, size));
-    if (&field != data_field_) return 0;
+    if (field.type() != FieldDescriptor::TYPE_BYTES) {
+      // A packed integer may be one byte on the wire.
+      const bool integers = field.is_packable() && field.type() != FieldDescriptor::TYPE_DOUBLE &&
+                            field.type() != FieldDescriptor::TYPE_BOOL;
+      parsed_bytes_ += size * (integers ? kBytesPerNumber : kCopiesOfText);
+      return 0;
+    }
     const Token token{static_cast<uint32_t>(begin), static_cast<uint32_t>(size)};
     return Replace(
         prefix, begin + size,
@@ -115,27 +140,28 @@ class Scanner {
                  kMaxMessageFields, type.full_name());
   }
 
-  const FieldDescriptor* data_field_ =
-      v1::Tensor::descriptor()->FindFieldByNumber(v1::Tensor::kDataFieldNumber);
   // Its numbers are a tensor's content, and do not count as fields.
   const Descriptor* values_type_ = v1::Values::descriptor();
   google::protobuf::io::CodedInputStream input_;
   std::vector<Edit> edits_;
   size_t fields_ = 0;
+  size_t parsed_bytes_ = 0;
 };
 
-absl::StatusOr<std::vector<Edit>> FindEdits(grpc::ByteBuffer wire, const Descriptor& type) {
+absl::StatusOr<std::vector<Edit>> FindEdits(grpc::ByteBuffer wire, const Descriptor& type,
+                                            Payloads::RoomMaker make_room) {
   const int size = static_cast<int>(wire.Length());
   grpc::ProtoBufferReader stream(&wire);
   Scanner scanner(&stream);
   RETURN_IF_ERROR(scanner.ScanMessage(type, size).status());
+  RETURN_IF_ERROR(make_room(scanner.parsed_bytes()));
   return scanner.TakeEdits();
 }
 
 }  // namespace
 
 absl::StatusOr<Payloads> Payloads::Parse(const grpc::ByteBuffer& wire,
-                                         google::protobuf::Message& skeleton) {
+                                         google::protobuf::Message& skeleton, RoomMaker make_room) {
   Payloads payloads;
   if (grpc::Slice whole; wire.Length() <= kSmallMessageBytes && wire.TrySingleSlice(&whole).ok()) {
     if (skeleton.ParseFromArray(whole.begin(), static_cast<int>(whole.size()))) return payloads;
@@ -149,7 +175,7 @@ absl::StatusOr<Payloads> Payloads::Parse(const grpc::ByteBuffer& wire,
     payloads.slice_ends_.push_back(size += slice.size());
   }
 
-  ASSIGN_OR_RETURN(const std::vector<Edit> edits, FindEdits(wire, type));
+  ASSIGN_OR_RETURN(const std::vector<Edit> edits, FindEdits(wire, type, make_room));
   std::string bytes;
   const auto keep = [&](const uint8_t* data, size_t count) {
     bytes.append(reinterpret_cast<const char*>(data), count);
@@ -165,16 +191,20 @@ absl::StatusOr<Payloads> Payloads::Parse(const grpc::ByteBuffer& wire,
   return payloads;
 }
 
-size_t Payloads::SizeOf(const v1::Tensor& tensor) const {
-  return has_tokens() ? TokenOf(tensor).size : tensor.data().size();
+size_t Payloads::SizeOf(const std::string& field) const {
+  return has_tokens() ? TokenOf(field).size : field.size();
 }
 
-void Payloads::ForEachChunk(const v1::Tensor& tensor, ChunkVisitor visit) const {
-  if (!has_tokens()) {
-    return visit(reinterpret_cast<const uint8_t*>(tensor.data().data()), tensor.data().size());
-  }
-  const Token token = TokenOf(tensor);
+void Payloads::ForEachChunk(const std::string& field, ChunkVisitor visit) const {
+  if (!has_tokens()) return visit(reinterpret_cast<const uint8_t*>(field.data()), field.size());
+  const Token token = TokenOf(field);
   ForEachChunk(token.offset, size_t{token.offset} + token.size, visit);
+}
+
+void Payloads::CopyTo(const std::string& field, std::byte* out) const {
+  ForEachChunk(field, [&](const uint8_t* data, size_t size) {
+    out = std::copy_n(reinterpret_cast<const std::byte*>(data), size, out);
+  });
 }
 
 void Payloads::ForEachChunk(size_t begin, size_t end, ChunkVisitor visit) const {

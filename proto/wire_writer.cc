@@ -11,17 +11,15 @@
 namespace tensord {
 namespace {
 
+// A slice of its own costs more than copying this much.
+constexpr size_t kCopiedBytes = 256;
+
 enum WireType { kVarint = 0, kDelimited = 2 };
 
 std::string Tag(int field, WireType type) { return Varint(field << 3 | type); }
 
 std::string DelimitedPrefix(int field, size_t size) {
   return Tag(field, kDelimited) + Varint(size);
-}
-
-grpc::Slice Lend(const BufferPtr& buffer) {
-  return {buffer->data(), buffer->size(),
-          [](void* owner) { delete static_cast<BufferPtr*>(owner); }, new BufferPtr(buffer)};
 }
 
 }  // namespace
@@ -37,9 +35,33 @@ void WireWriter::AppendTensor(std::initializer_list<int> path, const Tensor& ten
     head.insert(0, DelimitedPrefix(*field, head.size() + size));
   }
   pending_ += head;
-  if (size == 0) return;
+  Lend(tensor.buffer());
+}
+
+void WireWriter::AppendBytes(int field, const BufferPtr& bytes) {
+  pending_ += DelimitedPrefix(field, bytes->size());
+  Lend(bytes);
+}
+
+void WireWriter::Nest(int field) {
+  size_t size = pending_.size();
+  for (const grpc::Slice& slice : slices_) size += slice.size();
+  if (slices_.empty()) {
+    pending_.insert(0, DelimitedPrefix(field, size));
+  } else {
+    slices_.emplace(slices_.begin(), DelimitedPrefix(field, size));
+  }
+}
+
+void WireWriter::Lend(const BufferPtr& bytes) {
+  if (bytes->size() <= kCopiedBytes) {
+    pending_.append(reinterpret_cast<const char*>(bytes->data()), bytes->size());
+    return;
+  }
   Flush();
-  slices_.push_back(Lend(tensor.buffer()));
+  slices_.emplace_back(
+      bytes->data(), bytes->size(), [](void* owner) { delete static_cast<BufferPtr*>(owner); },
+      new BufferPtr(bytes));
 }
 
 grpc::ByteBuffer WireWriter::Finish() && {
@@ -49,6 +71,7 @@ grpc::ByteBuffer WireWriter::Finish() && {
 }
 
 void WireWriter::Flush() {
+  flushed_bytes_ += pending_.size();
   if (!pending_.empty()) slices_.emplace_back(std::exchange(pending_, {}));
 }
 

@@ -21,17 +21,28 @@ class WireWriter {
   // Appends the fields that are set in `part`, a message of the type being written.
   void Append(const google::protobuf::MessageLite& part) { part.AppendToString(&pending_); }
 
-  // Appends a v1::Tensor under the field numbers of `path`, outermost first. gRPC shares the
-  // tensor's buffer until it has sent it.
+  // Appends a v1::Tensor under the field numbers of `path`, outermost first. Unless it is
+  // small, gRPC shares the tensor's buffer until it has sent it.
   void AppendTensor(std::initializer_list<int> path, const Tensor& tensor);
+
+  // Appends a field of type `bytes`, shared in the same way.
+  void AppendBytes(int field, const BufferPtr& bytes);
+
+  // Makes all that has been written the message in `field` of an outer one.
+  void Nest(int field);
+
+  // Those of the message that are not shared with a buffer.
+  size_t own_bytes() const { return flushed_bytes_ + pending_.size(); }
 
   grpc::ByteBuffer Finish() &&;
 
  private:
+  void Lend(const BufferPtr& bytes);
   void Flush();
 
   std::vector<grpc::Slice> slices_;
   std::string pending_;
+  size_t flushed_bytes_ = 0;
 };
 
 grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message);

@@ -4,7 +4,7 @@ BUILD_PACKAGES=(
   ccache cmake g++ ninja-build pkg-config
   libabsl-dev libcli11-dev libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev libhwy-dev
   libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libyaml-cpp-dev
-  protobuf-compiler protobuf-compiler-grpc
+  nlohmann-json3-dev openssl prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
 # Debian 12's default Boost is 1.74, and Asio's coroutines need 1.81.
 if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then

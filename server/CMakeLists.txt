@@ -1,10 +1,16 @@
-add_executable(tensord
-  describe.cc devices.cc graph_codec.cc main.cc operands.cc process.cc reply.cc rpc_server.cc
-  service.cc settings.cc)
-target_compile_definitions(tensord PRIVATE TENSORD_VERSION="${PROJECT_VERSION}")
+# All but the transport, so that unit tests can have it.
+add_library(tensord_service
+  admission.cc compute.cc describe.cc devices.cc graph_codec.cc log.cc operands.cc process.cc
+  results.cc service.cc session_handlers.cc sessions.cc settings.cc transfer.cc)
+target_compile_definitions(tensord_service PUBLIC TENSORD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensord_service
+  PUBLIC tensord_graph tensord_proto absl::inlined_vector OpenSSL::Crypto
+  PRIVATE tensord_cpu tensord_cuda absl::synchronization CLI11::CLI11 nlohmann_json::nlohmann_json
+          spdlog::spdlog)
+
+add_executable(tensord auth.cc calls.cc http_server.cc intake.cc main.cc metrics.cc rpc_server.cc)
 target_link_libraries(tensord PRIVATE
-  tensord_graph tensord_cpu tensord_cuda tensord_stubs
-  absl::synchronization Boost::headers CLI11::CLI11 gRPC::grpc++_reflection OpenSSL::Crypto spdlog::spdlog)
+  tensord_service Boost::headers gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::prometheus)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # A false alarm inside Asio's coroutine frames.
   target_compile_options(tensord PRIVATE -Wno-mismatched-new-delete)

@@ -2,11 +2,15 @@
 
 #include <string>
 
+#include "kernels/core/errors.h"
 #include "proto/codec.h"
+#include "server/handlers.h"
 
 namespace tensord {
 
-v1::ListOpsResponse DescribeOps() {
+absl::Status handlers::ListOps(Call& call) {
+  v1::ListOpsRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
   v1::ListOpsResponse response;
   for (const Op& op : AllOps()) {
     v1::OpInfo& info = *response.add_ops();
@@ -22,27 +26,36 @@ v1::ListOpsResponse DescribeOps() {
     }
     for (const DType dtype : op.dtypes) info.add_dtypes(Encode(dtype));
   }
-  return response;
+  return call.Reply(response);
 }
 
-v1::GetServerInfoResponse DescribeServer(const Settings& settings, const Devices& devices) {
+absl::Status handlers::GetServerInfo(Call& call) {
+  v1::GetServerInfoRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  const Service& service = call.service;
+  const Admission::Usage usage = service.admission.Snapshot();
   v1::GetServerInfoResponse response;
   response.set_version(TENSORD_VERSION);
-  for (const auto& device : devices.all()) {
+  for (const auto& device : service.devices.all()) {
+    const Budget& budget = usage.memories[device->memory()];
     v1::DeviceInfo& info = *response.add_devices();
     info.set_name(device->name());
     info.set_description(device->description());
-    info.set_memory_limit(device->memory().limit());
-    info.set_memory_used(device->memory().used());
+    info.set_memory_limit(budget.limit);
+    info.set_memory_used(budget.used - budget.cached);
   }
-  response.set_default_device(devices.preferred().name());
-  auto& limits = *response.mutable_limits();
-  limits["cache-size"] = settings.cache_size;
-  limits["max-message-size"] = settings.max_message_size;
-  limits["memory-limit"] = devices.all().front()->memory().limit();
-  limits["threads"] = settings.threads;
-  limits["workers"] = settings.workers;
-  return response;
+  response.set_default_device(service.devices.preferred().name());
+  const std::map<std::string, uint64_t> limits = service.settings.Limits();
+  response.mutable_limits()->insert(limits.begin(), limits.end());
+  return call.Reply(response);
+}
+
+v1::ResidentTensor Describe(const std::string& name, const Resident& tensor) {
+  v1::ResidentTensor described;
+  described.set_name(name);
+  *described.mutable_tensor() = Encode(tensor.type);
+  described.set_device(tensor.device->name());
+  return described;
 }
 
 v1::ExplainResponse DescribePlan(const Graph& graph, const Plan& plan) {

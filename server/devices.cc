@@ -1,38 +1,37 @@
 #include "server/devices.h"
 
-#include <limits>
 #include <utility>
 
 #include <fmt/format.h>
-#include <spdlog/spdlog.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cuda/cuda_device.h"
-#include "server/process.h"
+#include "server/log.h"
 
 namespace tensord {
 
 absl::StatusOr<Devices> Devices::Open(const Settings& settings) {
-  const bool limited = settings.memory_limit != 0;
   Devices devices;
-  devices.host_memory_ =
-      std::make_unique<MemoryBudget>("cpu", limited ? settings.memory_limit : HostMemory() / 4 * 3);
-  ASSIGN_OR_RETURN(devices.devices_.emplace_back(),
-                   cpu::OpenDevice({settings.threads, settings.workers, settings.instruction_set},
-                                   *devices.host_memory_));
+  ASSIGN_OR_RETURN(
+      devices.devices_.emplace_back(),
+      cpu::OpenDevice({.threads = static_cast<int>(settings.threads),
+                       .streams = static_cast<int>(2 * settings.workers),  // Brief and long.
+                       .instruction_set = settings.instruction_set,
+                       .memory_limit = settings.host_memory_limit}));
 
-  auto gpus = cuda::OpenDevices(
-      limited ? settings.memory_limit : std::numeric_limits<size_t>::max(), *devices.host_memory_);
+  auto gpus = cuda::OpenDevices(settings.gpu_memory_limit, settings.host_memory_limit);
   if (gpus.ok()) {
     std::move(gpus->begin(), gpus->end(), std::back_inserter(devices.devices_));
   } else {
     devices.why_no_gpu_ = std::string(gpus.status().message());
-    spdlog::info("no GPU: {}", devices.why_no_gpu_);
+    Log(Level::kInfo, "no GPU", {{"cause", devices.why_no_gpu_}});
   }
   for (const auto& device : devices.devices_) {
-    spdlog::info("{}: {}, {} for tensors", device->name(), device->description(),
-                 FormatBytes(device->memory().limit()));
+    Log(Level::kInfo, "device",
+        {{"name", device->name()},
+         {"description", device->description()},
+         {"memory_limit", device->memory_limit()}});
   }
   return devices;
 }

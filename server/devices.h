@@ -18,7 +18,7 @@ class Devices {
  public:
   static absl::StatusOr<Devices> Open(const Settings& settings);
 
-  // The CPU, then each GPU.
+  // The CPU, then each GPU: in the order of their memories' numbers.
   std::span<const std::unique_ptr<Device>> all() const { return devices_; }
   // The first GPU, else the CPU.
   Device& preferred() const { return *devices_[devices_.size() > 1 ? 1 : 0]; }
@@ -26,7 +26,6 @@ class Devices {
   absl::StatusOr<Device*> Find(std::string_view name) const;
 
  private:
-  std::unique_ptr<MemoryBudget> host_memory_;
   std::vector<std::unique_ptr<Device>> devices_;
   std::string why_no_gpu_;
 };

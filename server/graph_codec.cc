@@ -1,5 +1,6 @@
 #include "server/graph_codec.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <utility>
@@ -72,6 +73,16 @@ absl::StatusOr<Graph> DecodeGraph(const v1::Graph& graph, const Payloads& payloa
   return std::move(checker).Finish();
 }
 
+size_t DecodedBytes(const v1::Graph& graph, const Payloads& payloads) {
+  constexpr size_t kPerNode = 256;
+  size_t bytes = kPerNode * std::min(graph.nodes_size(), kMaxGraphSize);
+  for (const v1::Node& node : graph.nodes()) {
+    for (const v1::Operand& operand : node.inputs())
+      bytes += payloads.SizeOf(operand.tensor().data());
+  }
+  return bytes;
+}
+
 // Hashes the graph with each constant's size in place of its token, and then the constants' bytes.
 std::string GraphId(v1::Graph& graph, const Payloads& payloads) {
   std::vector<std::pair<v1::Tensor*, std::string>> tokens;
@@ -79,7 +90,7 @@ std::string GraphId(v1::Graph& graph, const Payloads& payloads) {
     for (v1::Operand& operand : *node.mutable_inputs()) {
       if (!operand.tensor().has_data()) continue;
       v1::Tensor* tensor = operand.mutable_tensor();
-      std::string size = std::to_string(payloads.SizeOf(*tensor));
+      std::string size = std::to_string(payloads.SizeOf(tensor->data()));
       tokens.emplace_back(tensor, std::exchange(*tensor->mutable_data(), std::move(size)));
     }
   }
@@ -90,7 +101,7 @@ std::string GraphId(v1::Graph& graph, const Payloads& payloads) {
   EVP_DigestUpdate(hash.get(), structure.data(), structure.size());
   for (auto& [tensor, token] : tokens) {
     tensor->set_data(std::move(token));
-    payloads.ForEachChunk(*tensor, [&](const uint8_t* data, size_t size) {
+    payloads.ForEachChunk(tensor->data(), [&](const uint8_t* data, size_t size) {
       EVP_DigestUpdate(hash.get(), data, size);
     });
   }

@@ -3,15 +3,15 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
-#include <thread>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
-#include <boost/asio/steady_timer.hpp>
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
 
 #include "kernels/core/errors.h"
+#include "server/auth.h"
+#include "server/http_server.h"
+#include "server/log.h"
+#include "server/metrics.h"
 #include "server/process.h"
 #include "server/rpc_server.h"
 #include "server/service.h"
@@ -20,30 +20,47 @@ namespace tensord {
 namespace {
 
 namespace asio = boost::asio;
-using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
 
-// Memory that was kept for reuse goes back after this long, or twice as long, without a large call.
-constexpr std::chrono::seconds kIdleTime(5);
+// Memory that was kept for reuse goes back after this long without a call that needed a worker.
+constexpr auto kIdleTime = 5s;
 
-void TrimWhenIdle(asio::steady_timer& timer, RpcServer& server, const Devices& devices) {
-  timer.expires_after(kIdleTime);
-  timer.async_wait([&](boost::system::error_code cancelled) {
-    if (cancelled) return;
-    if (!server.TakeActivity()) {
-      for (const auto& device : devices.all()) device->Trim();
-      ReleaseFreePages();
+// Runs the timers, and what is due now and then, until `events` is stopped.
+void KeepHouse(asio::io_context& events, Service& service, RpcServer& server) {
+  Clock::time_point next_trim = Clock::now() + kIdleTime;
+  while (!events.stopped()) {
+    events.run_for(250ms);
+    service.sessions.Expire();
+    if (server.TakeActivity()) {
+      service.TrimIfTight(0);
+    } else if (Clock::now() >= next_trim) {
+      service.Trim();
+    } else {
+      continue;
     }
-    TrimWhenIdle(timer, server, devices);
-  });
+    next_trim = Clock::now() + kIdleTime;
+  }
 }
 
-void Drain(RpcServer& server, std::chrono::duration<double> limit) {
-  spdlog::info("draining {} running calls", server.running_calls());
+void Drain(asio::io_context& events, RpcServer& server, Settings::Duration limit) {
   server.BeginDrain();
-  const auto deadline = Clock::now() + limit;
+  Log(Level::kInfo, "draining", {{"calls", static_cast<uint64_t>(server.running_calls())}});
+  const auto keep_running = asio::make_work_guard(events);
+  const Clock::time_point deadline = Clock::now() + limit;
   while (server.running_calls() > 0 && Clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    events.restart();
+    events.run_for(5ms);
   }
+}
+
+Pages PagesOf(const Metrics& metrics, const RpcServer& server) {
+  return {{"/metrics",
+           [&] {
+             return Page{200, metrics.Scrape()};
+           }},
+          {"/healthz", [&] {
+             return server.is_draining() ? Page{503, "NOT_SERVING\n"} : Page{200, "SERVING\n"};
+           }}};
 }
 
 absl::Status Serve(const Settings& settings) {
@@ -51,22 +68,35 @@ absl::Status Serve(const Settings& settings) {
   asio::signal_set signals(events, SIGINT, SIGTERM);
   signals.async_wait([&](boost::system::error_code, int) { events.stop(); });
   std::atomic<bool> device_lost = false;
+  const auto on_device_lost = [&] {
+    device_lost = true;
+    events.stop();
+  };
 
+  ASSIGN_OR_RETURN(const Auth auth, Auth::Load(settings));
   ASSIGN_OR_RETURN(const Devices devices, Devices::Open(settings));
   Service service(settings, devices);
-  ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> server,
-                   RpcServer::Start(settings, service, [&] {
-                     device_lost = true;
-                     events.stop();
-                   }));
-  std::printf("listening on %s\n", server->address().c_str());
+  Metrics metrics(service);
+  const bool measured = !settings.metrics_listen.empty();
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<RpcServer> server,
+      RpcServer::Start({service, auth, measured ? &metrics : nullptr, events, on_device_lost}));
+  std::string ready = fmt::format("listening on {}\n", server->address());
+  if (measured) {
+    ASSIGN_OR_RETURN(const std::string address,
+                     ServeHttp(events, settings.metrics_listen, PagesOf(metrics, *server)));
+    ready += fmt::format("metrics on {}\n", address);
+  }
+  if (!settings.tokens.empty() && settings.tls_cert.empty()) {
+    Log(Level::kWarning, "tokens travel unencrypted without --tls-cert");
+  }
+  Log(Level::kInfo, "listening", {{"address", server->address()}, {"version", TENSORD_VERSION}});
+  std::fputs(ready.c_str(), stdout);
   std::fflush(stdout);
 
-  asio::steady_timer timer(events);
-  TrimWhenIdle(timer, *server, devices);
-  events.run();
+  KeepHouse(events, service, *server);
   signals.clear();  // A second signal ends the process at once.
-  Drain(*server, std::chrono::duration<double>(settings.drain_time));
+  Drain(events, *server, settings.drain_time);
   // CUDA recovers from such a fault only in a new process.
   return device_lost ? Error(Reason::kDeviceLost, "a GPU was lost") : absl::OkStatus();
 }
@@ -75,10 +105,12 @@ absl::Status Serve(const Settings& settings) {
 }  // namespace tensord
 
 int main(int argc, char** argv) try {
+  using tensord::Level;
   tensord::TuneProcess();
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("tensord"));
-  const absl::Status status = tensord::Serve(tensord::ParseSettings(argc, argv));
-  if (!status.ok()) spdlog::error("{}", std::string(status.message()));
+  const tensord::Settings settings = tensord::ParseSettings(argc, argv);
+  const tensord::Logging logging(settings.log_level);
+  const absl::Status status = tensord::Serve(settings);
+  if (!status.ok()) Log(Level::kError, "failed", {{"message", std::string(status.message())}});
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "tensord: %s\n", error.what());

@@ -1,73 +1,132 @@
 #include "server/operands.h"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
+#include "server/transfer.h"
 
 namespace tensord {
-namespace {
 
-absl::StatusOr<InputType> CheckOperand(const v1::Operand& operand, const Payloads* payloads) {
+absl::StatusOr<Operands> Operands::Check(const Call& call, const Graph& graph,
+                                         const WireOperands& wire, const Payloads* payloads) {
+  if (wire.size() != std::ssize(graph.inputs)) {
+    return Error(Reason::kMalformed, "the graph has {}, but {} came",
+                 Counted(graph.inputs.size(), "input"), wire.size());
+  }
+  Operands operands(graph, wire, payloads);
+  for (const v1::Operand& operand : wire) {
+    const absl::Status status = operands.Add(call, operand);
+    if (!status.ok()) return operands.AtInput(operands.types_.size(), status);
+  }
+  return operands;
+}
+
+absl::Status Operands::Add(const Call& call, const v1::Operand& operand) {
   if (operand.has_tensor()) {
     ASSIGN_OR_RETURN(TensorType type, DecodeType(operand.tensor()));
-    if (payloads != nullptr) RETURN_IF_ERROR(CheckContentSize(operand.tensor(), type, *payloads));
-    return InputType{std::move(type)};
-  }
-  if (operand.has_scalar()) {
+    if (payloads_ != nullptr) RETURN_IF_ERROR(CheckContentSize(operand.tensor(), type, *payloads_));
+    types_.push_back({std::move(type)});
+  } else if (operand.has_scalar()) {
     ASSIGN_OR_RETURN(const Scalar scalar, Decode(operand.scalar()));
-    return InputType{{scalar.default_dtype(), {}}, /*weak=*/true};
+    types_.push_back({{scalar.default_dtype(), {}}, /*weak=*/true});
+  } else if (operand.has_name()) {
+    ASSIGN_OR_RETURN(Resident resident, call.FindResident(operand.name()));
+    residents_.resize(types_.size());
+    types_.push_back({resident.type});
+    residents_.push_back(std::move(resident));
+  } else {
+    return Error(Reason::kMalformed, "it has no tensor, name or scalar, and is not optional");
   }
-  if (operand.has_name()) return NoSessionError("the name " + Quote(operand.name()));
-  return Error(Reason::kMalformed, "it has no tensor or scalar, and is not optional");
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Argument> LoadOperand(const v1::Operand& operand, const TensorType& type,
-                                     const Payloads& payloads, Device* device) {
-  if (operand.has_scalar()) return Decode(operand.scalar());
-  if (device == nullptr) return BufferPtr();
-  ASSIGN_OR_RETURN(BufferPtr buffer, device->AllocateHost(type.bytes()));
-  RETURN_IF_ERROR(DecodeContent(operand.tensor(), type.dtype, payloads, *buffer));
-  return buffer;
+bool Operands::any_on_a_gpu() const {
+  return std::ranges::any_of(
+      residents_, [](const Resident& x) { return x.device != nullptr && !x.device->is_host(); });
 }
 
-absl::Status AtInput(const Graph& graph, size_t index, const absl::Status& status) {
-  const std::string input = fmt::format("input {}", Quote(graph.inputs[index]));
-  return InContext(graph.is_eager() ? graph.Describe(0) + ": " + input : input, status);
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<InputType>> CheckOperands(const Graph& graph,
-                                                     const WireOperands& operands,
-                                                     const Payloads* payloads) {
-  if (operands.size() != std::ssize(graph.inputs)) {
-    return Error(Reason::kMalformed, "the graph has {}, but {} came",
-                 Counted(graph.inputs.size(), "input"), operands.size());
+absl::StatusOr<Device*> Operands::ChooseDevice(std::string_view name,
+                                               const Devices& devices) const {
+  ASSIGN_OR_RETURN(Device * device, devices.Find(name));
+  const auto first = std::ranges::find_if(residents_, &Resident::device);
+  if (name.empty() && first != residents_.end()) device = first->device;
+  if (graph_->is_eager() && graph_->nodes[0].op->crosses_devices) return device;
+  for (const std::string& target : graph_->target_devices) {
+    ASSIGN_OR_RETURN(const Device* other, devices.Find(target));
+    if (other == device) continue;
+    return Error(
+        Reason::kDeviceMismatch,
+        "to_device: the graph runs on {}, and cannot move a tensor to {}; call that op by itself",
+        device->name(), other->name());
   }
-  std::vector<InputType> types;
-  for (const v1::Operand& operand : operands) {
-    absl::StatusOr<InputType> type = CheckOperand(operand, payloads);
-    if (!type.ok()) return AtInput(graph, types.size(), type.status());
-    types.push_back(*std::move(type));
+  for (size_t i = 0; i < residents_.size(); ++i) {
+    if (DeviceOf(i) == nullptr || DeviceOf(i) == device) continue;
+    const std::string other = name.empty()
+                                  ? Quote(wire_->at(first - residents_.begin()).name()) + " is"
+                                  : "the call is to run";
+    return AtInput(
+        i,
+        Error(Reason::kDeviceMismatch, "{} is on {}, and {} on {}; move it with the op to_device",
+              Quote(wire_->at(i).name()), DeviceOf(i)->name(), other, device->name()));
   }
-  return types;
+  return device;
 }
 
-absl::StatusOr<std::vector<Argument>> LoadOperands(const Graph& graph, const WireOperands& operands,
-                                                   std::span<const InputType> types,
-                                                   const Payloads& payloads, Device* device) {
+Bytes Operands::MemoryFor(const Plan& plan, const Device& device, const Names& released) const {
+  Bytes bytes;
+  for (size_t i = 0; i < types_.size(); ++i) {
+    const size_t size = types_[i].tensor.bytes();
+    if (DeviceOf(i) == nullptr && !device.is_host()) bytes.Add(kHostMemory, size);
+    if (DeviceOf(i) != nullptr && DeviceOf(i) != &device)
+      bytes.Add(kHostMemory, std::min(size, kStagingBytes));
+  }
+  if (residents_.empty()) return bytes.Add(device.memory(), plan.peak_bytes);
+
+  const std::unordered_set<std::string_view> dying(released.begin(), released.end());
+  std::vector<Tenure> tenures(types_.size(), Tenure::kOwned);
+  for (size_t i = 0; i < residents_.size(); ++i) {
+    if (DeviceOf(i) != &device) continue;
+    const bool only_the_session_and_we = residents_[i].buffer.use_count() == 2;
+    tenures[i] = only_the_session_and_we && dying.contains(wire_->at(i).name()) ? Tenure::kGiven
+                                                                                : Tenure::kBorrowed;
+  }
+  return bytes.Add(device.memory(), PeakBytes(plan, tenures));
+}
+
+size_t Operands::BytesToLoad(const Device& device) const {
+  size_t bytes = 0;
+  for (size_t i = 0; i < types_.size(); ++i) {
+    if (DeviceOf(i) != &device) bytes += types_[i].tensor.bytes();
+  }
+  return bytes;
+}
+
+absl::StatusOr<std::vector<Argument>> Operands::Load(const Site* site) && {
   std::vector<Argument> arguments;
-  for (const v1::Operand& operand : operands) {
-    const size_t index = arguments.size();
-    absl::StatusOr<Argument> argument = LoadOperand(operand, types[index].tensor, payloads, device);
-    if (!argument.ok()) return AtInput(graph, index, argument.status());
+  while (arguments.size() < types_.size()) {
+    absl::StatusOr<Argument> argument = Load(arguments.size(), site);
+    if (!argument.ok()) return AtInput(arguments.size(), argument.status());
     arguments.push_back(*std::move(argument));
   }
   return arguments;
 }
 
-absl::Status NoSessionError(std::string_view what) {
-  return Error(Reason::kSessionNotFound,
-               "{} needs a session of resident tensors, and this server keeps none", what);
+absl::StatusOr<Argument> Operands::Load(size_t index, const Site* site) {
+  const v1::Operand& operand = wire_->at(index);
+  if (operand.has_scalar()) return Decode(operand.scalar());
+  if (site == nullptr) return BufferPtr();
+  if (operand.has_name()) return Move(std::move(residents_[index]), *site);
+  const TensorType& type = types_[index].tensor;
+  ASSIGN_OR_RETURN(BufferPtr buffer, site->device.AllocateHost(type.bytes(), site->account));
+  RETURN_IF_ERROR(DecodeContent(operand.tensor(), type.dtype, *payloads_, *buffer));
+  return buffer;
+}
+
+absl::Status Operands::AtInput(size_t index, const absl::Status& status) const {
+  const std::string input = fmt::format("input {}", Quote(graph_->inputs[index]));
+  return InContext(graph_->is_eager() ? graph_->Describe(0) + ": " + input : input, status);
 }
 
 }  // namespace tensord

@@ -5,26 +5,53 @@
 
 #include <absl/status/statusor.h>
 
-#include "kernels/core/device.h"
 #include "kernels/graph/execute.h"
-#include "proto/wire_reader.h"
+#include "server/service.h"
 #include "tensord/v1/graph.pb.h"
 
 namespace tensord {
 
 using WireOperands = google::protobuf::RepeatedPtrField<v1::Operand>;
 
-// Without `payloads`, tensors need no content. `graph` lends its input names to the errors.
-absl::StatusOr<std::vector<InputType>> CheckOperands(const Graph& graph,
-                                                     const WireOperands& operands,
-                                                     const Payloads* payloads);
+class Operands {
+ public:
+  // Takes hold of the resident ones. Without `payloads`, tensors need no content. The arguments
+  // outlive the result.
+  static absl::StatusOr<Operands> Check(const Call& call, const Graph& graph,
+                                        const WireOperands& wire, const Payloads* payloads);
 
-// Copies checked operands to where `device` reads fastest. Without a device, tensors stay behind.
-absl::StatusOr<std::vector<Argument>> LoadOperands(const Graph& graph, const WireOperands& operands,
-                                                   std::span<const InputType> types,
-                                                   const Payloads& payloads, Device* device);
+  const std::vector<InputType>& types() const { return types_; }
 
-// For whatever in a request would need a resident tensor.
-absl::Status NoSessionError(std::string_view what);
+  bool any_on_a_gpu() const;
+
+  // The one that is named, else the resident operands', else the server's default.
+  absl::StatusOr<Device*> ChooseDevice(std::string_view name, const Devices& devices) const;
+
+  // What the run and its operands take. A resident operand in `released` may be written over.
+  Bytes MemoryFor(const Plan& plan, const Device& device, const Names& released) const;
+  // How much Load copies.
+  size_t BytesToLoad(const Device& device) const;
+
+  // Brings the tensors to where the device can read them. Without a site, they stay behind.
+  absl::StatusOr<std::vector<Argument>> Load(const Site* site) &&;
+
+ private:
+  Operands(const Graph& graph, const WireOperands& wire, const Payloads* payloads)
+      : graph_(&graph), wire_(&wire), payloads_(payloads) {}
+
+  absl::Status Add(const Call& call, const v1::Operand& operand);
+  absl::StatusOr<Argument> Load(size_t index, const Site* site);
+  // Null unless it is resident.
+  const Device* DeviceOf(size_t index) const {
+    return index < residents_.size() ? residents_[index].device : nullptr;
+  }
+  absl::Status AtInput(size_t index, const absl::Status& status) const;
+
+  const Graph* graph_;
+  const WireOperands* wire_;
+  const Payloads* payloads_;
+  std::vector<InputType> types_;
+  std::vector<Resident> residents_;  // By index, as far as the last resident one.
+};
 
 }  // namespace tensord

@@ -28,6 +28,12 @@ void TuneProcess() {
 
 void ReleaseFreePages() { malloc_trim(0); }
 
+size_t ResidentBytes() {
+  size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
 bool IsSocketLive(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);

@@ -13,6 +13,9 @@ void TuneProcess();
 // Gives malloc's free pages back to the system.
 void ReleaseFreePages();
 
+// This process's resident set.
+size_t ResidentBytes();
+
 // Whether a server accepts connections at this Unix socket.
 bool IsSocketLive(const std::string& path);
 

@@ -1,4 +1,4 @@
-// The gRPC transport: accepts calls, hands them to the Service, and answers health checks.
+// The gRPC transport: listens, accepts calls, and answers health checks.
 #pragma once
 
 #include <functional>
@@ -6,20 +6,30 @@
 #include <string>
 
 #include <absl/status/statusor.h>
-
-#include "server/settings.h"
+#include <boost/asio/io_context.hpp>
 
 namespace tensord {
 
-class Service;
+class Auth;
+class Metrics;
+struct Service;
 
 // Thread-safe. Destroying it cancels the calls that still run, and waits for them to end.
 class RpcServer {
  public:
-  // `on_device_lost` may be called on any thread, and more than once.
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Settings& settings,
-                                                          Service& service,
-                                                          std::function<void()> on_device_lost);
+  // All of them outlive the server.
+  struct Parts {
+    Service& service;
+    const Auth& auth;
+    // Null if nobody will ask.
+    Metrics* metrics;
+    // For timers.
+    boost::asio::io_context& events;
+    // May be called on any thread, and more than once.
+    std::function<void()> on_device_lost;
+  };
+
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Parts& parts);
   virtual ~RpcServer() = default;
 
   // With the port that was really bound.
@@ -27,6 +37,7 @@ class RpcServer {
 
   // Turns health to NOT_SERVING and refuses new work.
   virtual void BeginDrain() = 0;
+  virtual bool is_draining() const = 0;
 
   // Calls whose reply has not been sent yet.
   virtual int running_calls() const = 0;

@@ -1,5 +1,5 @@
-// What each call does, from the request's bytes to the reply's. It knows nothing of threads or
-// queues.
+// What the calls work on. Their handlers go from a request's bytes to the reply's, and know nothing
+// of threads or completion queues.
 #pragma once
 
 #include <chrono>
@@ -10,51 +10,62 @@
 #include <absl/status/statusor.h>
 #include <grpcpp/support/byte_buffer.h>
 
-#include "kernels/core/lru_cache.h"
+#include "proto/wire_reader.h"
+#include "proto/wire_writer.h"
+#include "server/admission.h"
+#include "server/caches.h"
 #include "server/devices.h"
+#include "server/sessions.h"
 #include "server/settings.h"
 
 namespace tensord {
 
-struct Graph;
-struct Plan;
-
-struct Call {
-  // A handler may clear it once the work is sure to start.
-  grpc::ByteBuffer request;
-  std::stop_token stop;
-  // A call is first tried on the polling thread, where a hop to a worker would cost more than the
-  // work. A handler that finds more than microseconds of it there answers NeedsWorker, and is
-  // called again on a worker.
-  bool on_worker = false;
-  std::chrono::nanoseconds queued{};
-};
-
-bool NeedsWorker(const absl::Status& status);
-
 // Thread-safe.
-class Service {
- public:
-  using Reply = absl::StatusOr<grpc::ByteBuffer>;
-
+struct Service {
   Service(const Settings& settings, const Devices& devices);
 
-  Reply Execute(Call& call);
-  Reply Run(Call& call);
-  Reply Explain(Call& call);
-  Reply ListOps(Call& call);
-  Reply GetServerInfo(Call& call);
+  // Gives all memory that was kept for reuse back to the system.
+  void Trim() const;
+  // The same if it would take the process past its limit once `coming` more bytes are in use.
+  void TrimIfTight(size_t coming) const;
 
- private:
-  struct Job;
-
-  absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const Call& call, Job& job);
-  Reply Compute(Call& call, Job job);
-
-  const Settings& settings_;
-  const Devices& devices_;
-  LruCache<const Graph> graphs_;  // By id.
-  LruCache<const Plan> plans_;    // By graph id or eager op, device and input types.
+  const Settings& settings;
+  const Devices& devices;
+  Admission admission;
+  Sessions sessions;
+  Caches caches;
 };
+
+// One request. A handler may be run on it more than once: see Ticket.
+struct Call {
+  Service& service;
+  std::string tenant;
+  // Empty without the header. Null unless a session has that id.
+  std::string session_id;
+  std::shared_ptr<Session> session;
+
+  std::shared_ptr<Ticket> ticket;
+  grpc::ByteBuffer request;
+  std::stop_token stop;
+  std::chrono::nanoseconds queued{};
+  WireWriter reply;
+
+  // Reserves what the parsed request takes, and a worker if it is large.
+  absl::StatusOr<Payloads> Parse(google::protobuf::Message& message,
+                                 size_t always_allowed = 0) const;
+
+  // For memory that is no tensor's and lasts as long as the call.
+  absl::Status ReserveScratch(Lane lane, size_t bytes) const;
+
+  // Fails, saying that `what` needs one, unless the call has a session.
+  absl::Status RequireSession(std::string_view what) const;
+  absl::StatusOr<Resident> FindResident(std::string_view name) const;
+
+  // Unless it is larger than a message may be.
+  absl::Status Reply(const google::protobuf::Message& message);
+};
+
+// The most that a polling thread takes on, in a request or a reply.
+inline constexpr size_t kQuickBytes = 32 << 10;
 
 }  // namespace tensord

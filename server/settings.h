@@ -1,25 +1,65 @@
 // What an operator can set, by flag or by TENSORD_* variable.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <map>
 #include <string>
 
 namespace tensord {
 
+using Clock = std::chrono::steady_clock;
+
 struct Settings {
+  using Duration = std::chrono::milliseconds;
+
   std::string listen = "127.0.0.1:50051";
-  bool insecure = false;
-  int threads = 1;
-  int workers = 1;
+  std::string metrics_listen;
+  std::string log_level = "info";
   std::string instruction_set;
-  // 0 leaves each device its own default.
-  size_t memory_limit = 0;
+
+  bool insecure = false;
+  // Files.
+  std::string tokens;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+
+  size_t threads = 1;
+  size_t workers = 1;
+
+  size_t host_memory_limit = 0;
+  size_t gpu_memory_limit = SIZE_MAX;
+  size_t tenant_memory_limit = SIZE_MAX;
   size_t max_message_size = size_t{256} << 20;
-  size_t cache_size = size_t{256} << 20;
-  double drain_time = 25;
+  size_t cache_size = 0;
+  size_t max_queue_size = 0;
+
+  // These are for each tenant.
+  size_t max_queue_length = 1024;
+  size_t max_receiving = 0;
+  size_t max_sessions = 1024;
+  size_t max_streams = 256;
+  size_t max_tensors = 100'000;
+
+  Duration max_queue_time = std::chrono::minutes(2);
+  Duration max_run_time = std::chrono::minutes(10);
+  Duration max_stall_time = std::chrono::minutes(5);
+  Duration default_lease = std::chrono::minutes(10);
+  Duration max_lease = std::chrono::hours(24);
+  Duration drain_time = std::chrono::seconds(25);
+
+  bool has_tenants() const { return !tokens.empty() || !tls_client_ca.empty(); }
+
+  // Each limit under its flag's name, in bytes, as a count, or in seconds rounded up.
+  std::map<std::string, uint64_t> Limits() const;
 };
 
 // Prints and exits after --help, --version or a mistake.
 Settings ParseSettings(int argc, char** argv);
+
+// "0.25 s"
+std::string FormatDuration(Settings::Duration duration);
 
 }  // namespace tensord

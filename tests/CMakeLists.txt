@@ -5,24 +5,28 @@ include(GoogleTest)
 add_compile_options(-O1)
 
 add_library(tensord_testing
-  support/device_test.cc support/program.cc support/reference.cc support/server.cc)
-target_link_libraries(tensord_testing PUBLIC tensord::client tensord_cpu GTest::gmock)
+  support/calls.cc support/device_test.cc support/program.cc support/reference.cc support/server.cc)
+target_link_libraries(tensord_testing PUBLIC tensord::client tensord_cpu tensord_stubs GTest::gmock)
 
-add_executable(unit_tests unit/large_index_test.cc unit/memory_test.cc unit/wire_test.cc)
-target_link_libraries(unit_tests PRIVATE tensord_graph tensord_cuda)
+add_executable(unit_tests
+  unit/admission_test.cc unit/large_index_test.cc unit/memory_test.cc unit/wire_test.cc)
+target_link_libraries(unit_tests PRIVATE tensord_service tensord_cuda)
 
 add_executable(integration_tests
-  integration/accuracy_test.cc integration/arithmetic_test.cc integration/devices_test.cc
-  integration/founding_test.cc integration/graph_test.cc integration/known_faults_test.cc
-  integration/lifecycle_test.cc integration/planner_test.cc integration/protocol_test.cc
-  integration/refusal_test.cc)
-target_link_libraries(integration_tests PRIVATE tensord_stubs)
+  integration/accuracy_test.cc integration/arithmetic_test.cc integration/budget_test.cc
+  integration/devices_test.cc integration/founding_test.cc integration/graph_test.cc
+  integration/known_faults_test.cc integration/lifecycle_test.cc integration/planner_test.cc
+  integration/protocol_test.cc integration/refusal_test.cc integration/resident_test.cc
+  integration/session_test.cc integration/stream_test.cc integration/tenant_test.cc
+  integration/transfer_test.cc)
 add_dependencies(integration_tests tensord)
 
 foreach(target unit_tests integration_tests)
   target_link_libraries(${target} PRIVATE tensord_testing GTest::gtest_main)
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endforeach()
+
+add_subdirectory(fuzz)
 
 if(CUDAToolkit_FOUND)
   add_subdirectory(support/emulator)
@@ -40,7 +44,7 @@ set(TENSORD_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
 if(NOT EXISTS ${TENSORD_PYTHON})
   message(STATUS "No ${TENSORD_PYTHON}: the Python tests will be reported as not run")
 endif()
-foreach(name docs npy promotion tensorctl)
+foreach(name docs monitoring npy promotion security tensorctl tensorctl_sessions)
   add_test(NAME Python.${name} COMMAND ${TENSORD_PYTHON} -m pytest -q -rs tests/python/test_${name}.py
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT TENSORD_BUILD=${PROJECT_BINARY_DIR})

@@ -10,7 +10,8 @@
 
 namespace tensord {
 
-// x.npy, [[1, 2], [3, 4]] or 0.5, each perhaps after "DTYPE:"; or a bare type, float32[3, 4].
+// x.npy, [[1, 2], [3, 4]] or 0.5, each perhaps after "DTYPE:"; a bare type, float32[3, 4]; or
+// a resident tensor, @w.
 absl::StatusOr<Operand> ParseOperand(const std::string& text);
 
 // Each is NAME=VALUE, where the value's look gives its type.

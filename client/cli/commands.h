@@ -1,30 +1,26 @@
 // What each tensorctl command does. Results go to standard output.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include <absl/status/status.h>
+
+#include "client/cli/command_line.h"
 
 namespace tensord {
 
-struct CommandLine {
-  std::string server;
-  std::string device;
-  // In seconds; 0 for none.
-  double timeout = 0;
-  // An op's name, or a graph's file.
-  std::string subject;
-  std::vector<std::string> operands;
-  std::vector<std::string> attributes;
-  std::vector<std::string> outputs;
-  bool stats = false;
-  bool dot = false;
-};
-
-absl::Status RunOp(const CommandLine& line);
-absl::Status RunGraph(const CommandLine& line);
+// compute_commands.cc
+absl::Status Run(const CommandLine& line);  // An op or a graph.
+absl::Status RunStream(const CommandLine& line);
 absl::Status ExplainGraph(const CommandLine& line);
+
+// session_commands.cc
+absl::Status OpenSession(const CommandLine& line);
+absl::Status CloseSession(const CommandLine& line);
+absl::Status ListTensors(const CommandLine& line);
+absl::Status UploadTensor(const CommandLine& line);
+absl::Status DownloadTensor(const CommandLine& line);
+absl::Status ReleaseTensors(const CommandLine& line);
+
+// server_commands.cc
 absl::Status ShowOps(const CommandLine& line);
 absl::Status ShowInfo(const CommandLine& line);
 absl::Status ShowHealth(const CommandLine& line);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <vector>
 
+#include <absl/strings/escaping.h>
 #include <fmt/format.h>
 
 #include "kernels/core/layout.h"
+#include "kernels/core/memory.h"
 
 namespace tensord {
 namespace {
@@ -97,6 +99,15 @@ class Printer {
 std::string Format(const Tensor& tensor) {
   const bool empty = tensor.type().count() == 0;
   return fmt::format("{}\n{}\n", ToString(tensor.type()), empty ? "[]" : Printer(tensor).Print());
+}
+
+std::string Format(const RemoteTensor& tensor) {
+  const std::string line =
+      fmt::format("@{}: {} on {}, {}\n", absl::Utf8SafeCHexEscape(tensor.name),
+                  ToString(tensor.type), tensor.device, FormatBytes(tensor.type.bytes()));
+  if (!tensor.content) return line;
+  const std::string content = Format(*tensor.content);
+  return line + content.substr(content.find('\n') + 1);
 }
 
 }  // namespace tensord

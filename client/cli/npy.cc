@@ -9,8 +9,8 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
-#include "client/cli/files.h"
 #include "kernels/core/errors.h"
+#include "kernels/core/files.h"
 #include "kernels/core/layout.h"
 
 namespace tensord {
@@ -32,15 +32,22 @@ std::string TypeCode(DType dtype) {
   return fmt::format("{}{}", "biufc"[static_cast<int>(KindOf(dtype))], SizeOf(dtype));
 }
 
-// The header is a Python dict. Returns the first group of `value`, a pattern for `key`'s value.
-absl::StatusOr<std::string> Entry(const std::string& header, const char* key, const char* value) {
-  std::smatch match;
-  if (std::regex_search(header, match,
-                        std::regex(fmt::format(R"(['"]{}['"]\s*:\s*{})", key, value)))) {
-    return match.str(1);
+// An entry of the header, which is a Python dict.
+class Entry {
+ public:
+  Entry(const char* key, const char* value)
+      : key_(key), pattern_(fmt::format(R"(['"]{}['"]\s*:\s*{})", key, value)) {}
+
+  // The first group of the value's pattern.
+  absl::StatusOr<std::string> In(const std::string& header) const {
+    if (std::smatch match; std::regex_search(header, match, pattern_)) return match.str(1);
+    return Error(Reason::kMalformed, "its header has no valid '{}': {}", key_, Quote(header));
   }
-  return Error(Reason::kMalformed, "its header has no valid '{}': {}", key, Quote(header));
-}
+
+ private:
+  const char* key_;
+  std::regex pattern_;
+};
 
 absl::StatusOr<DType> ParseDType(std::string_view descr, std::optional<DType> expected) {
   const std::string_view code =
@@ -66,9 +73,12 @@ absl::StatusOr<DType> ParseDType(std::string_view descr, std::optional<DType> ex
 }
 
 absl::StatusOr<Header> ParseHeader(const std::string& text, std::optional<DType> expected) {
-  ASSIGN_OR_RETURN(const std::string descr, Entry(text, "descr", R"(['"]?(\[|[^'"]+))"));
-  ASSIGN_OR_RETURN(const std::string order, Entry(text, "fortran_order", "(True|False)"));
-  ASSIGN_OR_RETURN(const std::string extents, Entry(text, "shape", R"(\(([^)]*)\))"));
+  static const Entry kDescr("descr", R"(['"]?(\[|[^'"]+))");
+  static const Entry kOrder("fortran_order", "(True|False)");
+  static const Entry kShape("shape", R"(\(([^)]*)\))");
+  ASSIGN_OR_RETURN(const std::string descr, kDescr.In(text));
+  ASSIGN_OR_RETURN(const std::string order, kOrder.In(text));
+  ASSIGN_OR_RETURN(const std::string extents, kShape.In(text));
   Header header{{}, descr.starts_with('>'), order == "True"};
   ASSIGN_OR_RETURN(header.type.dtype, ParseDType(descr, expected));
   // Python 2 wrote an L after each number.
@@ -133,7 +143,8 @@ absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
 
 }  // namespace
 
-absl::StatusOr<Tensor> ParseNpy(std::string_view file, std::optional<DType> expected) {
+absl::StatusOr<Tensor> ParseNpy(const BufferPtr& whole, std::optional<DType> expected) {
+  std::string_view file(reinterpret_cast<const char*>(whole->data()), whole->size());
   ASSIGN_OR_RETURN(const std::string text, TakeHeader(file));
   ASSIGN_OR_RETURN(const Header header, ParseHeader(text, expected));
   const TensorType& type = header.type;
@@ -141,6 +152,11 @@ absl::StatusOr<Tensor> ParseNpy(std::string_view file, std::optional<DType> expe
     return Error(Reason::kMalformed, "it holds several arrays; save each to a file of its own");
   }
   RETURN_IF_ERROR(CheckByteCount(type, file.size()));
+  const size_t offset = whole->size() - file.size();
+  if (!header.fortran_order && !header.big_endian && type.dtype != DType::kBool &&
+      offset % SizeOf(type.dtype) == 0) {
+    return Tensor(type, Buffer::Part(whole, offset, file.size()));
+  }
   BufferPtr buffer = Buffer::OnHeap(file.size());
   if (header.fortran_order) {
     CopyFromFortranOrder(type, file.data(), buffer->data());
@@ -153,24 +169,26 @@ absl::StatusOr<Tensor> ParseNpy(std::string_view file, std::optional<DType> expe
 }
 
 absl::StatusOr<Tensor> ReadNpy(const std::string& path, std::optional<DType> expected) {
-  ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
+  ASSIGN_OR_RETURN(const BufferPtr file, MapFile(path));
   absl::StatusOr<Tensor> tensor = ParseNpy(file, expected);
   return tensor.ok() ? tensor : InContext(path, tensor.status());
 }
 
-absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
-  const Shape& shape = tensor.shape();
-  std::string header =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                  SizeOf(tensor.dtype()) == 1 ? '|' : '<', TypeCode(tensor.dtype()),
-                  fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+std::string NpyHeader(const TensorType& type) {
+  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                   SizeOf(type.dtype) == 1 ? '|' : '<', TypeCode(type.dtype),
+                                   fmt::join(type.shape, ", "), type.shape.size() == 1 ? "," : "");
   constexpr size_t kPreamble = 10;
   header.append(63 - (kPreamble + header.size()) % 64, ' ').push_back('\n');  // Aligns the data.
   const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),
                                           static_cast<char>(header.size() / 256)};
+  return std::string(kMagic) + version_and_length + header;
+}
+
+absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
   const std::string_view data(reinterpret_cast<const char*>(tensor.bytes().data()),
                               tensor.bytes().size());
-  return WriteFile(path, {kMagic, version_and_length, header, data});
+  return WriteFile(path, {NpyHeader(tensor.type()), data});
 }
 
 }  // namespace tensord

@@ -3,7 +3,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include <absl/status/statusor.h>
 
@@ -13,7 +12,11 @@ namespace tensord {
 
 // Reads format versions 1 to 3, in either byte order and either memory order. The format has no
 // bfloat16: NumPy saves it as two raw bytes, which are read only if `expected` says what they are.
-absl::StatusOr<Tensor> ParseNpy(std::string_view file, std::optional<DType> expected = {});
+// Elements that need no change stay where they are in the file.
+absl::StatusOr<Tensor> ParseNpy(const BufferPtr& whole, std::optional<DType> expected = {});
+
+// All that comes before the elements.
+std::string NpyHeader(const TensorType& type);
 
 absl::StatusOr<Tensor> ReadNpy(const std::string& path, std::optional<DType> expected = {});
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor);

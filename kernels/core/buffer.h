@@ -14,7 +14,8 @@ using BufferPtr = std::shared_ptr<Buffer>;
 // Written only by its sole owner. Once shared it never changes, so any thread may read it.
 class Buffer {
  public:
-  enum class Place { kHost, kDevice };
+  // kHeap is host memory that no device manages and no Account pays for.
+  enum class Place { kHeap, kHost, kDevice };
 
   // `release` runs on whichever thread drops the last reference.
   Buffer(void* data, size_t size, Place place, std::function<void()> release)
@@ -26,15 +27,18 @@ class Buffer {
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() { release_(); }
 
-  // Uninitialised host memory that counts against no budget.
-  static BufferPtr OnHeap(size_t size) {
-    void* data = ::operator new(size);
-    return std::make_shared<Buffer>(data, size, Place::kHost, [data] { ::operator delete(data); });
+  // Uninitialised.
+  static BufferPtr OnHeap(size_t size);
+
+  // A stretch of `whole`, which it keeps alive.
+  static BufferPtr Part(const BufferPtr& whole, size_t offset, size_t size) {
+    return std::make_shared<Buffer>(whole->data_ + offset, size, whole->place_, [whole] {});
   }
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
-  bool on_host() const { return place_ == Place::kHost; }
+  Place place() const { return place_; }
+  bool on_host() const { return place_ != Place::kDevice; }
 
  private:
   std::byte* data_;
@@ -42,5 +46,7 @@ class Buffer {
   Place place_;
   std::function<void()> release_;
 };
+
+inline constexpr size_t kHugePage = 2 << 20;
 
 }  // namespace tensord

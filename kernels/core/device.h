@@ -16,7 +16,7 @@
 namespace tensord {
 
 // The work of one request, in order. One thread uses it at a time. Work may be deferred until
-// Finish or the destructor; the stream keeps alive whatever that work still needs.
+// Finish or the destructor; until then, a buffer that Map was given goes only through Drop.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -24,9 +24,11 @@ class Stream {
   // Uninitialised memory that the device's kernels can write.
   virtual absl::StatusOr<BufferPtr> Allocate(size_t size) = 0;
 
-  // Each returns `buffer` itself if it needs no copy. A host copy is readable after Finish.
-  virtual absl::StatusOr<BufferPtr> ToDevice(BufferPtr buffer) = 0;
-  virtual absl::StatusOr<BufferPtr> ToHost(BufferPtr buffer) = 0;
+  // Between a buffer on the device and one of the same size on the host.
+  virtual absl::Status Copy(BufferPtr from, BufferPtr to) = 0;
+
+  // Lets go of a buffer that queued work may still use.
+  virtual void Drop(BufferPtr buffer) = 0;
 
   // Inputs are on the device, except that a single element may be on the host. `output` may be an
   // input that is read contiguously and has its size.
@@ -45,15 +47,18 @@ class Device {
   // "cpu", "cuda:0"
   virtual std::string name() const = 0;
   virtual std::string description() const = 0;
-  virtual const MemoryBudget& memory() const = 0;
+  // The number of its memory, as an Account knows it, and how much of that tensors may take.
+  virtual int memory() const = 0;
+  virtual size_t memory_limit() const = 0;
   // Whether work is done on the calling thread, with no compiling and no waiting.
-  virtual bool is_host() const = 0;
+  bool is_host() const { return memory() == kHostMemory; }
 
   // The kind of host memory that this device reads fastest.
-  virtual absl::StatusOr<BufferPtr> AllocateHost(size_t size) = 0;
+  virtual absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) = 0;
 
   // Once `stop` is requested, the stream's calls fail with CANCELLED as soon as they can.
-  virtual absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop,
+                                                             AccountPtr account) = 0;
 
   // Gives memory that was kept for reuse back to the system.
   virtual void Trim() = 0;

@@ -42,6 +42,19 @@ class LruCache {
     return value;
   }
 
+  void Clear() {
+    std::list<Entry> evicted;
+    const std::lock_guard lock(mutex_);
+    index_.clear();
+    evicted.swap(entries_);
+    total_cost_ = 0;
+  }
+
+  size_t total_cost() const {
+    const std::lock_guard lock(mutex_);
+    return total_cost_;
+  }
+
  private:
   struct Entry {
     std::string key;
@@ -57,7 +70,7 @@ class LruCache {
   }
 
   size_t capacity_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::list<Entry> entries_;  // Most recently used first.
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;
   size_t total_cost_ = 0;

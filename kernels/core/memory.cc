@@ -17,38 +17,31 @@ size_t CapacityFor(size_t size) {
   return std::max((size + step - 1) / step * step, step);
 }
 
+struct UnlimitedAccount final : Account {
+  absl::Status Charge(int /*memory*/, size_t /*bytes*/) override { return absl::OkStatus(); }
+  void Refund(int /*memory*/, size_t /*bytes*/) override {}
+};
+
 }  // namespace
 
-absl::Status MemoryBudget::CheckFits(size_t bytes) const {
-  if (bytes <= limit_) return absl::OkStatus();
-  return Error(Reason::kOutOfMemory, "this needs {} on {}, whose memory-limit is {}",
-               FormatBytes(bytes), device_, FormatBytes(limit_));
-}
+AccountPtr Account::Unlimited() { return std::make_shared<UnlimitedAccount>(); }
 
-absl::Status MemoryBudget::Reserve(size_t bytes) {
-  RETURN_IF_ERROR(CheckFits(bytes));
-  size_t used = used_;
-  do {
-    if (bytes > limit_ - used) {
-      return Error(Reason::kOverloaded,
-                   "no room for {} more on {}: {} of its memory-limit of {} are in use",
-                   FormatBytes(bytes), device_, FormatBytes(used), FormatBytes(limit_));
-    }
-  } while (!used_.compare_exchange_weak(used, used + bytes));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<BufferPtr> BufferPool::Allocate(size_t size) {
-  RETURN_IF_ERROR(budget_.Reserve(size));
-  const absl::StatusOr<void*> block = Take(CapacityFor(size));
+absl::StatusOr<BufferPtr> BufferPool::Allocate(size_t size, const AccountPtr& account) {
+  RETURN_IF_ERROR(account->Charge(kHostMemory, size));
+  const size_t capacity = CapacityFor(size);
+  lent_bytes_ += capacity;
+  const absl::StatusOr<void*> block = Take(capacity);
   if (!block.ok()) {
-    budget_.Release(size);
+    lent_bytes_ -= capacity;
+    account->Refund(kHostMemory, size);
     return block.status();
   }
-  return std::make_shared<Buffer>(*block, size, Buffer::Place::kHost, [this, data = *block, size] {
-    budget_.Release(size);
-    Return(data, CapacityFor(size));
-  });
+  return std::make_shared<Buffer>(*block, size, Buffer::Place::kHost,
+                                  [this, data = *block, size, capacity, account] {
+                                    lent_bytes_ -= capacity;
+                                    Return(data, capacity);
+                                    account->Refund(kHostMemory, size);
+                                  });
 }
 
 absl::StatusOr<void*> BufferPool::Take(size_t capacity) {
@@ -83,9 +76,8 @@ void BufferPool::KeepAtMost(size_t bytes) {
   }
 }
 
-// Spares never take the device past its limit.
 size_t BufferPool::SpareLimit() const {
-  return std::min(kMaxSpareBytes, budget_.limit() - budget_.used());
+  return std::min({kMaxSpareBytes, limit_ / 4, limit_ - std::min(limit_, lent_bytes_.load())});
 }
 
 std::string FormatBytes(size_t bytes) {

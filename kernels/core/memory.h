@@ -1,10 +1,11 @@
-// Counting and reusing the memory that tensors live in. Everything here is thread-safe.
+// Paying for and reusing the memory that tensors live in. Everything here is thread-safe.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -15,25 +16,21 @@
 
 namespace tensord {
 
-// The bytes that live tensors hold on one device.
-class MemoryBudget {
+// Memories are numbered: the host's, then each GPU's.
+inline constexpr int kHostMemory = 0;
+
+// Pays for buffers, each of which keeps its account alive.
+class Account {
  public:
-  MemoryBudget(std::string device, size_t limit) : device_(std::move(device)), limit_(limit) {}
+  virtual ~Account() = default;
+  virtual absl::Status Charge(int memory, size_t bytes) = 0;
+  virtual void Refund(int memory, size_t bytes) = 0;
 
-  // Fails with kOutOfMemory if `bytes` could never fit.
-  absl::Status CheckFits(size_t bytes) const;
-  // The same, and with kOverloaded if they do not fit now.
-  absl::Status Reserve(size_t bytes);
-  void Release(size_t bytes) { used_ -= bytes; }
-
-  size_t limit() const { return limit_; }
-  size_t used() const { return used_; }
-
- private:
-  std::string device_;
-  size_t limit_;
-  std::atomic<size_t> used_ = 0;
+  // One that counts nothing.
+  static std::shared_ptr<Account> Unlimited();
 };
+
+using AccountPtr = std::shared_ptr<Account>;
 
 // Host buffers that are kept for reuse when dropped, because the page faults of fresh memory cost
 // more than most arithmetic. Outlives its buffers.
@@ -44,10 +41,11 @@ class BufferPool {
     std::function<void(void* data, size_t size)> free;
   };
 
-  BufferPool(MemoryBudget& budget, Source source) : budget_(budget), source_(std::move(source)) {}
+  // Spare blocks never take the pool past `limit`.
+  BufferPool(size_t limit, Source source) : limit_(limit), source_(std::move(source)) {}
   ~BufferPool() { Trim(); }
 
-  absl::StatusOr<BufferPtr> Allocate(size_t size);
+  absl::StatusOr<BufferPtr> Allocate(size_t size, const AccountPtr& account);
 
   // Frees every spare block.
   void Trim() { KeepAtMost(0); }
@@ -58,11 +56,12 @@ class BufferPool {
   void KeepAtMost(size_t bytes);
   size_t SpareLimit() const;
 
-  MemoryBudget& budget_;
+  size_t limit_;
   Source source_;
   std::mutex mutex_;
   std::multimap<size_t, void*> spares_;  // By capacity.
   size_t spare_bytes_ = 0;
+  std::atomic<size_t> lent_bytes_ = 0;
 };
 
 // "1.5 GiB"

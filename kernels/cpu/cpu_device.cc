@@ -15,8 +15,6 @@
 namespace tensord::cpu {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
-
 // Large blocks come straight from the system, in huge pages, which fault far less often.
 absl::StatusOr<void*> AllocatePages(size_t size) {
   void* data = size < kHugePage ? std::aligned_alloc(64, size)
@@ -44,12 +42,24 @@ std::string ProcessorName() {
 
 class CpuStream final : public Stream {
  public:
-  CpuStream(const VectorKernels& kernels, ThreadTeam& team, BufferPool& pool, std::stop_token stop)
-      : kernels_(kernels), team_(team), pool_(pool), stop_(std::move(stop)) {}
+  CpuStream(const VectorKernels& kernels, ThreadTeam& team, BufferPool& pool, std::stop_token stop,
+            AccountPtr account)
+      : kernels_(kernels),
+        team_(team),
+        pool_(pool),
+        stop_(std::move(stop)),
+        account_(std::move(account)) {}
 
-  absl::StatusOr<BufferPtr> Allocate(size_t size) override { return pool_.Allocate(size); }
-  absl::StatusOr<BufferPtr> ToDevice(BufferPtr buffer) override { return buffer; }
-  absl::StatusOr<BufferPtr> ToHost(BufferPtr buffer) override { return buffer; }
+  absl::StatusOr<BufferPtr> Allocate(size_t size) override {
+    return pool_.Allocate(size, account_);
+  }
+
+  absl::Status Copy(BufferPtr from, BufferPtr to) override {
+    std::copy_n(from->data(), from->size(), to->data());
+    return CheckNotStopped(stop_);
+  }
+
+  void Drop(BufferPtr /*buffer*/) override {}
 
   absl::Status Map(const MapProgram& program, std::span<const Buffer* const> inputs,
                    Buffer& output) override {
@@ -72,28 +82,32 @@ class CpuStream final : public Stream {
   ThreadTeam& team_;
   BufferPool& pool_;
   std::stop_token stop_;
+  AccountPtr account_;
   std::chrono::nanoseconds computed_{};
 };
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const Options& options, const VectorKernels& kernels, MemoryBudget& memory)
+  CpuDevice(const Options& options, const VectorKernels& kernels)
       : kernels_(kernels),
         description_(fmt::format("{}, {}, {}", ProcessorName(), kernels.instruction_set,
                                  Counted(options.threads, "thread"))),
-        memory_(memory),
+        memory_limit_(options.memory_limit),
         team_(options.threads, options.streams),
-        pool_(memory, {AllocatePages, FreePages}) {}
+        pool_(memory_limit_, {AllocatePages, FreePages}) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override { return description_; }
-  const MemoryBudget& memory() const override { return memory_; }
-  bool is_host() const override { return true; }
+  int memory() const override { return kHostMemory; }
+  size_t memory_limit() const override { return memory_limit_; }
 
-  absl::StatusOr<BufferPtr> AllocateHost(size_t size) override { return pool_.Allocate(size); }
+  absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) override {
+    return pool_.Allocate(size, account);
+  }
 
-  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop) override {
-    return std::make_unique<CpuStream>(kernels_, team_, pool_, std::move(stop));
+  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop,
+                                                     AccountPtr account) override {
+    return std::make_unique<CpuStream>(kernels_, team_, pool_, std::move(stop), std::move(account));
   }
 
   void Trim() override { pool_.Trim(); }
@@ -101,17 +115,16 @@ class CpuDevice final : public Device {
  private:
   VectorKernels kernels_;
   std::string description_;
-  MemoryBudget& memory_;
+  size_t memory_limit_;
   ThreadTeam team_;
   BufferPool pool_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Options& options,
-                                                   MemoryBudget& host_memory) {
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Options& options) {
   ASSIGN_OR_RETURN(const VectorKernels kernels, KernelsFor(options.instruction_set));
-  return std::make_unique<CpuDevice>(options, kernels, host_memory);
+  return std::make_unique<CpuDevice>(options, kernels);
 }
 
 }  // namespace tensord::cpu

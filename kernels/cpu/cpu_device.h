@@ -16,10 +16,9 @@ struct Options {
   int streams = 1;
   // Empty for the best that the processor has.
   std::string instruction_set;
+  size_t memory_limit = size_t{1} << 30;
 };
 
-// `host_memory` outlives the device.
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Options& options,
-                                                   MemoryBudget& host_memory);
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Options& options);
 
 }  // namespace tensord::cpu

@@ -42,26 +42,30 @@ absl::StatusOr<Gpu> Inspect(const Driver& driver, int ordinal) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(const Driver& driver, const Nvrtc& nvrtc, Gpu gpu, size_t memory_limit,
-             MemoryBudget& host_memory)
+             size_t host_limit)
       : driver_(driver),
         nvrtc_(nvrtc),
         gpu_(std::move(gpu)),
-        memory_(CudaDevice::name(), std::min(memory_limit, gpu_.memory)),
-        pinned_(host_memory, {[this](size_t size) { return Pin(size); },
-                              [this](void* data, size_t /*size*/) { Unpin(data); }}) {}
+        // The context and the loaded kernels need some of it.
+        memory_limit_(std::min(memory_limit, gpu_.memory / 16 * 15)),
+        pinned_(host_limit, {[this](size_t size) { return Pin(size); },
+                             [this](void* data, size_t /*size*/) { Unpin(data); }}) {}
 
   std::string name() const override { return fmt::format("cuda:{}", gpu_.ordinal); }
   std::string description() const override {
     return fmt::format("{}, sm_{}", gpu_.model, gpu_.architecture);
   }
-  const MemoryBudget& memory() const override { return memory_; }
-  bool is_host() const override { return false; }
+  int memory() const override { return 1 + gpu_.ordinal; }
+  size_t memory_limit() const override { return memory_limit_; }
 
-  absl::StatusOr<BufferPtr> AllocateHost(size_t size) override { return pinned_.Allocate(size); }
+  absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) override {
+    return pinned_.Allocate(size, account);
+  }
 
-  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop) override {
+  absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop,
+                                                     AccountPtr account) override {
     ASSIGN_OR_RETURN(Context * context, OpenContext());
-    return cuda::OpenStream(*context, memory_, pinned_, std::move(stop));
+    return cuda::OpenStream(*context, memory(), std::move(stop), std::move(account));
   }
 
   void Trim() override {
@@ -97,7 +101,7 @@ class CudaDevice final : public Device {
   Driver driver_;
   Nvrtc nvrtc_;
   Gpu gpu_;
-  MemoryBudget memory_;
+  size_t memory_limit_;
   std::mutex mutex_;
   std::unique_ptr<Context> context_;
   BufferPool pinned_;
@@ -106,7 +110,7 @@ class CudaDevice final : public Device {
 }  // namespace
 
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(size_t memory_limit,
-                                                                 MemoryBudget& host_memory) {
+                                                                 size_t host_limit) {
   ASSIGN_OR_RETURN(const Driver driver, Driver::Load());
   int count = 0;
   RETURN_IF_ERROR(driver.Check(driver.cuInit(0), "starting the NVIDIA driver"));
@@ -117,7 +121,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(size_t memory_l
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     ASSIGN_OR_RETURN(Gpu gpu, Inspect(driver, ordinal));
     devices.push_back(
-        std::make_unique<CudaDevice>(driver, nvrtc, std::move(gpu), memory_limit, host_memory));
+        std::make_unique<CudaDevice>(driver, nvrtc, std::move(gpu), memory_limit, host_limit));
   }
   return devices;
 }

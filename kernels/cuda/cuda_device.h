@@ -12,8 +12,8 @@
 namespace tensord::cuda {
 
 // One device per GPU, each holding at most `memory_limit`, or an error that says why there is none.
-// Pinned memory counts against `host_memory`, which outlives them.
+// Spare pinned memory stays within `host_limit`.
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(size_t memory_limit,
-                                                                 MemoryBudget& host_memory);
+                                                                 size_t host_limit);
 
 }  // namespace tensord::cuda

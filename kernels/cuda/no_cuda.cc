@@ -5,7 +5,7 @@
 namespace tensord::cuda {
 
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(size_t /*memory_limit*/,
-                                                                 MemoryBudget& /*host_memory*/) {
+                                                                 size_t /*host_limit*/) {
   return Error(Reason::kDeviceNotFound, "this server was built without the CUDA toolkit");
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/cuda/stream.h"
 
+#include <algorithm>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -10,21 +12,23 @@
 namespace tensord::cuda {
 namespace {
 
-// A launch cannot be taken back, so only this many are queued ahead of a check for a stop.
-constexpr int kLaunchesPerWait = 32;
+// A launch cannot be taken back, so only about a millisecond's worth is queued ahead of a check for
+// a stop: this many elements, with each launch counted as at least its overhead.
+constexpr int64_t kElementsPerWait = int64_t{1} << 28;
+constexpr int64_t kElementsPerLaunch = kElementsPerWait / 32;
 
 CUdeviceptr AddressOf(const Buffer& buffer) { return reinterpret_cast<CUdeviceptr>(buffer.data()); }
 
 class CudaStream final : public Stream {
  public:
-  CudaStream(Context& context, const Context::Queue& queue, MemoryBudget& memory,
-             BufferPool& pinned, std::stop_token stop)
+  CudaStream(Context& context, const Context::Queue& queue, int memory, std::stop_token stop,
+             AccountPtr account)
       : context_(context),
         driver_(context.driver()),
         queue_(queue),
         memory_(memory),
-        pinned_(pinned),
-        stop_(std::move(stop)) {}
+        stop_(std::move(stop)),
+        account_(std::move(account)) {}
 
   ~CudaStream() override {
     if (!in_use_.empty()) Wait().IgnoreError();
@@ -32,44 +36,47 @@ class CudaStream final : public Stream {
   }
 
   absl::StatusOr<BufferPtr> Allocate(size_t size) override {
-    RETURN_IF_ERROR(memory_.Reserve(size));
+    RETURN_IF_ERROR(account_->Charge(memory_, size));
     CUdeviceptr address = 0;
     if (const CUresult result = driver_.cuMemAllocAsync(&address, size, queue_.stream)) {
-      memory_.Release(size);
+      account_->Refund(memory_, size);
       return driver_.Check(result, fmt::format("allocating {} on the GPU", FormatBytes(size)));
     }
+    allocated_.insert(address);
     // Freed in this stream's order, so after all work that was queued on it.
-    auto release = [&context = context_, &memory = memory_, stream = queue_.stream, address, size] {
+    auto release = [&context = context_, account = account_, memory = memory_,
+                    stream = queue_.stream, address, size] {
       context.MakeCurrent();
       context.driver().cuMemFreeAsync(address, stream);
-      memory.Release(size);
+      account->Refund(memory, size);
     };
     return std::make_shared<Buffer>(BitCast<void*>(address), size, Buffer::Place::kDevice, release);
   }
 
-  absl::StatusOr<BufferPtr> ToDevice(BufferPtr buffer) override {
-    if (!buffer->on_host()) return buffer;
-    ASSIGN_OR_RETURN(BufferPtr copy, Allocate(buffer->size()));
-    in_use_.push_back(buffer);
-    RETURN_IF_ERROR(driver_.Check(
-        driver_.cuMemcpyHtoDAsync(AddressOf(*copy), buffer->data(), copy->size(), queue_.stream),
-        "copying to the GPU"));
-    return copy;
+  absl::Status Copy(BufferPtr from, BufferPtr to) override {
+    RETURN_IF_ERROR(CheckNotStopped(stop_));
+    if (from->on_host()) {
+      in_use_.push_back(from);
+      return driver_.Check(
+          driver_.cuMemcpyHtoDAsync(AddressOf(*to), from->data(), to->size(), queue_.stream),
+          "copying to the GPU");
+    }
+    in_use_.insert(in_use_.end(), {from, to});
+    return driver_.Check(
+        driver_.cuMemcpyDtoHAsync(to->data(), AddressOf(*from), to->size(), queue_.stream),
+        "copying from the GPU");
   }
 
-  absl::StatusOr<BufferPtr> ToHost(BufferPtr buffer) override {
-    if (buffer->on_host()) return buffer;
-    ASSIGN_OR_RETURN(BufferPtr copy, pinned_.Allocate(buffer->size()));
-    in_use_.push_back(copy);
-    RETURN_IF_ERROR(driver_.Check(
-        driver_.cuMemcpyDtoHAsync(copy->data(), AddressOf(*buffer), copy->size(), queue_.stream),
-        "copying from the GPU"));
-    return copy;
+  // Another stream's buffer would be freed in that stream's order, which does not wait for this.
+  void Drop(BufferPtr buffer) override {
+    if (buffer->on_host() || allocated_.contains(AddressOf(*buffer))) return;
+    in_use_.push_back(std::move(buffer));
   }
 
   absl::Status Map(const MapProgram& program, std::span<const Buffer* const> inputs,
                    Buffer& output) override {
-    if (launches_ > 0 && launches_ % kLaunchesPerWait == 0) RETURN_IF_ERROR(Wait());
+    if (queued_elements_ >= kElementsPerWait) RETURN_IF_ERROR(Wait());
+    queued_elements_ += std::max(program.count, kElementsPerLaunch);
     RETURN_IF_ERROR(CheckNotStopped(stop_));
     Launch launch = GenerateMap(program, inputs, output);
     ASSIGN_OR_RETURN(const Context::Kernel kernel, context_.KernelFor(launch.source));
@@ -100,27 +107,30 @@ class CudaStream final : public Stream {
   absl::Status Wait() {
     const CUresult result = driver_.cuStreamSynchronize(queue_.stream);
     in_use_.clear();
+    queued_elements_ = 0;
     return driver_.Check(result, "waiting for the GPU");
   }
 
   Context& context_;
   const Driver& driver_;
   Context::Queue queue_;
-  MemoryBudget& memory_;
-  BufferPool& pinned_;
+  int memory_;
   std::stop_token stop_;
-  // The kernels and host buffers that queued work refers to.
+  AccountPtr account_;
+  std::unordered_set<CUdeviceptr> allocated_;
+  // The kernels, host buffers and other streams' buffers that queued work refers to.
   std::vector<std::shared_ptr<const void>> in_use_;
   int64_t launches_ = 0;
+  int64_t queued_elements_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Stream>> OpenStream(Context& context, MemoryBudget& memory,
-                                                   BufferPool& pinned, std::stop_token stop) {
+absl::StatusOr<std::unique_ptr<Stream>> OpenStream(Context& context, int memory,
+                                                   std::stop_token stop, AccountPtr account) {
   RETURN_IF_ERROR(context.driver().Check(context.MakeCurrent(), "choosing the GPU"));
   ASSIGN_OR_RETURN(const Context::Queue queue, context.TakeQueue());
-  return std::make_unique<CudaStream>(context, queue, memory, pinned, std::move(stop));
+  return std::make_unique<CudaStream>(context, queue, memory, std::move(stop), std::move(account));
 }
 
 }  // namespace tensord::cuda

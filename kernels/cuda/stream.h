@@ -11,8 +11,8 @@
 
 namespace tensord::cuda {
 
-// Results come to the host in buffers from `pinned`.
-absl::StatusOr<std::unique_ptr<Stream>> OpenStream(Context& context, MemoryBudget& memory,
-                                                   BufferPool& pinned, std::stop_token stop);
+// `memory` is the GPU's number in `account`.
+absl::StatusOr<std::unique_ptr<Stream>> OpenStream(Context& context, int memory,
+                                                   std::stop_token stop, AccountPtr account);
 
 }  // namespace tensord::cuda

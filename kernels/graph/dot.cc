@@ -25,7 +25,7 @@ std::string ToDot(const Graph& graph, const Plan& plan) {
   const auto draw_constant = [&](int slot) {
     fmt::format_to(out, "  s{} [label=\"constant\", shape=plaintext];\n", slot);
   };
-  std::vector<bool> used(plan.slot_count);
+  std::vector<bool> used(plan.slot_bytes.size());
   for (const Plan::Step& step : plan.steps) {
     std::vector<std::string_view> ops;
     for (const int node : step.nodes) ops.push_back(graph.nodes[node].op->name);

@@ -15,26 +15,47 @@
 
 namespace tensord {
 
-// A graph input: a tensor's elements on the host, or a scalar. A buffer that has no other owner
-// may be overwritten.
+// A graph input: a tensor's elements, on the host or on the device, or a scalar. A buffer that has
+// no other owner may be overwritten.
 using Argument = std::variant<BufferPtr, Scalar>;
 
+// Where a run happens, what ends it early, and who pays for its memory.
+struct Site {
+  Device& device;
+  std::stop_token stop;
+  AccountPtr account = Account::Unlimited();
+};
+
+// Where an output is wanted.
+struct Destination {
+  bool host = true;
+  bool device = false;
+};
+
 struct Execution {
-  std::vector<Tensor> outputs;
+  // Each is null unless it was wanted. The one on the device is in memory that is paid for.
+  struct Output {
+    BufferPtr on_host;
+    BufferPtr on_device;
+  };
+
+  std::vector<Output> outputs;
   std::chrono::nanoseconds computed{};
 };
 
 // Turns the plan's folded steps into constants. They run on the device that the plan is for, so
 // that they give the bits that it would give eagerly.
-absl::Status FoldConstants(Plan& plan, Device& device, const std::stop_token& stop);
+absl::Status FoldConstants(Plan& plan, const Site& site);
+// The most that this takes, of the device's memory and of the host's.
+size_t FoldingBytes(const Plan& plan);
 
 // Fills a buffer for each slot of `plan.inputs`, and leaves the others null. Fails if a scalar
 // does not fit its dtype. The arguments have the types that the plan was made for.
 absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan,
                                             std::vector<Argument> arguments);
 
-// The plan's constants have been folded, and `slots` come from Bind.
-absl::StatusOr<Execution> Execute(const Plan& plan, std::vector<BufferPtr> slots, Device& device,
-                                  const std::stop_token& stop);
+// The plan's constants have been folded, `slots` come from Bind, and each output has a destination.
+absl::StatusOr<Execution> Execute(const Plan& plan, std::vector<BufferPtr> slots,
+                                  std::span<const Destination> destinations, const Site& site);
 
 }  // namespace tensord

@@ -17,6 +17,12 @@ absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, size_t operand_count, Attribu
   return graph;
 }
 
+const std::string* Graph::Node::target_device() const {
+  if (!op->crosses_devices) return nullptr;
+  const auto found = attributes.find("device");
+  return found == attributes.end() ? nullptr : &std::get<std::string>(found->second.value);
+}
+
 std::string Graph::Describe(size_t node) const {
   const std::string_view op = nodes[node].op->name;
   if (is_eager()) return std::string(op);
@@ -35,7 +41,9 @@ size_t Graph::Footprint() const {
     }
     for (const auto& entry : node.attributes) {
       const Ints* ints = std::get_if<Ints>(&entry.second.value);
-      bytes += 2 * kPerAllocation + (ints ? ints->capacity() * sizeof(int64_t) : 0);
+      const auto* text = std::get_if<std::string>(&entry.second.value);
+      bytes += 2 * kPerAllocation + (ints ? ints->capacity() * sizeof(int64_t) : 0) +
+               (text ? 2 * text->size() : 0);
     }
   }
   return bytes;
@@ -67,6 +75,7 @@ absl::Status GraphChecker::CompleteNode(Graph::Node& node, std::vector<NamedOper
                                         const std::vector<std::string_view>& results) {
   ASSIGN_OR_RETURN(node.attributes,
                    CheckSignature(*node.op, operands.size(), std::move(attributes)));
+  if (const std::string* device = node.target_device()) graph_.target_devices.insert(*device);
   if (results.size() != 1) {
     return Error(Reason::kMalformed, "has 1 result, but {} output names came", results.size());
   }

@@ -1,6 +1,7 @@
 // A graph whose ops, attributes and names have been checked. It has no dtypes or shapes yet.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -32,11 +33,16 @@ struct Graph {
     Attributes attributes;
     // Empty in an eager call.
     std::string name;
+
+    // The device that the node asks for its result to be on, or null.
+    const std::string* target_device() const;
   };
 
   std::vector<std::string> inputs;
   std::vector<Node> nodes;
   std::vector<size_t> outputs;
+  // Those that its nodes ask for. A graph runs on one device, so each must be that one.
+  std::set<std::string> target_devices;
 
   // An eager call: one node, whose operands are the graph's inputs.
   static absl::StatusOr<Graph> OfOneOp(const Op& op, size_t operand_count, Attributes attributes);

@@ -20,8 +20,9 @@ std::vector<const Term*> AssignSlots(const Terms& terms, std::vector<Kernel> ker
     const Term& term = terms.terms[id];
     int& slot = slot_of[id];
     if (slot < 0) {
-      slot = plan.slot_count++;
+      slot = static_cast<int>(slots.size());
       slots.push_back(&term);
+      plan.slot_bytes.push_back(term.bytes());
       if (term.source == Term::Source::kInput) {
         plan.inputs.push_back({term.input, slot, term.dtype, term.node});
       } else if (term.source == Term::Source::kConstant) {
@@ -72,29 +73,45 @@ void PlanLifetimes(const std::vector<const Term*>& slots, Plan& plan) {
   }
 }
 
-void EstimateCost(const std::vector<const Term*>& slots, Plan& plan) {
+double EstimateWork(const Plan& plan) {
   constexpr double kWorkPerSlot = 32;
-  plan.work = kWorkPerSlot * plan.slot_count;
-  absl::uint128 live = 0;
-  for (const Plan::Input& input : plan.inputs) live += slots[input.slot]->bytes();
-  for (const Plan::Constant& constant : plan.constants) live += constant.buffer->size();
-  for (const Plan::Step& step : plan.folded_steps) live += step.result_bytes();
-  absl::uint128 peak = live;
+  double work = kWorkPerSlot * static_cast<double>(plan.slot_bytes.size());
   for (const Plan::Step& step : plan.steps) {
-    if (!step.overwrites) peak = std::max(peak, live + step.result_bytes());
-    live += step.result_bytes();
-    for (const int slot : step.frees) live -= slots[slot]->bytes();
-    plan.work += static_cast<double>(step.program.count) * step.program.register_count();
+    work += static_cast<double>(step.program.count) * step.program.register_count();
   }
-  plan.peak_bytes =
-      static_cast<size_t>(std::min<absl::uint128>(peak, std::numeric_limits<size_t>::max()));
+  return work;
 }
 
 }  // namespace
 
+size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs) {
+  std::vector<Tenure> slots(plan.slot_bytes.size(), Tenure::kOwned);
+  const auto owned_bytes = [&](int slot) {
+    return slots[slot] == Tenure::kOwned ? plan.slot_bytes[slot] : 0;
+  };
+  absl::uint128 live = 0;
+  for (const Plan::Input& input : plan.inputs) {
+    slots[input.slot] = inputs[input.index];
+    live += owned_bytes(input.slot);
+  }
+  for (const Plan::Constant& constant : plan.constants) live += constant.buffer->size();
+  for (const Plan::Step& step : plan.folded_steps) live += step.result_bytes();
+  absl::uint128 peak = live;
+  for (const Plan::Step& step : plan.steps) {
+    if (step.overwrites && slots[*step.overwrites] != Tenure::kBorrowed) {
+      slots[step.writes] = std::exchange(slots[*step.overwrites], Tenure::kBorrowed);
+    } else {
+      live += step.result_bytes();
+    }
+    peak = std::max(peak, live);
+    for (const int slot : step.frees) live -= owned_bytes(slot);
+  }
+  return static_cast<size_t>(std::min<absl::uint128>(peak, std::numeric_limits<size_t>::max()));
+}
+
 size_t Plan::Footprint() const {
   constexpr size_t kPerItem = 128;
-  size_t bytes = sizeof(Plan) + kPerItem * inputs.size();
+  size_t bytes = sizeof(Plan) + kPerItem * inputs.size() + sizeof(size_t) * slot_bytes.capacity();
   for (const Constant& constant : constants) bytes += kPerItem + constant.buffer->size();
   for (const Output& output : outputs) bytes += kPerItem + 8 * output.type.shape.size();
   for (const Step& step : steps) {
@@ -109,7 +126,8 @@ absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inp
   Plan plan;
   const std::vector<const Term*> slots = AssignSlots(terms, Fuse(terms), plan);
   PlanLifetimes(slots, plan);
-  EstimateCost(slots, plan);
+  plan.work = EstimateWork(plan);
+  plan.peak_bytes = PeakBytes(plan, std::vector(inputs.size(), Tenure::kOwned));
   return plan;
 }
 

@@ -38,7 +38,7 @@ struct Plan {
     size_t result_bytes() const { return program.count * SizeOf(program.result_dtype()); }
   };
 
-  int slot_count = 0;
+  std::vector<size_t> slot_bytes;
   std::vector<Input> inputs;
   std::vector<Constant> constants;
   // Steps that FoldConstants runs once, ahead of all others.
@@ -54,6 +54,19 @@ struct Plan {
   // About how much memory the plan itself holds.
   size_t Footprint() const;
 };
+
+// Whose memory a graph input is in.
+enum class Tenure {
+  // The run's own, as a tensor that came with the request is.
+  kOwned,
+  // Paid for already, and the run may write over it.
+  kGiven,
+  // Paid for already, and needed afterwards.
+  kBorrowed,
+};
+
+// The most memory that a run has to find, with one of `inputs` per graph input.
+size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs);
 
 // There is one of `inputs` per graph input. Takes about linear time, and needs no device.
 absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs);

@@ -124,6 +124,13 @@ std::vector<Op> ManipulationOps() {
        {"x"},
        {{"repetitions", kInts, true}},
        Tile},
+      // The server brings the operand over, as it does a tensor that came with the request.
+      {.name = "to_device",
+       .summary = "x on another device: the one named, else the call's.",
+       .inputs = {"x"},
+       .attributes = {{"device", AttributeType::kString, false}},
+       .lower = Identity,
+       .crosses_devices = true},
   };
 }
 

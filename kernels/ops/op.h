@@ -46,6 +46,8 @@ struct Op {
   bool promotes = false;
   // The dtypes in which all operands may come.
   std::span<const DType> dtypes = kAllDTypes;
+  // Whether, in an eager call, its operand may be on another device.
+  bool crosses_devices = false;
 };
 
 // Sorted by name.

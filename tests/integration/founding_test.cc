@@ -146,7 +146,7 @@ TEST_P(Founding, EveryOpTakesEmptyAndRankZeroTensorsInEveryDTypeItLists) {
                                                       {"reshape", {{"shape", -1}}},
                                                       {"tile", {{"repetitions", 1}}}};
   const v1::ListOpsResponse list = Must(client().ListOps());
-  ASSERT_EQ(list.ops_size(), 13);
+  ASSERT_EQ(list.ops_size(), 14);
   for (const v1::OpInfo& op : list.ops()) {
     const Attributes attributes =
         required.contains(op.name()) ? required.at(op.name()) : Attributes();

@@ -4,8 +4,10 @@
 #include <list>
 #include <thread>
 
+#include <gmock/gmock.h>
+
 #include "grpc/health/v1/health.grpc.pb.h"
-#include "tensord/v1/tensor_service.grpc.pb.h"
+#include "tests/support/calls.h"
 #include "tests/support/device_test.h"
 
 namespace tensord::testing {
@@ -15,35 +17,6 @@ using grpc::health::v1::Health;
 using grpc::health::v1::HealthCheckResponse;
 using namespace std::chrono_literals;
 
-// A call that would run for hours, until this is destroyed.
-class EndlessCall {
- public:
-  explicit EndlessCall(const Server& server) {
-    static const v1::RunRequest kRequest = [] {
-      v1::RunRequest request;
-      const Program program = EndlessProgram();
-      *request.mutable_graph() = program.ToGraph();
-      const auto& x = std::get<Tensor>(program.inputs()[0]);
-      v1::Tensor& tensor = *request.add_inputs()->mutable_tensor();
-      tensor.set_dtype(v1::DATA_TYPE_COMPLEX128);
-      tensor.add_shape(x.shape()[0]);
-      tensor.set_data(x.bytes().data(), x.bytes().size());
-      return request;
-    }();
-    status_ = std::async(std::launch::async, [this, channel = server.NewChannel()] {
-      v1::RunResponse response;
-      return v1::TensorService::NewStub(channel)->Run(&context_, kRequest, &response);
-    });
-  }
-  ~EndlessCall() { context_.TryCancel(); }
-
-  grpc::Status Wait() { return status_.get(); }
-
- private:
-  grpc::ClientContext context_;
-  std::future<grpc::Status> status_;
-};
-
 // Too large to be answered on a polling thread.
 void ExpectAWorkerAnswers(const Server& server) {
   const Tensor x = Tensor::Of(std::vector<float>(1 << 20, 2));
@@ -52,11 +25,13 @@ void ExpectAWorkerAnswers(const Server& server) {
 }
 
 TEST(Start, TakesFlagsAndVariables) {
-  const Server server({"--memory-limit", "0.5GiB", "--threads", "3"},
+  const Server server({"--memory-limit", "0.5GiB", "--threads", "3", "--max-lease", "1.5h"},
                       {kNoGpu, "TENSORD_THREADS=5", "TENSORD_MAX_MESSAGE_SIZE=2MB"});
   const v1::GetServerInfoResponse info = Must(server.client().GetServerInfo());
   EXPECT_EQ(info.limits().at("threads"), 3);
   EXPECT_EQ(info.limits().at("max-message-size"), 2'000'000);
+  EXPECT_EQ(info.limits().at("max-queue-size"), 128 << 20);
+  EXPECT_EQ(info.limits().at("max-lease"), 90 * 60);
   EXPECT_EQ(info.devices(0).memory_limit(), 512 << 20);
 }
 
@@ -76,6 +51,9 @@ TEST(Start, FailsOnMistakes) {
   EXPECT_EQ(Server({"--listen", "0.0.0.0:0"}).ExitCode(), 2);
   EXPECT_EQ(Server({"--listen", "localhost"}).ExitCode(), 2);
   EXPECT_EQ(Server({"--threads", "0"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--threads", "1.5"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--max-run-time", "5 parsecs"}).ExitCode(), 2);
+  EXPECT_EQ(Server({"--metrics-listen", first.address()}).ExitCode(), 1);
   EXPECT_EQ(Server({"--cache-size", "-1"}).ExitCode(), 2);
   EXPECT_EQ(Server({"--max-message-size", "2GiB"}).ExitCode(), 2);
   EXPECT_EQ(Server({"--drain-time", "nan"}).ExitCode(), 2);
@@ -100,11 +78,11 @@ TEST(Health, KnowsItsServices) {
 TEST(Callers, LongOpsDoNotStarveTheRest) {
   const Server server({"--workers", "2"});
   const EndlessCall first(server);
-  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 16 << 20; }));
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= kEndlessBytes; }));
   ExpectAWorkerAnswers(server);
 
   const EndlessCall second(server);
-  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 32 << 20; }));
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 2 * kEndlessBytes; }));
   EXPECT_EQ(server.client().CheckHealth({.timeout = 60s}), absl::OkStatus());
   EXPECT_TRUE(server.client().Execute("add", {1, 2}, {}, {.timeout = 60s}).ok());
 }
@@ -113,10 +91,13 @@ TEST(Callers, CancelledCallsDoNotRunOn) {
   const Server server({"--workers", "2"});
   std::list<EndlessCall> calls;
   for (int i = 0; i < 10; ++i) calls.emplace_back(server);
-  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 32 << 20; }));
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 2 * kEndlessBytes; }));
+  ASSERT_TRUE(Eventually([&] { return server.Metric("tensord_queue_length") == 8; }));
   calls.clear();
-  ExpectAWorkerAnswers(server);
+  EXPECT_TRUE(Eventually([&] { return server.Metric("tensord_calls_total", "CANCELLED") == 10; }));
+  EXPECT_EQ(server.Metric("tensord_running_calls"), 0);
   EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 0; }));
+  ExpectAWorkerAnswers(server);
 }
 
 TEST(Callers, ADeadlineStopsTheWork) {
@@ -152,18 +133,18 @@ TEST(Callers, DeadlinesThatRaceCompletionLeaveNothingBehind) {
   EXPECT_EQ(server.ExitCode(), 0);
 }
 
-TEST(Callers, MemoryThatOthersHoldIsRefusedAsOverload) {
-  const Server server({"--memory-limit", "18MiB"});
-  std::optional<EndlessCall> holder(std::in_place, server);
-  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 16 << 20; }));
-  const Tensor x = Tensor::Of(std::vector<float>(1 << 20));
-  EXPECT_TRUE(Failed(server.client().Execute("sin", {x}).status(),
-                     absl::StatusCode::kResourceExhausted, Reason::kOverloaded, {"memory-limit"}));
-  holder.reset();
-  EXPECT_TRUE(Eventually([&] { return server.client().Execute("sin", {x}).ok(); }));
+TEST(Callers, WorkIsStoppedAtTheMaximumRunTime) {
+  const Server server({"--max-run-time", "300ms"});
+  const Program program = EndlessProgram();
+  EXPECT_TRUE(Failed(server.client().Run(program.ToGraph(), program.inputs()).status(),
+                     absl::StatusCode::kDeadlineExceeded, Reason::kTimeLimit,
+                     {"max-run-time", "0.3 s"}));
+  EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 0; }));
+  EXPECT_TRUE(server.client().Execute("add", {1, 2}).ok());
 }
 
 TEST(Memory, GoesBackAfterABurst) {
+  if (kSanitized) GTEST_SKIP() << "the sanitizer keeps freed memory";
   const Server server;
   const size_t idle = server.ResidentBytes();
   for (size_t mebibytes = 1; mebibytes <= 64; mebibytes *= 2) {
@@ -174,14 +155,21 @@ TEST(Memory, GoesBackAfterABurst) {
   EXPECT_TRUE(Eventually([&] { return server.ResidentBytes() < idle + (16 << 20); }));
 }
 
-TEST(Stop, SigtermLetsARunningOpFinish) {
-  Server server({"--threads", "1"});
+TEST(Stop, SigtermLetsARunningOpFinishAndEndsAnIdleStream) {
+  Server server({"--threads", "1", "--drain-time", "1h"});
   grpc::ClientContext context;
   const auto health = Health::NewStub(server.NewChannel());
   const auto watch = health->Watch(&context, {});
   HealthCheckResponse response;
   ASSERT_TRUE(watch->Read(&response));
   EXPECT_EQ(response.status(), HealthCheckResponse::SERVING);
+
+  const auto stub = NewStub(server);
+  grpc::ClientContext idle_context;
+  const auto idle = stub->Stream(&idle_context);
+  v1::StreamResponse answer;
+  ASSERT_TRUE(idle->Write({}) && idle->Read(&answer));
+  EXPECT_THAT(server.Http("GET /healthz HTTP/1.1\r\n\r\n"), ::testing::StartsWith("HTTP/1.1 200"));
 
   const Tensor x = Tensor::Of(std::vector<Complex128>(1 << 14, {0.5, 0.25}));
   auto running = std::async(std::launch::async,
@@ -191,6 +179,10 @@ TEST(Stop, SigtermLetsARunningOpFinish) {
 
   ASSERT_TRUE(watch->Read(&response));
   EXPECT_EQ(response.status(), HealthCheckResponse::NOT_SERVING);
+  EXPECT_THAT(server.Http("GET /healthz HTTP/1.1\r\n\r\n"), ::testing::StartsWith("HTTP/1.1 503"));
+  EXPECT_FALSE(idle->Read(&answer));
+  EXPECT_TRUE(Failed(FromGrpc(idle->Finish(), idle_context), absl::StatusCode::kUnavailable,
+                     Reason::kDraining, {}));
   EXPECT_TRUE(Failed(server.client().Execute("add", {1, 2}).status(),
                      absl::StatusCode::kUnavailable, Reason::kDraining, {"shutting down"}));
   // Repeating cos leads to the one number that is its own cosine.
@@ -201,10 +193,10 @@ TEST(Stop, SigtermLetsARunningOpFinish) {
 TEST(Stop, WorkThatOutlastsTheDrainIsCancelled) {
   Server server({"--drain-time", "0.1"});
   EndlessCall call(server);
-  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() > 0; }));
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= kEndlessBytes; }));
   server.Signal(SIGINT);
   EXPECT_EQ(server.ExitCode(), 0);
-  EXPECT_EQ(call.Wait().error_code(), grpc::UNAVAILABLE);
+  EXPECT_EQ(call.Wait().code(), absl::StatusCode::kUnavailable);
 }
 
 }  // namespace

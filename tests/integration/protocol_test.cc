@@ -1,9 +1,8 @@
 // The wire as any language's generated stub sees it, and requests that only such a stub can send.
 #include <gmock/gmock.h>
-#include <google/protobuf/text_format.h>
 #include <grpcpp/impl/client_unary_call.h>
 
-#include "tensord/v1/tensor_service.grpc.pb.h"
+#include "tests/support/calls.h"
 #include "tests/support/device_test.h"
 
 namespace tensord::testing {
@@ -11,13 +10,6 @@ namespace {
 
 using enum absl::StatusCode;
 using ::testing::ElementsAre;
-
-template <class Message>
-Message FromText(const std::string& text) {
-  Message message;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message)) << text;
-  return message;
-}
 
 class Protocol : public ::testing::Test {
  protected:
@@ -35,17 +27,7 @@ class Protocol : public ::testing::Test {
     const grpc::Status status = grpc::internal::BlockingUnaryCall(
         channel_.get(), {path.c_str(), grpc::internal::RpcMethod::NORMAL_RPC}, &context,
         grpc::ByteBuffer(&slice, 1), &response_);
-    const auto& trailers = context.GetServerTrailingMetadata();
-    const auto name = trailers.find("tensord-reason");
-    v1::ErrorReason reason = v1::ERROR_REASON_UNSPECIFIED;
-    if (name != trailers.end())
-      v1::ErrorReason_Parse({name->second.begin(), name->second.end()}, &reason);
-    // The code is the one that came, not the one that the reason implies.
-    absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
-    MakeError(static_cast<Reason>(reason), "").ForEachPayload([&](auto key, const auto& value) {
-      result.SetPayload(key, value);
-    });
-    return result;
+    return FromGrpc(status, context);
   }
 
   absl::Status Execute(const std::string& text) {
@@ -144,7 +126,9 @@ TEST_F(Protocol, WhatNeedsASessionIsRefusedAndNotIgnored) {
   }
   EXPECT_INVALID(Execute(sine + "options { store_as: ['', ''] }"), kMalformed, "2 names for 1");
   EXPECT_EQ(Execute(sine + "options { store_as: '' }"), absl::OkStatus());
-  EXPECT_EQ(Send("OpenSession", "").code(), kUnimplemented);
+  for (const char* method : {"CloseSession", "Release"}) {
+    EXPECT_TRUE(Failed(Send(method, ""), kNotFound, Reason::kSessionNotFound, {"tensord-session"}));
+  }
 }
 
 TEST_F(Protocol, BrokenGraphs) {
@@ -174,7 +158,9 @@ TEST_F(Protocol, BrokenGraphs) {
 }
 
 TEST_F(Protocol, BytesThatAreNoMessage) {
-  for (const std::string method : {"Execute", "Run", "Explain", "ListOps", "GetServerInfo"}) {
+  for (const std::string method :
+       {"Execute", "Run", "Explain", "ListOps", "GetServerInfo", "OpenSession", "GetSession",
+        "CloseSession", "Release", "Upload", "Download"}) {
     for (const size_t size : {3, 3000}) {
       EXPECT_INVALID(Send(method, std::string(size, '\xff')), kMalformed, "not a valid", method);
     }

@@ -120,8 +120,10 @@ TEST_F(Refusal, WorkThatWouldPassTheMemoryLimit) {
   const Server small({"--memory-limit", "8MiB"});
   EXPECT_TRUE(Failed(small.client().Execute("add", {Zeros({2048, 1}), Zeros({1024})}).status(),
                      kResourceExhausted, Reason::kOutOfMemory, {"memory-limit", "8 MiB", "cpu"}));
-  // It fits because the result takes the input's place.
-  EXPECT_TRUE(small.client().Execute("sin", {Zeros({2048, 1024})}).ok());
+  // The request counts beside its copy. The result then takes the copy's place.
+  EXPECT_EQ(ReasonOf(small.client().Execute("sin", {Zeros({1024, 1024})}).status()),
+            Reason::kOutOfMemory);
+  EXPECT_TRUE(small.client().Execute("sin", {Zeros({1023, 1024})}).ok());
 }
 
 TEST_F(Refusal, AGraphWithTooManyNodes) {

@@ -1,5 +1,7 @@
 import os
 import subprocess
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -8,20 +10,57 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("TENSORD_BUILD", ROOT / "build/release")) / "bin"
 
 
+@dataclass
+class Server:
+    process: subprocess.Popen
+    log_file: Path
+    # Both are empty if it did not start.
+    address: str
+    metrics: str
+
+    def stop(self):
+        """Returns the whole log."""
+        self.process.terminate()
+        assert self.process.wait() == (0 if self.address else 1), self.log_file.read_text()
+        return self.log_file.read_text()
+
+
+def start(stack, folder, *flags):
+    command = [BIN / "tensord", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0", *flags]
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "TENSORD_MEMORY_LIMIT": "8GiB"}
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
+    stack.enter_context(process)
+    addresses = [process.stdout.readline().rpartition(" ")[2].strip() for _ in range(2)]
+    if not addresses[0]:
+        process.wait()
+    server = Server(process, folder / "log", *addresses)
+    stack.callback(server.stop)
+    return server
+
+
 @pytest.fixture(scope="session")
-def address():
-    env = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
-    command = [BIN / "tensord", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as server:
-        yield server.stdout.readline().split()[-1]
-        server.terminate()
-    assert server.returncode == 0
+def address(tmp_path_factory):
+    with ExitStack() as stack:
+        yield start(stack, tmp_path_factory.mktemp("server")).address
 
 
 @pytest.fixture
-def run(address, tmp_path):
+def serve(tmp_path_factory):
+    """Starts a server of the test's own, with these flags."""
+    with ExitStack() as stack:
+        yield lambda *flags: start(stack, tmp_path_factory.mktemp("server"), *flags)
+
+
+@pytest.fixture
+def env(address):
+    """That of `run`, which a test may add to."""
+    return {**os.environ, "TENSORD_SERVER": address, "PATH": f"{BIN}:{os.environ['PATH']}"}
+
+
+@pytest.fixture
+def run(env, tmp_path):
     """Runs a command in a scratch folder, with the programs on the path and the server known."""
-    env = {**os.environ, "TENSORD_SERVER": address, "PATH": f"{BIN}:{os.environ['PATH']}"}
 
     def call(*command, stdin=None):
         return subprocess.run(command, cwd=tmp_path, env=env, input=stdin, capture_output=True)

@@ -105,7 +105,10 @@ def test_files_that_cannot_be_opened(ctl):
     assert "No space" in ctl("run", "sin", "1", "-o", "/dev/full", fails=1)
 
 
-def test_a_file_that_no_request_could_hold_is_not_read(ctl, tmp_path):
+def test_a_file_that_no_server_could_hold_is_not_read(ctl, tmp_path):
     with open(tmp_path / "x.npy", "wb") as sparse:
-        sparse.truncate(1 << 40)
-    assert "2 GiB" in ctl("run", "sin", "x.npy", fails=1)
+        header = {"descr": "|u1", "fortran_order": False, "shape": (1 << 38,)}
+        np.lib.format.write_array_header_1_0(sparse, header)
+        sparse.truncate(sparse.tell() + (1 << 38))
+    assert "256 GiB on cpu, whose memory-limit" in ctl("run", "sin", "x.npy", fails=1)
+    assert "2 GiB" in ctl("graph", "x.npy", fails=1)

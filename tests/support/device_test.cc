@@ -32,6 +32,8 @@ void DeviceTest::SetUp() {
 void DeviceTest::TearDown() {
   if (!server_ || IsSkipped() || HasFailure()) return;
   EXPECT_TRUE(Eventually([&] { return server_->MemoryUsed() == 0; }));
+  const v1::GetServerInfoResponse info = Must(client().GetServerInfo());
+  for (const v1::DeviceInfo& device : info.devices()) EXPECT_EQ(device.memory_used(), 0);
 }
 
 std::vector<Tensor> DeviceTest::RunBoth(const Program& program) {

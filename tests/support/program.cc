@@ -86,8 +86,4 @@ Program Chain(const Tensor& x, const std::string& op, int length) {
   return program;
 }
 
-Program EndlessProgram() {
-  return Chain(Tensor::Of(std::vector<Complex128>(1 << 20, {0.5, 0.25})), "cos", 50'000);
-}
-
 }  // namespace tensord::testing

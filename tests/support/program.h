@@ -46,7 +46,4 @@ class Program {
 // `length` uses of `op`, each on the last one's result.
 Program Chain(const Tensor& x, const std::string& op, int length);
 
-// Hours of work for a CPU, on 16 MiB.
-Program EndlessProgram();
-
 }  // namespace tensord::testing

@@ -5,13 +5,18 @@
 #include <csignal>
 #include <cstdio>
 #include <fstream>
+#include <sstream>
 #include <thread>
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <grpcpp/create_channel.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "kernels/core/files.h"
 
 namespace tensord::testing {
 namespace {
@@ -33,6 +38,7 @@ Strings Environment(Strings variables) {
     variables.push_back(variable);
   };
   add_default("TENSORD_LISTEN=127.0.0.1:0");
+  add_default("TENSORD_METRICS_LISTEN=127.0.0.1:0");
   for (char** variable = environ; *variable != nullptr; ++variable) {
     if (!std::string_view(*variable).starts_with("TENSORD_")) add_default(*variable);
   }
@@ -61,6 +67,16 @@ std::optional<std::string> EmulatorVariable() {
   return "LD_LIBRARY_PATH=" + folder.string() + (path != nullptr ? std::string(":") + path : "");
 }
 
+Scratch::Scratch() {
+  std::string pattern = ::testing::TempDir() + "tensord-XXXXXX";
+  path_ = mkdtemp(pattern.data());
+}
+
+std::string Scratch::Write(const std::string& name, const std::string& content) const {
+  std::ofstream(path_ / name, std::ios::binary) << content;
+  return path_ / name;
+}
+
 Server::Server(const Strings& flags, const Strings& variables) {
   Strings command = {InstallFolder() / "bin/tensord"};
   command.insert(command.end(), flags.begin(), flags.end());
@@ -69,25 +85,38 @@ Server::Server(const Strings& flags, const Strings& variables) {
   const std::vector<char*> envp = Pointers(environment);
   std::array<int, 2> output{};
   if (pipe2(output.data(), O_CLOEXEC) != 0) throw std::runtime_error("no pipe");
+  const int log = open((folder_ / "log").c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0600);
   pid_ = fork();
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);  // A test that crashes leaves no server behind.
     dup2(output[1], STDOUT_FILENO);
+    dup2(log, STDERR_FILENO);
     execve(argv[0], argv.data(), envp.data());
     _exit(127);
   }
   close(output[1]);
+  close(log);
   FILE* lines = fdopen(output[0], "r");
   std::array<char, 256> address{};
-  if (std::fscanf(lines, "listening on %255s", address.data()) == 1) address_ = address.data();
+  if (std::fscanf(lines, "listening on %255s metrics on 127.0.0.1:%hu", address.data(),
+                  &metrics_port_) == 2) {
+    address_ = address.data();
+  }
   std::fclose(lines);
-  client_.emplace(address_);
+  client_.emplace(address_, Credentials());
 }
 
 Server::~Server() {
-  if (pid_ == 0) return;
-  Signal(SIGKILL);
-  EXPECT_EQ(ExitCode(), -SIGKILL) << "the server had died";
+  client_.reset();
+  if (pid_ != 0) {
+    // A sanitizer finds leaks only in a process that ends by itself.
+    Signal(kSanitized ? SIGTERM : SIGKILL);
+    EXPECT_EQ(ExitCode(), kSanitized ? 0 : -SIGKILL) << "the server had died";
+  }
+  if (::testing::Test::HasFailure() || std::uncaught_exceptions() > 0) {
+    const std::string log = Log();
+    std::fputs(log.c_str() + log.size() - std::min<size_t>(log.size(), 20'000), stderr);
+  }
 }
 
 std::shared_ptr<grpc::Channel> Server::NewChannel() const {
@@ -118,11 +147,39 @@ size_t Server::ResidentBytes() const {
 }
 
 size_t Server::MemoryUsed() const {
-  const v1::GetServerInfoResponse info = Must(client().GetServerInfo());
-  size_t bytes = 0;
-  for (const v1::DeviceInfo& device : info.devices()) bytes += device.memory_used();
-  return bytes;
+  const char* name = "tensord_memory_used_bytes";
+  return static_cast<size_t>(Metric(name, R"(use="calls")") + Metric(name, R"(use="resident")"));
 }
+
+std::string Server::Http(const std::string& request) const {
+  const sockaddr_in address{AF_INET, htons(metrics_port_), {htonl(INADDR_LOOPBACK)}};
+  const int connection = socket(AF_INET, SOCK_STREAM, 0);
+  std::string response;
+  if (connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
+    send(connection, request.data(), request.size(), MSG_NOSIGNAL);
+    std::array<char, 4096> part{};
+    for (ssize_t size = 0; (size = read(connection, part.data(), part.size())) > 0;)
+      response.append(part.data(), size);
+  }
+  close(connection);
+  return response;
+}
+
+double Server::Metric(const std::string& name, const std::string& labels) const {
+  std::istringstream page(Http("GET /metrics HTTP/1.1\r\n\r\n"));
+  if (!page.str().starts_with("HTTP/1.1 200"))
+    throw std::runtime_error("the server shows no metrics");
+  double sum = 0;
+  for (std::string line; std::getline(page, line);) {
+    if (line.substr(0, line.find_first_of(" {")) == name &&
+        line.find(labels) != std::string::npos) {
+      sum += std::stod(line.substr(line.rfind(' ')));
+    }
+  }
+  return sum;
+}
+
+std::string Server::Log() const { return Must(ReadFile(folder_ / "log")); }
 
 ::testing::AssertionResult Failed(const absl::Status& status, absl::StatusCode code, Reason reason,
                                   const Strings& parts) {

@@ -36,13 +36,35 @@ std::optional<std::string> EmulatorVariable();
 // Hides the machine's GPUs, if it has any.
 inline const std::string kNoGpu = "CUDA_VISIBLE_DEVICES=";
 
+// Whether the programs are built with a sanitizer, which has its own malloc and takes much memory.
+#ifdef TENSORD_SANITIZED
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
+// An empty folder, until this is destroyed.
+class Scratch {
+ public:
+  Scratch();
+  Scratch(const Scratch&) = delete;
+  ~Scratch() { std::filesystem::remove_all(path_); }
+
+  std::string operator/(const std::string& name) const { return path_ / name; }
+  // Returns the file's path.
+  std::string Write(const std::string& name, const std::string& content) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
 class Server {
  public:
-  // Listens on a free port unless a flag or a variable says otherwise.
+  // Listens, and serves metrics, on free ports unless a flag or a variable says otherwise.
   explicit Server(const Strings& flags = {}, const Strings& variables = {kNoGpu});
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
-  // Fails the test if the server has died unnoticed.
+  // Fails the test if the server has died unnoticed. Shows its log if the test has failed.
   ~Server();
 
   // Empty if it did not start.
@@ -57,12 +79,21 @@ class Server {
   int ExitCode();
 
   size_t ResidentBytes() const;
-  // By live tensors, over all devices.
+  // By calls and resident tensors, over all devices.
   size_t MemoryUsed() const;
+
+  // The whole HTTP response to `request`, from the metrics port.
+  std::string Http(const std::string& request) const;
+  // The sum of the samples of a metric that have `labels` in their line.
+  double Metric(const std::string& name, const std::string& labels = "") const;
+  // Standard error so far.
+  std::string Log() const;
 
  private:
   pid_t pid_ = 0;
+  Scratch folder_;
   std::string address_;
+  uint16_t metrics_port_ = 0;
   std::optional<Client> client_;
 };
 

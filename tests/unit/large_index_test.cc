@@ -1,4 +1,4 @@
-// More than 2^31 elements. No reply can hold them, so this calls the library and not the server.
+// More than 2^31 elements. This calls the library, and so needs them in memory only once.
 #include <algorithm>
 
 #include <gtest/gtest.h>
@@ -25,24 +25,22 @@ void ExpectEveryElementIsRight(Device& device) {
   ASSERT_TRUE(checker.AddOutput("y").ok());
   const Graph graph = Must(std::move(checker).Finish());
   const Plan plan = Must(MakePlan(graph, std::vector{InputType{x.type()}}));
-  const Execution run = Must(Execute(plan, Must(Bind(graph, plan, {x.buffer()})), device, {}));
+  const Execution run = Must(
+      Execute(plan, Must(Bind(graph, plan, {x.buffer()})), std::vector<Destination>(1), {device}));
+  const Tensor result(plan.outputs[0].type, run.outputs[0].on_host);
 
-  const std::span<const uint8_t> y = run.outputs[0].values<uint8_t>();
+  const std::span<const uint8_t> y = result.values<uint8_t>();
   ASSERT_EQ(y.size(), (size_t{1} << 31) + 5);
   EXPECT_TRUE(std::ranges::equal(y.first(7), std::vector{255, 2, 3, 4, 5, 6, 1}));
   EXPECT_TRUE(std::equal(y.begin() + 7, y.end(), y.begin()));
   EXPECT_EQ(y.back(), 1);
 }
 
-TEST(LargeIndex, OnTheCpu) {
-  MemoryBudget memory("cpu", size_t{4} << 30);
-  ExpectEveryElementIsRight(*Must(cpu::OpenDevice({.threads = 2}, memory)));
-}
+TEST(LargeIndex, OnTheCpu) { ExpectEveryElementIsRight(*Must(cpu::OpenDevice({.threads = 2}))); }
 
 // CTest runs this a second time with the emulator on the library path.
 TEST(LargeIndex, OnCuda) {
-  MemoryBudget memory("cpu", size_t{4} << 30);
-  const auto devices = cuda::OpenDevices(size_t{4} << 30, memory);
+  const auto devices = cuda::OpenDevices(size_t{4} << 30, 0);
   if (!devices.ok()) GTEST_SKIP() << "needs a GPU: " << devices.status().message();
   ExpectEveryElementIsRight(*devices->front());
 }

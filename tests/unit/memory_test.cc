@@ -5,16 +5,26 @@
 #include <gtest/gtest.h>
 
 #include "kernels/core/lru_cache.h"
-#include "kernels/core/reason.h"
 
 namespace tensord {
 namespace {
 
+struct Tally final : Account {
+  absl::Status Charge(int /*memory*/, size_t more) override {
+    if (more > 1 << 20) return absl::ResourceExhaustedError("too much");
+    bytes += more;
+    return absl::OkStatus();
+  }
+  void Refund(int /*memory*/, size_t less) override { bytes -= less; }
+
+  size_t bytes = 0;
+};
+
 class Pool : public ::testing::Test {
  protected:
   size_t taken_ = 0;  // From the system, and not yet given back.
-  MemoryBudget budget_{"cpu", 1 << 20};
-  BufferPool pool_{budget_,
+  std::shared_ptr<Tally> account_ = std::make_shared<Tally>();
+  BufferPool pool_{1 << 20,
                    {[this](size_t size) -> absl::StatusOr<void*> {
                       taken_ += size;
                       return std::malloc(size);
@@ -26,29 +36,27 @@ class Pool : public ::testing::Test {
 };
 
 TEST_F(Pool, ReusesABlockForASimilarSize) {
-  const std::byte* first = pool_.Allocate(100'000).value()->data();
-  EXPECT_EQ(budget_.used(), 0);
+  const std::byte* first = pool_.Allocate(100'000, account_).value()->data();
+  EXPECT_EQ(account_->bytes, 0);
   const size_t taken = taken_;
-  const BufferPtr second = pool_.Allocate(100'100).value();
+  const BufferPtr second = pool_.Allocate(100'100, account_).value();
   EXPECT_EQ(second->data(), first);
   EXPECT_EQ(taken_, taken);
-  EXPECT_EQ(budget_.used(), 100'100);
+  EXPECT_EQ(account_->bytes, 100'100);
 }
 
 TEST_F(Pool, SparesMakeWayAndGoBackOnTrim) {
   for (size_t size = 64 << 10; size <= 1 << 20; size *= 2) {
-    const BufferPtr buffer = pool_.Allocate(size).value();
-    EXPECT_LE(taken_, budget_.limit());
+    const BufferPtr buffer = pool_.Allocate(size, account_).value();
+    EXPECT_LE(taken_, 1 << 20);
   }
   pool_.Trim();
   EXPECT_EQ(taken_, 0);
 }
 
-TEST_F(Pool, TellsNeverFromNotNow) {
-  const BufferPtr held = pool_.Allocate(600 << 10).value();
-  EXPECT_EQ(ReasonOf(pool_.Allocate(600 << 10).status()), Reason::kOverloaded);
-  EXPECT_EQ(ReasonOf(pool_.Allocate(2 << 20).status()), Reason::kOutOfMemory);
-  EXPECT_EQ(budget_.used(), 600 << 10);
+TEST_F(Pool, TakesNothingThatTheAccountRefuses) {
+  EXPECT_FALSE(pool_.Allocate(2 << 20, account_).ok());
+  EXPECT_EQ(taken_, 0);
 }
 
 TEST(LruCache, EvictsTheLeastRecentlyUsedByCost) {

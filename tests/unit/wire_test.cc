@@ -22,10 +22,10 @@ grpc::ByteBuffer InSlices(const std::string& bytes, std::mt19937_64& random) {
 void Restore(v1::Operand& operand, const Payloads& payloads) {
   if (!operand.tensor().has_data()) return;
   std::string data;
-  payloads.ForEachChunk(operand.tensor(), [&](const uint8_t* chunk, size_t size) {
+  payloads.ForEachChunk(operand.tensor().data(), [&](const uint8_t* chunk, size_t size) {
     data.append(reinterpret_cast<const char*>(chunk), size);
   });
-  EXPECT_EQ(payloads.SizeOf(operand.tensor()), data.size());
+  EXPECT_EQ(payloads.SizeOf(operand.tensor().data()), data.size());
   operand.mutable_tensor()->set_data(data);
 }
 
@@ -96,11 +96,27 @@ TEST(Wire, WritesWhatProtobufWritesAndLendsTheElements) {
     std::string bytes;
     for (const grpc::Slice& slice : slices) bytes.append(slice.begin(), slice.end());
     EXPECT_EQ(bytes, expected.SerializeAsString());
-    if (tensor.bytes().empty()) continue;
+    if (tensor.bytes().size() < 1000) continue;  // A few bytes are copied.
     EXPECT_EQ(static_cast<const void*>(slices.back().begin()), tensor.bytes().data());
     slices.clear();
     EXPECT_EQ(tensor.buffer().use_count(), 1);
   }
+}
+
+TEST(Wire, SaysWhatParsingWillTakeBeforeItParses) {
+  v1::Tensor tensor;
+  tensor.mutable_values()->mutable_ints()->Resize(100'000, 1);
+  const grpc::ByteBuffer wire = Serialize(tensor);
+  v1::Tensor parsed;
+  size_t announced = 0;
+  const auto refuse = [&](size_t bytes) {
+    announced = bytes;
+    return absl::ResourceExhaustedError("no");
+  };
+  EXPECT_FALSE(Payloads::Parse(wire, parsed, refuse).ok());
+  EXPECT_FALSE(parsed.has_values());
+  ASSERT_TRUE(Payloads::Parse(wire, parsed).ok());
+  EXPECT_GE(announced, parsed.SpaceUsedLong());
 }
 
 TEST(Wire, LeavesElementsWhereTheyArrived) {
@@ -109,7 +125,7 @@ TEST(Wire, LeavesElementsWhereTheyArrived) {
   const grpc::Slice slice(request.SerializeAsString());
   const Payloads payloads = Payloads::Parse(grpc::ByteBuffer(&slice, 1), request).value();
   std::vector<const uint8_t*> chunks;
-  payloads.ForEachChunk(request.inputs(0).tensor(),
+  payloads.ForEachChunk(request.inputs(0).tensor().data(),
                         [&](const uint8_t* data, size_t) { chunks.push_back(data); });
   EXPECT_EQ(chunks, std::vector{slice.end() - 5000});
 }

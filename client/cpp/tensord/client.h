@@ -8,6 +8,8 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,31 +31,100 @@ class Channel;
 
 namespace tensord {
 
+namespace detail {
+class Connection;
+class Lease;
+}  // namespace detail
+
+class Pipeline;
+class Session;
+
+// A tensor that lives on the server, in a session. One that the library has named is released when
+// the last copy of its handle goes. One that you have named stays until you release or replace it.
+struct RemoteTensor {
+  std::string name;
+  // Set in those that a call returns. As an operand, a name is enough: RemoteTensor{"w"}.
+  TensorType type;
+  std::string device;
+  // Set if it was no larger than the call's `inline_limit`.
+  std::optional<Tensor> content;
+  // What releases it.
+  std::shared_ptr<void> owner;
+};
+
 // A tensor, or a plain number, which takes its dtype from the tensors beside it. For Explain, a
 // TensorType serves as well as a tensor.
-using Operand = std::variant<Tensor, Scalar, TensorType>;
+using Operand = std::variant<Tensor, Scalar, TensorType, RemoteTensor>;
 
 struct CallOptions {
-  // "cpu", "cuda" or "cuda:N". Empty for the server's default.
+  // "cpu", "cuda" or "cuda:N". Empty: where the resident operands are, else the server's default.
   std::string device;
   // Past it the call fails with DEADLINE_EXCEEDED, and the server stops working on it.
   std::optional<std::chrono::milliseconds> timeout;
+
+  // The rest need a Session.
+
+  // Empty, or a name for each result: "" to get it back as usual, or kTemporary.
+  std::vector<std::string> store_as;
+  // Stored results of at most this many bytes come back as well.
+  size_t inline_limit = 0;
+  // Tensors to drop, whether or not the call succeeds. A result may take the memory of one.
+  std::vector<std::string> release;
+
+  // In a Pipeline: skip this request if the one before it failed or was skipped.
+  bool needs_previous = false;
+  // Called after each chunk of an Upload or a Download, on the calling thread.
+  std::function<void(size_t bytes, size_t total)> progress;
 };
 
+// In place of a name: the library chooses one, and the tensor lives as long as its handle.
+inline constexpr const char* kTemporary = "*";
+
 struct Result {
+  // In order, the results that were not stored, and those that were.
   std::vector<Tensor> outputs;
+  std::vector<RemoteTensor> stored;
   v1::RunStats stats;
   // From Run: a short name for the graph, for RunById.
   std::string graph_id;
+};
+
+struct Credentials {
+  // All in PEM.
+  struct Tls {
+    // Who may have signed the server's certificate. Empty for the system's authorities.
+    std::string ca;
+    // For a server that asks for a client certificate.
+    std::string cert;
+    std::string key;
+  };
+
+  std::string token;
+  std::optional<Tls> tls;
+
+  // The token is TENSORD_TOKEN.
+  static Credentials FromEnvironment();
+};
+
+struct SessionOptions {
+  // Empty for a session of this program alone, which is closed when its last handle goes. With an
+  // id of 16 to 128 characters, it is opened if need be, and is left to its lease.
+  std::string id;
+  // How long it outlives its last call. Zero for the server's default, or the lease that it has.
+  std::chrono::milliseconds lease{};
+  // With an id: fail with Reason::kSessionNotFound unless it is open already.
+  bool must_exist = false;
+  std::optional<std::chrono::milliseconds> timeout;
 };
 
 // Thread-safe, and cheap to copy: copies share one connection. Every call blocks until it ends.
 class Client {
  public:
   // "HOST:PORT" or "unix:PATH". Connects at the first call.
-  explicit Client(const std::string& address = DefaultAddress());
+  explicit Client(const std::string& address = DefaultAddress(),
+                  const Credentials& credentials = Credentials::FromEnvironment());
   // For a channel with settings of your own. Raise its limit on received messages from 4 MiB.
-  explicit Client(std::shared_ptr<grpc::Channel> channel);
+  explicit Client(std::shared_ptr<grpc::Channel> channel, std::string token = "");
 
   // TENSORD_SERVER if it is set, else 127.0.0.1:50051.
   static std::string DefaultAddress();
@@ -76,6 +147,11 @@ class Client {
                                               const std::vector<Operand>& inputs,
                                               const CallOptions& options = {}) const;
 
+  // The timeout is for the whole of it.
+  Pipeline OpenPipeline(const CallOptions& options = {}) const;
+
+  absl::StatusOr<Session> OpenSession(const SessionOptions& options = {}) const;
+
   absl::StatusOr<v1::ListOpsResponse> ListOps(const CallOptions& options = {}) const;
   absl::StatusOr<v1::GetServerInfoResponse> GetServerInfo(const CallOptions& options = {}) const;
 
@@ -83,7 +159,72 @@ class Client {
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 
  private:
-  std::shared_ptr<grpc::Channel> channel_;
+  friend class Session;
+
+  std::shared_ptr<const detail::Connection> connection_;
+  std::shared_ptr<detail::Lease> lease_;  // Null without a session.
+};
+
+// A client whose calls can use resident tensors. A thread renews its lease for as long as any copy
+// of it, or any temporary tensor of it, lives.
+class Session : public Client {
+ public:
+  // For SessionOptions: an id that nobody can guess.
+  static std::string RandomId();
+
+  const std::string& id() const;
+
+  // Of any size. The tensor appears only once it is whole.
+  absl::StatusOr<RemoteTensor> Upload(const Tensor& tensor, const std::string& name = kTemporary,
+                                      const CallOptions& options = {}) const;
+  absl::StatusOr<Tensor> Download(const RemoteTensor& tensor,
+                                  const CallOptions& options = {}) const;
+
+  // By name.
+  absl::StatusOr<std::vector<RemoteTensor>> List(const CallOptions& options = {}) const;
+
+  // Unknown names are ignored.
+  absl::Status Release(const std::vector<std::string>& names,
+                       const CallOptions& options = {}) const;
+
+  // Releases all its tensors, for every holder of its id.
+  absl::Status Close(const CallOptions& options = {}) const;
+
+ private:
+  friend class Client;
+
+  explicit Session(Client client) : Client(std::move(client)) {}
+};
+
+// Sends requests without waiting for replies; the server runs them in order. So one may use, by
+// name, what an earlier one stores. A send blocks while the server is far behind. Thread-safe.
+//
+// Of each request's options, the timeout is not used.
+class Pipeline {
+ public:
+  using Reply = std::future<absl::StatusOr<Result>>;
+
+  Pipeline(Pipeline&&) noexcept;
+  // Waits for the replies that are due.
+  ~Pipeline();
+
+  Reply Execute(std::string_view op, const std::vector<Operand>& inputs,
+                const Attributes& attributes = {}, const CallOptions& options = {});
+  Reply Run(const v1::Graph& graph, const std::vector<Operand>& inputs,
+            const CallOptions& options = {});
+  Reply RunById(std::string_view graph_id, const std::vector<Operand>& inputs,
+                const CallOptions& options = {});
+
+  // Stops the work. Replies that have not come fail with CANCELLED.
+  void Cancel();
+
+ private:
+  friend class Client;
+  class State;
+
+  explicit Pipeline(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
 };
 
 // Reads a graph in protobuf's JSON or text format.

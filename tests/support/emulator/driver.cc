@@ -105,11 +105,12 @@ size_t launches = 0;
 CUresult sticky_error = CUDA_SUCCESS;
 
 char* DeviceBytes(CUdeviceptr address, size_t size, CUstream stream) {
-  const auto found = allocations.find(address);
-  Require(found != allocations.end() && size <= found->second.size &&
-              found->second.context == stream->context,
+  const auto after = allocations.upper_bound(address);
+  Require(after != allocations.begin(), "a copy has an address on a GPU");
+  const auto& [start, allocation] = *std::prev(after);
+  Require(address - start + size <= allocation.size && allocation.context == stream->context,
           "a copy stays inside a live allocation of its own GPU");
-  return found->second.data;
+  return allocation.data + (address - start);
 }
 
 // The caller holds the mutex.
@@ -211,11 +212,16 @@ CUresult cuMemAllocAsync(CUdeviceptr* address, size_t size, CUstream stream) {
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   const std::lock_guard lock(mutex);
   allocated_bytes -= allocations.at(address).size;
-  return Enqueue(stream, [address] {
+  const auto free = [address] {
     const Allocation allocation = allocations.extract(address).mapped();
+    allocation.Expose(true);
     Require(allocation.MarginsAreIntact(), "kernels write only inside their buffers");
     munmap(allocation.pages, allocation.span + kPage);
-  });
+  };
+  // An idle stream frees at once, whatever other streams have queued.
+  if (!stream->pending.empty()) return Enqueue(stream, free);
+  free();
+  return sticky_error;
 }
 
 CUresult cuMemHostAlloc(void** data, size_t size, unsigned /*flags*/) {

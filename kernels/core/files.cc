@@ -1,4 +1,4 @@
-#include "client/cli/files.h"
+#include "kernels/core/files.h"
 
 #include <array>
 #include <cerrno>
@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <memory>
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "kernels/core/errors.h"
@@ -40,7 +41,7 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   std::error_code not_regular;
   const uintmax_t known_size = std::filesystem::file_size(path, not_regular);
   absl::Status too_large =
-      Error(Reason::kLimit, "{} is past the 2 GiB that a request can hold", path);
+      Error(Reason::kLimit, "{} is past 2 GiB, which only a .npy file on a disk may be", path);
   if (!not_regular && known_size > kMaxFileBytes) return too_large;
   std::string content;
   if (!not_regular) content.reserve(known_size);
@@ -51,6 +52,30 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   }
   if (std::ferror(file.get()) != 0) return SystemError("read", path);
   return content;
+}
+
+absl::StatusOr<std::string> ReadText(const std::string& path) {
+  ASSIGN_OR_RETURN(std::string text, ReadFile(path));
+  if (text.find('\0') != std::string::npos) {
+    return Error(Reason::kMalformed, "{} is not UTF-8 text; save it as UTF-8", path);
+  }
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+absl::StatusOr<BufferPtr> MapFile(const std::string& path) {
+  std::error_code not_regular;
+  const uintmax_t size = std::filesystem::file_size(path, not_regular);
+  if (path == "-" || not_regular || size == 0) {
+    ASSIGN_OR_RETURN(std::string read, ReadFile(path));
+    const auto content = std::make_shared<std::string>(std::move(read));
+    return std::make_shared<Buffer>(content->data(), content->size(), Buffer::Place::kHeap,
+                                    [content] {});
+  }
+  const File file(std::fopen(path.c_str(), "rb"), std::fclose);
+  void* data =
+      file ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0) : MAP_FAILED;
+  if (data == MAP_FAILED) return SystemError("read", path);
+  return std::make_shared<Buffer>(data, size, Buffer::Place::kHeap, [=] { munmap(data, size); });
 }
 
 absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts) {

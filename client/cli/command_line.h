@@ -1,0 +1,46 @@
+// tensorctl's commands and flags.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+namespace tensord {
+
+struct CommandLine {
+  std::string name;
+  absl::Status (*command)(const CommandLine&) = nullptr;
+
+  std::string server;
+  std::string session;
+  std::string token_file;
+  bool tls = false;
+  std::string tls_ca;
+  std::string client_cert;
+  std::string client_key;
+  // In seconds; 0 for none.
+  double timeout = 0;
+  double lease = 0;
+
+  std::string device;
+  // An op's name, a tensor's name, or a file.
+  std::string subject;
+  std::vector<std::string> operands;
+  std::vector<std::string> attributes;
+  std::vector<std::string> outputs;
+  std::vector<std::string> store_as;
+  std::vector<std::string> release;
+  size_t inline_limit = 0;
+  bool stats = false;
+  bool dot = false;
+  bool keep_going = false;
+};
+
+// Prints and exits after --help, --version or a mistake.
+CommandLine ParseCommandLine(int argc, char** argv);
+
+// A line of a file for `stream`: a `run` or `graph` command, without the flags of a connection.
+absl::StatusOr<CommandLine> ParseStreamLine(const std::string& text);
+
+}  // namespace tensord

@@ -1,0 +1,81 @@
+// The commands that ask about the server.
+#include <map>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <fmt/format.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/connect.h"
+#include "kernels/core/errors.h"
+#include "kernels/core/memory.h"
+
+namespace tensord {
+namespace {
+
+// "ATTRIBUTE_TYPE_INTS" gives "ints".
+std::string LastWord(const std::string& enumerator) {
+  return absl::AsciiStrToLower(enumerator.substr(enumerator.rfind('_') + 1));
+}
+
+std::string Signature(const v1::OpInfo& op) {
+  std::vector<std::string> parameters;
+  for (const v1::SlotInfo& input : op.inputs()) parameters.push_back(input.name());
+  for (const v1::AttributeInfo& attribute : op.attributes()) {
+    const std::string type = LastWord(v1::AttributeType_Name(attribute.type()));
+    const std::string text = attribute.name() + "=" + absl::AsciiStrToUpper(type);
+    parameters.push_back(attribute.required() ? text : "[" + text + "]");
+  }
+  return fmt::format("{}({})", op.name(), fmt::join(parameters, ", "));
+}
+
+}  // namespace
+
+absl::Status ShowOps(const CommandLine& line) {
+  ASSIGN_OR_RETURN(const Client client, Connect(line));
+  ASSIGN_OR_RETURN(const v1::ListOpsResponse list, client.ListOps(OptionsOf(line)));
+  for (const v1::OpInfo& op : list.ops()) {
+    if (line.subject.empty()) {
+      fmt::print("{:<30}{}\n", Signature(op), op.summary());
+    } else if (absl::EqualsIgnoreCase(op.name(), line.subject)) {
+      std::vector<std::string> dtypes;
+      for (const int dtype : op.dtypes()) dtypes.push_back(LastWord(v1::DataType_Name(dtype)));
+      fmt::print("{}\n{}\ndtypes: {}\n", Signature(op), op.summary(), fmt::join(dtypes, " "));
+      return absl::OkStatus();
+    }
+  }
+  if (line.subject.empty()) return absl::OkStatus();
+  return Error(Reason::kUnknownOp, "unknown op {}; `tensorctl ops` lists them",
+               Quote(line.subject));
+}
+
+absl::Status ShowInfo(const CommandLine& line) {
+  ASSIGN_OR_RETURN(const Client client, Connect(line));
+  ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.GetServerInfo(OptionsOf(line)));
+  fmt::print("tensord {} at {}\ndevices:\n", info.version(), line.server);
+  for (const v1::DeviceInfo& device : info.devices()) {
+    fmt::print("  {}{}: {}; {} of {} in use\n", device.name(),
+               device.name() == info.default_device() ? " (default)" : "", device.description(),
+               FormatBytes(device.memory_used()), FormatBytes(device.memory_limit()));
+  }
+  fmt::print("limits:\n");
+  const std::map<std::string, uint64_t> sorted(info.limits().begin(), info.limits().end());
+  for (const auto& [name, limit] : sorted) {
+    const bool bytes = name.ends_with("-size") || name.ends_with("memory-limit");
+    const bool seconds = name.ends_with("-time") || name.ends_with("-lease");
+    fmt::print("  {}: {}{}\n", name, bytes ? FormatBytes(limit) : std::to_string(limit),
+               seconds ? " s" : "");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShowHealth(const CommandLine& line) {
+  CallOptions options = OptionsOf(line);
+  if (!options.timeout) options.timeout = std::chrono::seconds(5);  // A probe must not hang.
+  ASSIGN_OR_RETURN(const Client client, Connect(line));
+  RETURN_IF_ERROR(client.CheckHealth(options));
+  fmt::print("SERVING\n");
+  return absl::OkStatus();
+}
+
+}  // namespace tensord

@@ -1,0 +1,71 @@
+// The commands for a session and its tensors.
+#include <chrono>
+#include <cmath>
+
+#include "client/cli/arguments.h"
+#include "client/cli/commands.h"
+#include "client/cli/connect.h"
+#include "client/cli/format.h"
+#include "client/cli/npy.h"
+#include "kernels/core/errors.h"
+#include "kernels/core/files.h"
+
+namespace tensord {
+
+absl::Status OpenSession(const CommandLine& line) {
+  ASSIGN_OR_RETURN(const Client client, Connect(line));
+  const std::chrono::milliseconds lease(static_cast<int64_t>(std::ceil(line.lease * 1e3)));
+  const std::string id = line.subject.empty() ? Session::RandomId() : line.subject;
+  RETURN_IF_ERROR(
+      client.OpenSession({.id = id, .lease = lease, .timeout = OptionsOf(line).timeout}).status());
+  fmt::print("{}\n", id);
+  return absl::OkStatus();
+}
+
+absl::Status CloseSession(const CommandLine& line) {
+  ASSIGN_OR_RETURN(const Session session, JoinSession(line));
+  return session.Close(OptionsOf(line));
+}
+
+absl::Status ListTensors(const CommandLine& line) {
+  ASSIGN_OR_RETURN(const Session session, JoinSession(line));
+  ASSIGN_OR_RETURN(const std::vector<RemoteTensor> tensors, session.List(OptionsOf(line)));
+  for (const RemoteTensor& tensor : tensors) fmt::print("{}", Format(tensor));
+  return absl::OkStatus();
+}
+
+absl::Status UploadTensor(const CommandLine& line) {
+  if (line.operands.size() != 1)
+    return Error(Reason::kMalformed, "upload takes a name and 1 operand, but {} came",
+                 line.operands.size());
+  ASSIGN_OR_RETURN(Operand operand, ParseOperand(line.operands[0]));
+  if (const auto* scalar = std::get_if<Scalar>(&operand)) {
+    ASSIGN_OR_RETURN(operand, scalar->ToTensor(scalar->default_dtype()));
+  }
+  if (!std::holds_alternative<Tensor>(operand)) {
+    return Error(Reason::kMalformed, "{} has no values to upload", Quote(line.operands[0]));
+  }
+  ASSIGN_OR_RETURN(const Session session, JoinSession(line));
+  ASSIGN_OR_RETURN(
+      const RemoteTensor stored,
+      session.Upload(std::get<Tensor>(operand), line.subject, OptionsWithProgress(line, "upload")));
+  fmt::print("{}", Format(stored));
+  return absl::OkStatus();
+}
+
+absl::Status DownloadTensor(const CommandLine& line) {
+  if (line.outputs.size() > 1)
+    return Error(Reason::kMalformed, "-o names {} files for 1 tensor", line.outputs.size());
+  ASSIGN_OR_RETURN(const Session session, JoinSession(line));
+  ASSIGN_OR_RETURN(const Tensor tensor,
+                   session.Download({line.subject}, OptionsWithProgress(line, "download")));
+  return line.outputs.empty() ? WriteFile("-", {Format(tensor)})
+                              : WriteNpy(line.outputs[0], tensor);
+}
+
+absl::Status ReleaseTensors(const CommandLine& line) {
+  ASSIGN_OR_RETURN(const Session session, JoinSession(line));
+  return session.Release(line.release, OptionsOf(line));
+}
+
+}  // namespace tensord

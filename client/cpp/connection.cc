@@ -1,0 +1,108 @@
+#include "client/cpp/connection.h"
+
+#include <algorithm>
+#include <limits>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <grpcpp/impl/client_unary_call.h>
+#include <grpcpp/impl/rpc_method.h>
+
+#include "proto/metadata.h"
+#include "tensord/v1/tensor_service.pb.h"
+
+namespace tensord::detail {
+namespace {
+
+using Clock = std::chrono::system_clock;
+using grpc::internal::RpcMethod;
+
+Clock::time_point DeadlineOf(Timeout timeout) {
+  return timeout ? Clock::now() + *timeout : Clock::time_point::max();
+}
+
+absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
+  if (status.ok()) return absl::OkStatus();
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto found = trailers.find(kReasonKey);
+  v1::ErrorReason reason = v1::ERROR_REASON_UNSPECIFIED;
+  if (found != trailers.end()) {
+    v1::ErrorReason_Parse(std::string(found->second.begin(), found->second.end()), &reason);
+  }
+  if (reason == v1::ERROR_REASON_UNSPECIFIED) {
+    return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+  return MakeError(static_cast<Reason>(reason), status.error_message());
+}
+
+}  // namespace
+
+absl::Status ByteStream::Finish() { return FromGrpc(stream_->Finish(), context_); }
+
+absl::Status Connection::Prepare(grpc::ClientContext& context, Deadline deadline) const {
+  // gRPC would log the value, and abort.
+  if (!std::ranges::all_of(token_, absl::ascii_isgraph)) {
+    return Error(Reason::kCredentials, "a token is one word of printable ASCII characters");
+  }
+  if (!std::ranges::all_of(session_, absl::ascii_isgraph)) {
+    return Error(Reason::kMalformed, "a session's id is one word of printable ASCII characters");
+  }
+  context.set_deadline(deadline);
+  if (!token_.empty()) context.AddMetadata(kAuthorizationKey, "Bearer " + token_);
+  if (!session_.empty()) context.AddMetadata(kSessionKey, session_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<grpc::ByteBuffer> Connection::CallOnce(const char* method,
+                                                      const grpc::ByteBuffer& request,
+                                                      Deadline deadline) const {
+  grpc::ClientContext context;
+  RETURN_IF_ERROR(Prepare(context, deadline));
+  grpc::ByteBuffer reply;
+  // What a generated stub calls.
+  RETURN_IF_ERROR(
+      FromGrpc(grpc::internal::BlockingUnaryCall(channel_.get(), {method, RpcMethod::NORMAL_RPC},
+                                                 &context, request, &reply),
+               context));
+  return reply;
+}
+
+// gRPC 1.51 now and then gives up on a good connection, having lost connect's errno. Nothing was
+// sent, so a call can wait a moment for gRPC's next try.
+bool Connection::ConnectsSoon(Deadline deadline) const {
+  return channel_->WaitForConnected(
+      std::min(deadline, Clock::now() + std::chrono::milliseconds(500)));
+}
+
+absl::StatusOr<grpc::ByteBuffer> Connection::Call(const char* method,
+                                                  const grpc::ByteBuffer& request,
+                                                  Timeout timeout) const {
+  RETURN_IF_ERROR(CheckSendable(request));
+  const Deadline deadline = DeadlineOf(timeout);
+  absl::StatusOr<grpc::ByteBuffer> reply = CallOnce(method, request, deadline);
+  if (absl::StartsWith(reply.status().message(), "failed to connect") && ConnectsSoon(deadline)) {
+    return CallOnce(method, request, deadline);
+  }
+  return reply;
+}
+
+absl::StatusOr<std::unique_ptr<ByteStream>> Connection::Open(const char* method,
+                                                             Timeout timeout) const {
+  const Deadline deadline = DeadlineOf(timeout);
+  auto call = std::make_unique<ByteStream>();
+  RETURN_IF_ERROR(Prepare(call->context_, deadline));
+  ConnectsSoon(deadline);
+  call->stream_.reset(
+      grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
+          channel_.get(), {method, RpcMethod::BIDI_STREAMING}, &call->context_));
+  return call;
+}
+
+absl::Status CheckSendable(const grpc::ByteBuffer& request) {
+  if (request.Length() <= std::numeric_limits<int>::max()) return absl::OkStatus();
+  return Error(Reason::kLimit,
+               "the request has {} bytes, and a message holds less than 2 GiB; use Upload",
+               request.Length());
+}
+
+}  // namespace tensord::detail

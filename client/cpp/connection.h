@@ -1,0 +1,82 @@
+// gRPC calls with bytes in place of messages, each with the caller's token and session.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <absl/status/statusor.h>
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/support/byte_buffer.h>
+#include <grpcpp/support/sync_stream.h>
+
+#include "kernels/core/errors.h"
+#include "proto/wire_reader.h"
+#include "proto/wire_writer.h"
+
+#define TENSORD_METHOD(name) "/tensord.v1.TensorService/" name
+
+namespace tensord::detail {
+
+using Timeout = std::optional<std::chrono::milliseconds>;
+
+// Any kind of streaming call. One thread may read while another writes.
+class ByteStream {
+ public:
+  // False once the call has ended; Finish then says why.
+  bool Write(const grpc::ByteBuffer& message) { return stream_->Write(message); }
+  bool Read(grpc::ByteBuffer& message) { return stream_->Read(&message); }
+  void EndWrites() { stream_->WritesDone(); }
+  void Cancel() { context_.TryCancel(); }
+  absl::Status Finish();
+
+ private:
+  friend class Connection;
+
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream_;
+};
+
+// Thread-safe.
+class Connection {
+ public:
+  Connection(std::shared_ptr<grpc::Channel> channel, std::string token, std::string session = "")
+      : channel_(std::move(channel)), token_(std::move(token)), session_(std::move(session)) {}
+
+  Connection InSession(std::string session) const { return {channel_, token_, std::move(session)}; }
+  const std::string& session() const { return session_; }
+
+  absl::StatusOr<grpc::ByteBuffer> Call(const char* method, const grpc::ByteBuffer& request,
+                                        Timeout timeout) const;
+
+  // For replies that carry no tensor's content.
+  template <class Response>
+  absl::StatusOr<Response> Ask(const char* method, const google::protobuf::MessageLite& request,
+                               Timeout timeout) const {
+    ASSIGN_OR_RETURN(const grpc::ByteBuffer reply, Call(method, Serialize(request), timeout));
+    Response response;
+    RETURN_IF_ERROR(Payloads::Parse(reply, response).status());
+    return response;
+  }
+
+  absl::StatusOr<std::unique_ptr<ByteStream>> Open(const char* method, Timeout timeout) const;
+
+ private:
+  using Deadline = std::chrono::system_clock::time_point;
+
+  absl::Status Prepare(grpc::ClientContext& context, Deadline deadline) const;
+  absl::StatusOr<grpc::ByteBuffer> CallOnce(const char* method, const grpc::ByteBuffer& request,
+                                            Deadline deadline) const;
+  bool ConnectsSoon(Deadline deadline) const;
+
+  std::shared_ptr<grpc::Channel> channel_;
+  std::string token_;
+  std::string session_;
+};
+
+// Fails unless a message can be that long.
+absl::Status CheckSendable(const grpc::ByteBuffer& request);
+
+}  // namespace tensord::detail

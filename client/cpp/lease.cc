@@ -1,0 +1,89 @@
+#include "client/cpp/lease.h"
+
+#include <algorithm>
+
+#include "tensord/v1/tensor_service.pb.h"
+
+namespace tensord::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// So that a request stays small.
+constexpr size_t kNamesPerCall = 512;
+// For the calls that nobody asked for, which a destructor may have to wait for.
+constexpr std::chrono::milliseconds kPatience = 5s;
+
+}  // namespace
+
+Lease::Lease(Connection connection, std::chrono::milliseconds duration, bool closes_session)
+    : connection_(std::move(connection)), duration_(duration), closes_session_(closes_session) {}
+
+Lease::~Lease() {
+  std::unique_lock lock(mutex_);
+  ending_ = true;
+  lock.unlock();
+  changed_.notify_one();
+  keeper_.join();
+  if (closes_session_) {
+    connection_
+        .Call(TENSORD_METHOD("CloseSession"), Serialize(v1::CloseSessionRequest()), kPatience)
+        .IgnoreError();
+  } else if (!dropped_.empty()) {
+    Flush(kPatience).IgnoreError();
+  }
+}
+
+std::pair<std::string, std::shared_ptr<void>> Lease::NewTemporary() {
+  std::string name = prefix_ + std::to_string(++temporaries_);
+  std::shared_ptr<void> owner(this, [lease = shared_from_this(), name](void*) {
+    const std::lock_guard lock(lease->mutex_);
+    if (lease->dropped_.empty()) lease->changed_.notify_one();
+    lease->dropped_.insert(name);
+  });
+  return {std::move(name), std::move(owner)};
+}
+
+std::vector<std::string> Lease::Dropped() const {
+  const std::lock_guard lock(mutex_);
+  return {dropped_.begin(), std::next(dropped_.begin(), std::min(dropped_.size(), kNamesPerCall))};
+}
+
+void Lease::MarkReleased(const std::vector<std::string>& names) {
+  const std::lock_guard lock(mutex_);
+  for (const std::string& name : names) dropped_.erase(name);
+}
+
+absl::Status Lease::Flush(Timeout timeout) {
+  std::vector<std::string> names;
+  do {
+    names = Dropped();
+    v1::ReleaseRequest request;
+    request.mutable_names()->Add(names.begin(), names.end());
+    const absl::Status status =
+        connection_.Call(TENSORD_METHOD("Release"), Serialize(request), timeout).status();
+    if (status.ok() || ReasonOf(status) == Reason::kSessionNotFound) MarkReleased(names);
+    RETURN_IF_ERROR(status);
+  } while (names.size() == kNamesPerCall);
+  return absl::OkStatus();
+}
+
+void Lease::Keep() {
+  // Two renewals in a row may fail.
+  const auto period = std::max<std::chrono::milliseconds>(duration_ / 4, 1ms);
+  auto pause = 20ms;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait_for(lock, period, [&] { return ending_ || !dropped_.empty(); });
+    const bool is_due = dropped_.empty();
+    // A request may take the names along meanwhile, and that renews the lease as well.
+    if (changed_.wait_for(lock, is_due ? 0ms : std::min(pause, period), [&] { return ending_; }))
+      return;
+    if (!is_due && dropped_.empty()) continue;
+    lock.unlock();
+    pause = Flush(kPatience).ok() ? 20ms : 1000ms;
+    lock.lock();
+  }
+}
+
+}  // namespace tensord::detail

@@ -1,0 +1,53 @@
+// Keeps a session open, and releases its temporary tensors as their handles go.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "client/cpp/connection.h"
+#include "tensord/client.h"
+
+namespace tensord::detail {
+
+// Thread-safe.
+//
+// A dropped handle's name goes out with the session's next request, which can so reuse its memory,
+// or by itself a moment later. It is sent until a call that carried it has succeeded.
+class Lease : public std::enable_shared_from_this<Lease> {
+ public:
+  Lease(Connection connection, std::chrono::milliseconds duration, bool closes_session);
+  ~Lease();
+
+  // A name that no other tensor has, and what releases it.
+  std::pair<std::string, std::shared_ptr<void>> NewTemporary();
+
+  // Some or all of the names that wait to be released.
+  std::vector<std::string> Dropped() const;
+  void MarkReleased(const std::vector<std::string>& names);
+  // Releases them all now. Renews the lease even if there are none.
+  absl::Status Flush(Timeout timeout);
+
+ private:
+  void Keep();
+
+  const Connection connection_;
+  const std::chrono::milliseconds duration_;
+  const bool closes_session_;
+  const std::string prefix_ = "~" + Session::RandomId().substr(0, 12) + ".";
+  std::atomic<uint64_t> temporaries_ = 0;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::set<std::string> dropped_;
+  bool ending_ = false;
+  std::thread keeper_{[this] { Keep(); }};
+};
+
+}  // namespace tensord::detail

@@ -1,0 +1,130 @@
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "client/cpp/request.h"
+#include "proto/stack_arena.h"
+#include "tensord/client.h"
+
+namespace tensord {
+
+// A thread of its own reads the replies, so that a sender never waits for a server that waits for
+// it.
+class Pipeline::State {
+ public:
+  State(absl::StatusOr<std::unique_ptr<detail::ByteStream>> stream,
+        std::shared_ptr<detail::Lease> lease)
+      : lease_(std::move(lease)), end_(stream.status()) {
+    if (!stream.ok()) return;
+    stream_ = *std::move(stream);
+    reader_ = std::thread([this] { ReadReplies(); });
+  }
+
+  ~State() {
+    if (stream_ == nullptr) return;
+    if (const std::lock_guard lock(write_mutex_); end_.ok()) stream_->EndWrites();
+    reader_.join();
+  }
+
+  template <class Message>
+  Reply Send(int field, Message message, const std::vector<Operand>& inputs,
+             const CallOptions& options) {
+    WireWriter writer;
+    Pending pending{detail::Request(std::move(message), inputs, options, lease_.get(), writer), {}};
+    Reply reply = pending.reply.get_future();
+    writer.Nest(field);
+    v1::StreamRequest rest;
+    rest.set_needs_previous(options.needs_previous);
+    writer.Append(rest);
+    const grpc::ByteBuffer bytes = std::move(writer).Finish();
+
+    const std::lock_guard in_order(write_mutex_);
+    if (const absl::Status status = end_.ok() ? detail::CheckSendable(bytes) : end_; !status.ok()) {
+      pending.reply.set_value(status);
+      return reply;
+    }
+    std::unique_lock lock(pending_mutex_);
+    pending_.push_back(std::move(pending));
+    lock.unlock();
+    stream_->Write(bytes);  // If that fails, so does the reader.
+    return reply;
+  }
+
+  void Cancel() {
+    if (stream_ != nullptr) stream_->Cancel();
+  }
+
+ private:
+  struct Pending {
+    detail::Request request;
+    std::promise<absl::StatusOr<Result>> reply;
+  };
+
+  static absl::StatusOr<Result> Decode(const grpc::ByteBuffer& bytes, detail::Request request) {
+    StackArena arena;
+    auto& response = arena.Make<v1::StreamResponse>();
+    ASSIGN_OR_RETURN(const Payloads payloads, Payloads::Parse(bytes, response));
+    if (response.has_execute()) return request.Read(response.execute(), payloads);
+    if (response.has_run()) return request.Read(response.run(), payloads);
+    const v1::Error& error = response.error();
+    return MakeError(static_cast<Reason>(error.reason()), error.message());
+  }
+
+  std::optional<Pending> TakeOldest() {
+    const std::lock_guard lock(pending_mutex_);
+    if (pending_.empty()) return std::nullopt;
+    std::optional<Pending> oldest = std::move(pending_.front());
+    pending_.pop_front();
+    return oldest;
+  }
+
+  void ReadReplies() {
+    for (grpc::ByteBuffer bytes; stream_->Read(bytes);) {
+      if (auto pending = TakeOldest())
+        pending->reply.set_value(Decode(bytes, std::move(pending->request)));
+    }
+    const std::lock_guard lock(write_mutex_);
+    end_ = stream_->Finish();
+    if (end_.ok()) end_ = absl::UnavailableError("the stream has ended");
+    while (auto pending = TakeOldest()) pending->reply.set_value(end_);
+  }
+
+  std::shared_ptr<detail::Lease> lease_;
+  std::unique_ptr<detail::ByteStream> stream_;
+  std::mutex write_mutex_;
+  absl::Status end_;  // OK while the stream is open. Guarded by `write_mutex_`.
+  std::mutex pending_mutex_;
+  std::deque<Pending> pending_;
+  std::thread reader_;
+};
+
+Pipeline Client::OpenPipeline(const CallOptions& options) const {
+  return Pipeline(std::make_unique<Pipeline::State>(
+      connection_->Open(TENSORD_METHOD("Stream"), options.timeout), lease_));
+}
+
+Pipeline::Pipeline(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Pipeline::Pipeline(Pipeline&&) noexcept = default;
+Pipeline::~Pipeline() = default;
+
+Pipeline::Reply Pipeline::Execute(std::string_view op, const std::vector<Operand>& inputs,
+                                  const Attributes& attributes, const CallOptions& options) {
+  return state_->Send(v1::StreamRequest::kExecuteFieldNumber, detail::OfOp(op, attributes), inputs,
+                      options);
+}
+
+Pipeline::Reply Pipeline::Run(const v1::Graph& graph, const std::vector<Operand>& inputs,
+                              const CallOptions& options) {
+  return state_->Send(v1::StreamRequest::kRunFieldNumber, detail::OfGraph(graph), inputs, options);
+}
+
+Pipeline::Reply Pipeline::RunById(std::string_view graph_id, const std::vector<Operand>& inputs,
+                                  const CallOptions& options) {
+  return state_->Send(v1::StreamRequest::kRunFieldNumber, detail::OfGraphId(graph_id), inputs,
+                      options);
+}
+
+void Pipeline::Cancel() { state_->Cancel(); }
+
+}  // namespace tensord

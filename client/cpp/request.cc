@@ -1,0 +1,103 @@
+#include "client/cpp/request.h"
+
+#include <tuple>
+
+#include "proto/codec.h"
+
+namespace tensord::detail {
+
+v1::ExecuteRequest OfOp(std::string_view op, const Attributes& attributes) {
+  v1::ExecuteRequest request;
+  request.set_op(std::string(op));
+  for (const auto& [name, value] : attributes)
+    (*request.mutable_attributes())[name] = Encode(value);
+  return request;
+}
+
+v1::RunRequest OfGraph(const v1::Graph& graph) {
+  v1::RunRequest request;
+  *request.mutable_graph() = graph;
+  return request;
+}
+
+v1::RunRequest OfGraphId(std::string_view graph_id) {
+  v1::RunRequest request;
+  request.set_graph_id(std::string(graph_id));
+  return request;
+}
+
+v1::Operand Describe(const Operand& operand) {
+  v1::Operand described;
+  if (const auto* scalar = std::get_if<Scalar>(&operand)) {
+    *described.mutable_scalar() = Encode(*scalar);
+  } else if (const auto* remote = std::get_if<RemoteTensor>(&operand)) {
+    described.set_name(remote->name);
+  } else {
+    const auto* tensor = std::get_if<Tensor>(&operand);
+    *described.mutable_tensor() = Encode(tensor ? tensor->type() : std::get<TensorType>(operand));
+  }
+  return described;
+}
+
+void Request::SetOptions(const CallOptions& options, v1::Options& out) {
+  out.set_device(options.device);
+  out.set_inline_limit(options.inline_limit);
+  for (const std::string& name : options.store_as) {
+    RemoteTensor& tensor = stored_.emplace_back(RemoteTensor{name});
+    if (name == kTemporary && lease_ != nullptr)
+      std::tie(tensor.name, tensor.owner) = lease_->NewTemporary();
+    out.add_store_as(tensor.name);
+  }
+  if (lease_ != nullptr) dropped_ = lease_->Dropped();
+  out.mutable_release()->Add(options.release.begin(), options.release.end());
+  out.mutable_release()->Add(dropped_.begin(), dropped_.end());
+}
+
+template <class Message>
+Request::Request(Message message, const std::vector<Operand>& inputs, const CallOptions& options,
+                 Lease* lease, WireWriter& writer)
+    : lease_(lease), inline_limit_(options.inline_limit) {
+  SetOptions(options, *message.mutable_options());
+  writer.Append(message);
+  for (const Operand& input : inputs) {
+    if (const auto* tensor = std::get_if<Tensor>(&input)) {
+      writer.AppendTensor({Message::kInputsFieldNumber, v1::Operand::kTensorFieldNumber}, *tensor);
+      continue;
+    }
+    if (const auto* remote = std::get_if<RemoteTensor>(&input)) operands_.push_back(remote->owner);
+    Message part;
+    *part.add_inputs() = Describe(input);
+    writer.Append(part);
+  }
+}
+
+template <class Response>
+absl::StatusOr<Result> Request::Read(const Response& response, const Payloads& payloads) {
+  if (!dropped_.empty()) lease_->MarkReleased(dropped_);
+  Result result{.stats = response.stats()};
+  if constexpr (std::same_as<Response, v1::RunResponse>) result.graph_id = response.graph_id();
+  for (int i = 0; i < response.outputs_size(); ++i) {
+    const v1::Tensor& output = response.outputs(i);
+    if (i >= std::ssize(stored_) || stored_[i].name.empty()) {
+      ASSIGN_OR_RETURN(Tensor tensor, Decode(output, payloads));
+      result.outputs.push_back(std::move(tensor));
+      continue;
+    }
+    RemoteTensor& stored = result.stored.emplace_back(std::move(stored_[i]));
+    ASSIGN_OR_RETURN(stored.type, DecodeType(output));
+    stored.device = response.stats().device();
+    if (stored.type.bytes() <= inline_limit_) {
+      ASSIGN_OR_RETURN(stored.content, Decode(output, payloads));
+    }
+  }
+  return result;
+}
+
+template Request::Request(v1::ExecuteRequest, const std::vector<Operand>&, const CallOptions&,
+                          Lease*, WireWriter&);
+template Request::Request(v1::RunRequest, const std::vector<Operand>&, const CallOptions&, Lease*,
+                          WireWriter&);
+template absl::StatusOr<Result> Request::Read(const v1::ExecuteResponse&, const Payloads&);
+template absl::StatusOr<Result> Request::Read(const v1::RunResponse&, const Payloads&);
+
+}  // namespace tensord::detail

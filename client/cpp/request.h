@@ -1,0 +1,43 @@
+// An op or a graph on its way to the server, whether by a call of its own or in a stream.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/cpp/lease.h"
+#include "tensord/client.h"
+
+namespace tensord::detail {
+
+v1::ExecuteRequest OfOp(std::string_view op, const Attributes& attributes);
+v1::RunRequest OfGraph(const v1::Graph& graph);
+v1::RunRequest OfGraphId(std::string_view graph_id);
+
+// Without a tensor's content.
+v1::Operand Describe(const Operand& operand);
+
+// Keeps its operands from being released until the reply has come.
+class Request {
+ public:
+  // Writes the request, for which `message` says what to run. The lease may be null.
+  template <class Message>
+  Request(Message message, const std::vector<Operand>& inputs, const CallOptions& options,
+          Lease* lease, WireWriter& writer);
+
+  // An ExecuteResponse and a RunResponse have the same `outputs` and `stats`.
+  template <class Response>
+  absl::StatusOr<Result> Read(const Response& response, const Payloads& payloads);
+
+ private:
+  void SetOptions(const CallOptions& options, v1::Options& out);
+
+  Lease* lease_;
+  std::vector<std::shared_ptr<void>> operands_;
+  std::vector<std::string> dropped_;
+  // Empty, or one per result, with no name for a result that comes back.
+  std::vector<RemoteTensor> stored_;
+  size_t inline_limit_;
+};
+
+}  // namespace tensord::detail

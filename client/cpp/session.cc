@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <random>
+#include <tuple>
+#include <utility>
+
+#include <google/protobuf/util/time_util.h>
+
+#include "client/cpp/lease.h"
+#include "proto/codec.h"
+#include "proto/metadata.h"
+#include "tensord/client.h"
+
+namespace tensord {
+namespace {
+
+using google::protobuf::util::TimeUtil;
+
+absl::StatusOr<RemoteTensor> Decode(const v1::ResidentTensor& described) {
+  ASSIGN_OR_RETURN(TensorType type, DecodeType(described.tensor()));
+  return RemoteTensor{described.name(), std::move(type), described.device()};
+}
+
+// Reads to the stream's end, unless what comes is no tensor.
+absl::Status Receive(detail::ByteStream& stream, const CallOptions& options,
+                     std::optional<Tensor>& tensor, size_t& received) {
+  for (grpc::ByteBuffer message; stream.Read(message);) {
+    v1::DownloadResponse response;
+    ASSIGN_OR_RETURN(const Payloads payloads, Payloads::Parse(message, response));
+    if (!tensor) {
+      ASSIGN_OR_RETURN(const TensorType type, DecodeType(response.header().tensor()));
+      tensor.emplace(type, Buffer::OnHeap(type.bytes()));
+    }
+    const size_t total = tensor->bytes().size();
+    const size_t offset = std::exchange(received, received + payloads.SizeOf(response.chunk()));
+    if (received > total) return CheckByteCount(tensor->type(), received);
+    payloads.CopyTo(response.chunk(), tensor->buffer()->data() + offset);
+    if (options.progress) options.progress(received, total);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const {
+  const auto connection = std::make_shared<detail::Connection>(
+      connection_->InSession(options.id.empty() ? Session::RandomId() : options.id));
+  if (options.must_exist) {
+    RETURN_IF_ERROR(
+        connection
+            ->Call(TENSORD_METHOD("Release"), Serialize(v1::ReleaseRequest()), options.timeout)
+            .status());
+  }
+  v1::OpenSessionRequest request;
+  *request.mutable_lease() = TimeUtil::MillisecondsToDuration(options.lease.count());
+  ASSIGN_OR_RETURN(const v1::OpenSessionResponse response,
+                   connection->Ask<v1::OpenSessionResponse>(TENSORD_METHOD("OpenSession"), request,
+                                                            options.timeout));
+  Session session(*this);
+  session.connection_ = connection;
+  session.lease_ = std::make_shared<detail::Lease>(
+      *connection, std::chrono::milliseconds(TimeUtil::DurationToMilliseconds(response.lease())),
+      /*closes_session=*/options.id.empty());
+  return session;
+}
+
+std::string Session::RandomId() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+const std::string& Session::id() const { return connection_->session(); }
+
+absl::StatusOr<RemoteTensor> Session::Upload(const Tensor& tensor, const std::string& name,
+                                             const CallOptions& options) const {
+  // Their memory may be what makes room for this.
+  if (!lease_->Dropped().empty()) RETURN_IF_ERROR(lease_->Flush(options.timeout));
+  v1::UploadRequest first;
+  v1::ResidentTensor& header = *first.mutable_header();
+  std::shared_ptr<void> owner;
+  header.set_name(name);
+  if (name == kTemporary) std::tie(*header.mutable_name(), owner) = lease_->NewTemporary();
+  *header.mutable_tensor() = Encode(tensor.type());
+  header.set_device(options.device);
+
+  ASSIGN_OR_RETURN(const auto stream, connection_->Open(TENSORD_METHOD("Upload"), options.timeout));
+  const size_t total = tensor.bytes().size();
+  bool open = stream->Write(Serialize(first));
+  for (size_t sent = 0; open && sent < total;) {
+    const size_t size = std::min(kChunkBytes, total - sent);
+    WireWriter writer;
+    writer.AppendBytes(v1::UploadRequest::kChunkFieldNumber,
+                       Buffer::Part(tensor.buffer(), sent, size));
+    open = stream->Write(std::move(writer).Finish());
+    sent += size;
+    if (open && options.progress) options.progress(sent, total);
+  }
+  stream->EndWrites();
+  grpc::ByteBuffer reply;
+  stream->Read(reply);
+  RETURN_IF_ERROR(stream->Finish());
+  v1::UploadResponse response;
+  RETURN_IF_ERROR(Payloads::Parse(reply, response).status());
+  ASSIGN_OR_RETURN(RemoteTensor stored, Decode(response.stored()));
+  stored.owner = std::move(owner);
+  return stored;
+}
+
+absl::StatusOr<Tensor> Session::Download(const RemoteTensor& tensor,
+                                         const CallOptions& options) const {
+  v1::DownloadRequest request;
+  request.set_name(tensor.name);
+  ASSIGN_OR_RETURN(const auto stream,
+                   connection_->Open(TENSORD_METHOD("Download"), options.timeout));
+  stream->Write(Serialize(request));
+  stream->EndWrites();
+  std::optional<Tensor> result;
+  size_t received = 0;
+  const absl::Status understood = Receive(*stream, options, result, received);
+  if (!understood.ok()) stream->Cancel();
+  const absl::Status status = stream->Finish();
+  RETURN_IF_ERROR(understood);
+  RETURN_IF_ERROR(status);
+  if (!result) return Error(Reason::kMalformed, "the download has no header");
+  RETURN_IF_ERROR(CheckByteCount(result->type(), received));
+  return *std::move(result);
+}
+
+absl::StatusOr<std::vector<RemoteTensor>> Session::List(const CallOptions& options) const {
+  if (!lease_->Dropped().empty()) RETURN_IF_ERROR(lease_->Flush(options.timeout));
+  ASSIGN_OR_RETURN(const v1::GetSessionResponse response,
+                   connection_->Ask<v1::GetSessionResponse>(
+                       TENSORD_METHOD("GetSession"), v1::GetSessionRequest(), options.timeout));
+  std::vector<RemoteTensor> tensors;
+  for (const v1::ResidentTensor& described : response.tensors()) {
+    ASSIGN_OR_RETURN(tensors.emplace_back(), Decode(described));
+  }
+  return tensors;
+}
+
+absl::Status Session::Release(const std::vector<std::string>& names,
+                              const CallOptions& options) const {
+  v1::ReleaseRequest request;
+  request.mutable_names()->Add(names.begin(), names.end());
+  return connection_->Call(TENSORD_METHOD("Release"), Serialize(request), options.timeout).status();
+}
+
+absl::Status Session::Close(const CallOptions& options) const {
+  return connection_
+      ->Call(TENSORD_METHOD("CloseSession"), Serialize(v1::CloseSessionRequest()), options.timeout)
+      .status();
+}
+
+}  // namespace tensord

@@ -1,0 +1,321 @@
+#include "server/calls.h"
+
+#include <array>
+#include <new>
+#include <utility>
+
+#include <boost/asio/bind_executor.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include "server/auth.h"
+#include "server/handlers.h"
+#include "server/log.h"
+#include "server/metrics.h"
+#include "server/transfer.h"
+
+namespace tensord {
+namespace {
+
+// Calls `action` on the thread of `events` after `time`, unless the result has been dropped by
+// then.
+template <class Action>
+std::shared_ptr<void> After(Clock::duration time, asio::io_context& events, Action action) {
+  auto timer = std::make_shared<asio::steady_timer>(events, time);
+  timer->async_wait([action](boost::system::error_code dropped) {
+    if (!dropped) action();
+  });
+  return timer;
+}
+
+absl::Status CancelledError() { return absl::CancelledError("the call was cancelled"); }
+
+// Between a stream's coroutine and the one that ends it when it is idle. Both use it on the poller.
+struct Idleness {
+  bool reading = false;
+  bool ended = false;
+};
+
+// A Read cannot be interrupted, but the call can be finished beside it.
+asio::awaitable<void> EndWhenDrained(std::shared_ptr<Rpc> rpc, std::shared_ptr<Idleness> stream,
+                                     std::stop_token draining) {
+  co_await rpc->DoneOr(std::move(draining));
+  if (!stream->reading || rpc->done.stop_requested()) co_return;
+  stream->ended = true;
+  const absl::Status status = DrainingError();
+  co_await rpc->Finish(status);
+}
+
+}  // namespace
+
+std::span<const Calls::Method> Calls::Methods() {
+  static constexpr auto kMethods = std::to_array<Method>({
+      {"Execute", &Calls::Unary, handlers::Execute},
+      {"Run", &Calls::Unary, handlers::Run},
+      {"Explain", &Calls::Unary, handlers::Explain},
+      {"Stream", &Calls::Stream},
+      {"OpenSession", &Calls::Unary, handlers::OpenSession},
+      {"GetSession", &Calls::Unary, handlers::GetSession},
+      {"CloseSession", &Calls::Unary, handlers::CloseSession},
+      {"Upload", &Calls::Upload},
+      {"Download", &Calls::Download},
+      {"Release", &Calls::Unary, handlers::Release},
+      {"ListOps", &Calls::Unary, handlers::ListOps},
+      {"GetServerInfo", &Calls::Unary, handlers::GetServerInfo},
+  });
+  return kMethods;
+}
+
+Calls::Calls(RpcServer::Parts parts, std::stop_source draining)
+    : parts_(std::move(parts)),
+      settings_(parts_.service.settings),
+      draining_(std::move(draining)),
+      intake_(settings_),
+      workers_(2 * settings_.workers) {}  // Brief and long.
+
+asio::awaitable<void> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
+  ++running_;
+  const Clock::time_point start = Clock::now();
+  Call call{parts_.service};
+  absl::Status status = Identify(*rpc, call);
+  absl::StatusOr<std::shared_ptr<void>> stream;
+  if (status.ok() && method.handler == nullptr)
+    status = (stream = CountStream(call.tenant)).status();
+  if (status.ok()) {
+    status = co_await (this->*method.flow)(rpc, call, method);
+  } else {
+    co_await rpc->Finish(status);
+  }
+  Record(method.name, *rpc, call, status, start);
+  --running_;
+}
+
+Calls::Flow Calls::Unary(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method) {
+  absl::Status status = co_await ReadOnlyRequest(*rpc, call);
+  if (status.ok()) status = co_await Handle(*rpc, call, method.handler);
+  co_return co_await Conclude(rpc, call, std::move(status));
+}
+
+// Nothing is read until the last reply is on its way, so a client that does not read stops the
+// stream.
+Calls::Flow Calls::Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& /*method*/) {
+  const auto idleness = std::make_shared<Idleness>();
+  rpc->poller.Spawn(EndWhenDrained(rpc, idleness, draining_.get_token()));
+  absl::Status last;
+  const auto handler = [&last](Call& request) { return handlers::Streamed(request, !last.ok()); };
+  bool open = true;
+  while (open && !draining_.stop_requested()) {
+    idleness->reading = true;
+    open = co_await rpc->Read(call.request);
+    idleness->reading = false;
+    if (idleness->ended) co_return DrainingError();
+    if (!open) break;
+
+    const Clock::time_point start = Clock::now();
+    // The session may have been opened or closed since the last request.
+    if (!call.session_id.empty())
+      call.session = call.service.sessions.Use(call.tenant, call.session_id);
+    last = co_await Handle(*rpc, call, handler);
+    if (!last.ok()) {
+      v1::StreamResponse failure;
+      *failure.mutable_error() = ToWire(last);
+      call.reply.Append(failure);
+    }
+    open = co_await Send(rpc, call, /*is_last=*/false);
+    Record("StreamRequest", *rpc, call, last, start);
+  }
+  const absl::Status status = open ? DrainingError() : absl::OkStatus();
+  const bool sent = co_await rpc->Finish(status);
+  co_return sent ? status : CancelledError();
+}
+
+Calls::Flow Calls::Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& /*method*/) {
+  std::optional<tensord::Upload> upload(std::in_place);
+  const auto receive = [&upload](Call& message) { return upload->Receive(message); };
+  const auto finish = [&upload](Call& end) { return upload->Finish(end); };
+  absl::Status status;
+  bool more = true;
+  while (status.ok() && more) {
+    std::shared_ptr<void> watch = WatchForStall(rpc, call);
+    more = co_await rpc->Read(call.request);
+    watch.reset();
+    status = co_await Handle(*rpc, call, more ? Handler(receive) : Handler(finish));
+  }
+  upload.reset();  // By the time the client hears of a failure, the memory is back.
+  co_return co_await Conclude(rpc, call, std::move(status));
+}
+
+Calls::Flow Calls::Download(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& /*method*/) {
+  tensord::Download download;
+  const auto handler = [&download](Call& next) { return download.Send(next); };
+  absl::Status status = co_await ReadOnlyRequest(*rpc, call);
+  while (status.ok()) {
+    status = co_await Handle(*rpc, call, handler);
+    if (!status.ok() || download.finished()) break;
+    const bool sent = co_await Send(rpc, call, /*is_last=*/false);
+    if (!sent) status = CancelledError();
+  }
+  download = {};
+  co_return co_await Conclude(rpc, call, std::move(status));
+}
+
+Calls::Flow Calls::Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::Status status) {
+  if (!status.ok()) {
+    co_await rpc->Finish(status);
+    co_return status;
+  }
+  const bool sent = co_await Send(rpc, call, /*is_last=*/true);
+  co_return sent ? status : CancelledError();
+}
+
+absl::Status Calls::Identify(const Rpc& rpc, Call& call) const {
+  ASSIGN_OR_RETURN(call.tenant, parts_.auth.TenantOf(rpc.context));
+  if (draining_.stop_requested()) return DrainingError();
+  const auto header = rpc.context.client_metadata().find(kSessionKey);
+  if (header == rpc.context.client_metadata().end()) return absl::OkStatus();
+  call.session_id.assign(header->second.begin(), header->second.end());
+  call.session = call.service.sessions.Use(call.tenant, call.session_id);
+  return absl::OkStatus();
+}
+
+// Until the result is dropped.
+absl::StatusOr<std::shared_ptr<void>> Calls::CountStream(const std::string& tenant) {
+  const std::lock_guard lock(mutex_);
+  size_t& count = streams_[tenant];
+  if (count >= settings_.max_streams) {
+    return Error(Reason::kLimit,
+                 "max-streams is {}, and so many streams, uploads and downloads are open",
+                 settings_.max_streams);
+  }
+  ++count;
+  return std::shared_ptr<void>(this, [this, &count](void*) {
+    const std::lock_guard lock(mutex_);
+    --count;
+  });
+}
+
+Calls::Flow Calls::ReadOnlyRequest(Rpc& rpc, Call& call) {
+  Signal turn(rpc.poller);
+  const auto wake = [&turn] { turn.Notify(); };
+  Intake::Pass pass(intake_, call.tenant, wake);
+  if (!pass.status().ok()) co_return pass.status();
+  while (!pass.IsItsTurn()) {
+    const std::stop_callback on_done(rpc.done.get_token(), wake);
+    co_await turn.Wait(Intake::kPatience / 2);
+    if (rpc.done.stop_requested()) co_return CancelledError();
+  }
+  const bool came = co_await rpc.Read(call.request);
+  if (came) co_return absl::OkStatus();
+  co_return rpc.done.stop_requested()
+      ? CancelledError()
+      : Error(Reason::kMalformed, "the call ended without a request");
+}
+
+// Runs a handler on `call.request`, first here and then, if it must wait, on a worker. The
+// coroutine may come back on either thread.
+Calls::Flow Calls::Handle(Rpc& rpc, Call& call, Handler handler) {
+  call.ticket = call.service.admission.Open(call.tenant, call.request.Length());
+  call.stop = rpc.done.get_token();
+  call.queued = {};
+  absl::Status status = Try(call, handler);
+  while (MustWait(status)) {
+    const Clock::time_point start = Clock::now();
+    status =
+        co_await WaitForTurn(rpc, *call.ticket, start + settings_.max_queue_time - call.queued);
+    if (status.ok()) co_await asio::post(asio::bind_executor(workers_, asio::use_awaitable));
+    call.queued += Clock::now() - start;
+    if (status.ok()) status = TryOnWorker(rpc, call, handler);
+  }
+  if (parts_.metrics != nullptr && call.queued.count() > 0) parts_.metrics->RecordWait(call.queued);
+  call.request.Clear();
+  const size_t unsent = call.reply.own_bytes();
+  call.ticket->Finish({kHostMemory, unsent > kQuickBytes ? unsent : 0});
+  co_return status;
+}
+
+Calls::Flow Calls::WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline) {
+  Signal turn(rpc.poller);
+  const auto wake = [&turn] { turn.Notify(); };
+  const std::stop_callback on_done(rpc.done.get_token(), wake);
+  ticket.Enqueue(wake);
+  while (ticket.is_waiting() && !rpc.done.stop_requested() && Clock::now() < deadline) {
+    co_await turn.Wait(deadline - Clock::now());
+  }
+  co_return ticket.Leave([&] {
+    if (rpc.done.stop_requested()) return CancelledError();
+    return Error(Reason::kOverloaded,
+                 "the call has waited for the max-queue-time of {}; try again later",
+                 FormatDuration(settings_.max_queue_time));
+  });
+}
+
+absl::Status Calls::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
+  std::stop_source stop;
+  const std::stop_callback on_done(rpc.done.get_token(), [&] { stop.request_stop(); });
+  const auto limit = After(settings_.max_run_time, parts_.events,
+                           [stop] { std::stop_source(stop).request_stop(); });
+  call.stop = stop.get_token();
+  activity_ = true;
+  absl::Status status = Try(call, handler);
+  if (!absl::IsCancelled(status) || rpc.done.stop_requested()) return status;
+  return Error(Reason::kTimeLimit, "the work was stopped at the max-run-time of {}",
+               FormatDuration(settings_.max_run_time));
+}
+
+absl::Status Calls::Try(Call& call, Handler handler) {
+  absl::Status status = CheckNotStopped(call.stop);
+  try {
+    if (status.ok()) status = handler(call);
+  } catch (const std::bad_alloc&) {
+    status = Error(Reason::kOutOfMemory, "the server ran out of memory");
+  }
+  if (status.ok()) return status;
+  call.reply = {};
+  if (ReasonOf(status) == Reason::kDeviceLost) {
+    draining_.request_stop();
+    parts_.on_device_lost();
+  }
+  return status;
+}
+
+// What the reply holds stays counted until gRPC has passed it on.
+asio::awaitable<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
+  const grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
+  const std::shared_ptr<void> watch =
+      reply.Length() > kQuickBytes ? WatchForStall(rpc, call) : nullptr;
+  asio::awaitable<bool> sending = is_last ? rpc->Finish(reply) : rpc->Write(reply);
+  const bool sent = co_await std::move(sending);
+  call.ticket->Finish();
+  co_return sent;
+}
+
+// Cancels the call unless the result is dropped in time.
+std::shared_ptr<void> Calls::WatchForStall(const std::shared_ptr<Rpc>& rpc, const Call& call) {
+  return After(settings_.max_stall_time, parts_.events,
+               [watched = std::weak_ptr(rpc), tenant = call.tenant] {
+                 const std::shared_ptr<Rpc> stalled = watched.lock();
+                 if (stalled == nullptr) return;
+                 Log(Level::kWarning, "cancelled at max-stall-time",
+                     {{"tenant", tenant}, {"peer", stalled->context.peer()}});
+                 stalled->context.TryCancel();
+               });
+}
+
+void Calls::Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& status,
+                   Clock::time_point start) {
+  const bool our_fault = absl::IsInternal(status) || ReasonOf(status) == Reason::kDeviceLost;
+  const Level level = our_fault                                  ? Level::kError
+                      : status.ok() || absl::IsCancelled(status) ? Level::kDebug
+                                                                 : Level::kInfo;
+  if (parts_.metrics != nullptr) parts_.metrics->RecordCall(method, status, Clock::now() - start);
+  if (!IsLogged(level)) return;
+  Log(level, "call",
+      {{"method", method},
+       {"tenant", call.tenant},
+       {"peer", rpc.context.peer()},
+       {"seconds", std::chrono::duration<double>(Clock::now() - start).count()},
+       {"code", CodeName(status)},
+       {"reason", ReasonName(status)},
+       {"message", ToWire(status).message()}});
+}
+
+}  // namespace tensord

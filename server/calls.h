@@ -1,0 +1,78 @@
+// Sees each call of the tensor service through: who is calling, when its request is read, where its
+// handler runs, and when the reply is written.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include <absl/functional/function_ref.h>
+#include <boost/asio/thread_pool.hpp>
+
+#include "server/intake.h"
+#include "server/rpc.h"
+#include "server/rpc_server.h"
+#include "server/service.h"
+
+namespace tensord {
+
+// Thread-safe. It outlives its coroutines.
+class Calls {
+ public:
+  struct Method {
+    const char* name;
+    asio::awaitable<absl::Status> (Calls::*flow)(const std::shared_ptr<Rpc>&, Call&, const Method&);
+    // If it has one request and one reply.
+    absl::Status (*handler)(Call&) = nullptr;
+  };
+
+  static std::span<const Method> Methods();
+
+  Calls(RpcServer::Parts parts, std::stop_source draining);
+  ~Calls() { workers_.join(); }
+
+  asio::awaitable<void> Serve(std::shared_ptr<Rpc> rpc, const Method& method);
+
+  int running() const { return running_; }
+  bool TakeActivity() { return activity_.exchange(false); }
+
+ private:
+  using Handler = absl::FunctionRef<absl::Status(Call&)>;
+  using Flow = asio::awaitable<absl::Status>;
+
+  // Each finishes the call, and returns the status that it ended with.
+  Flow Unary(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Download(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::Status status);
+
+  absl::Status Identify(const Rpc& rpc, Call& call) const;
+  absl::StatusOr<std::shared_ptr<void>> CountStream(const std::string& tenant);
+  Flow ReadOnlyRequest(Rpc& rpc, Call& call);
+  Flow Handle(Rpc& rpc, Call& call, Handler handler);
+  Flow WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline);
+  absl::Status TryOnWorker(Rpc& rpc, Call& call, Handler handler);
+  absl::Status Try(Call& call, Handler handler);
+  asio::awaitable<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
+  std::shared_ptr<void> WatchForStall(const std::shared_ptr<Rpc>& rpc, const Call& call);
+  void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& status,
+              Clock::time_point start);
+
+  RpcServer::Parts parts_;
+  const Settings& settings_;
+  std::stop_source draining_;
+  Intake intake_;
+  std::atomic<int> running_ = 0;
+  std::atomic<bool> activity_ = false;
+  std::mutex mutex_;
+  std::map<std::string, size_t> streams_;  // By tenant.
+  asio::thread_pool workers_;
+};
+
+}  // namespace tensord

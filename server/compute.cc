@@ -1,0 +1,258 @@
+// The handlers that plan and run ops and graphs.
+#include <utility>
+
+#include "kernels/core/errors.h"
+#include "kernels/graph/execute.h"
+#include "proto/codec.h"
+#include "proto/stack_arena.h"
+#include "server/describe.h"
+#include "server/graph_codec.h"
+#include "server/handlers.h"
+#include "server/operands.h"
+#include "server/results.h"
+
+namespace tensord {
+namespace {
+
+// In operations on one element. Quick work stays on the polling thread.
+constexpr double kQuickWork = 16 << 10;
+constexpr double kBriefWork = 1 << 20;
+constexpr double kBriefBytes = 4 << 20;
+
+constexpr size_t kPlanningBytesPerNode = 512;
+
+// An eager op's stand-in for a graph id. Attributes have been checked, so their names are ours.
+std::string KeyOf(const Graph::Node& node) {
+  std::string key(node.op->name);
+  for (const auto& [name, value] : node.attributes) {
+    const std::string bytes = Encode(value).SerializeAsString();
+    key += fmt::format(" {} {} {}", name, bytes.size(), bytes);
+  }
+  return key;
+}
+
+std::string PlanKey(std::string key, const Device& device, std::span<const InputType> types) {
+  key += {'\0', static_cast<char>(device.memory())};
+  for (const InputType& type : types) {
+    key += {static_cast<char>(type.tensor.dtype), static_cast<char>(type.weak),
+            static_cast<char>(type.tensor.shape.size())};
+    key.append(reinterpret_cast<const char*>(type.tensor.shape.data()),
+               type.tensor.shape.size() * sizeof(int64_t));
+  }
+  return key;
+}
+
+void Store(std::chrono::nanoseconds duration, google::protobuf::Duration& out) {
+  out.set_seconds(duration.count() / std::nano::den);
+  out.set_nanos(static_cast<int32_t>(duration.count() % std::nano::den));
+}
+
+absl::StatusOr<Graph> DecodeGraph(const Call& call, const v1::Graph& graph,
+                                  const Payloads& payloads) {
+  RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, DecodedBytes(graph, payloads)));
+  return DecodeGraph(graph, payloads);
+}
+
+absl::StatusOr<Plan> MakePlan(const Call& call, const Graph& graph, const Operands& operands) {
+  if (!graph.is_eager())
+    RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, kPlanningBytesPerNode * graph.nodes.size()));
+  return MakePlan(graph, operands.types());
+}
+
+// One try at an ExecuteRequest or a RunRequest.
+class Job {
+ public:
+  Job(Call& call, Payloads payloads, const WireOperands& operands, const v1::Options& options)
+      : call_(call),
+        payloads_(std::move(payloads)),
+        wire_(operands),
+        options_(options),
+        unreleased_(options.release().begin(), options.release().end()) {}
+
+  template <class Request>
+  static absl::Status Try(Call& call, Request& request, Payloads payloads) {
+    Job job(call, std::move(payloads), request.inputs(), request.options());
+    absl::Status status = job.Start(request);
+    // A request releases what it lists even if it fails, unless it may yet be tried again.
+    if (!job.unreleased_.empty() && call.session != nullptr && !MustWait(status) &&
+        ReasonOf(status) != Reason::kGraphNotFound) {
+      call.session->Release(job.unreleased_);
+    }
+    return status;
+  }
+
+ private:
+  absl::Status Start(const v1::ExecuteRequest& request) {
+    ASSIGN_OR_RETURN(const Op* op, FindOp(request.op()));
+    absl::StatusOr<Attributes> attributes = Decode(request.attributes());
+    if (!attributes.ok()) return InContext(op->name, attributes.status());
+    ASSIGN_OR_RETURN(const Graph graph,
+                     Graph::OfOneOp(*op, request.inputs_size(), *std::move(attributes)));
+    const std::string* target = graph.nodes[0].target_device();
+    return Compute(graph, target != nullptr ? *target : options_.device());
+  }
+
+  absl::Status Start(v1::RunRequest& request) {
+    if (request.program_case() == v1::RunRequest::PROGRAM_NOT_SET) {
+      return Error(Reason::kMalformed, "the request has neither a graph nor a graph_id");
+    }
+    graph_id_ =
+        request.has_graph() ? GraphId(*request.mutable_graph(), payloads_) : request.graph_id();
+    TenantCache<Graph>& graphs = call_.service.caches.graphs;
+    std::shared_ptr<const Graph> graph = graphs.Find(call_.tenant, graph_id_);
+    if (graph == nullptr && !request.has_graph()) {
+      return Error(Reason::kGraphNotFound, "no graph has the id {} here; send the graph itself",
+                   Quote(graph_id_));
+    }
+    if (graph == nullptr) {
+      ASSIGN_OR_RETURN(Graph decoded, DecodeGraph(call_, request.graph(), payloads_));
+      graph = graphs.Insert(call_.tenant, graph_id_, std::move(decoded));
+    }
+    return Compute(*graph, options_.device());
+  }
+
+  absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const Graph& graph, const Operands& operands,
+                                                      const Site& site) {
+    TenantCache<Plan>& plans = call_.service.caches.plans;
+    const std::string key = PlanKey(graph.is_eager() ? KeyOf(graph.nodes[0]) : graph_id_,
+                                    site.device, operands.types());
+    if (std::shared_ptr<const Plan> cached = plans.Find(call_.tenant, key)) return cached;
+
+    const Clock::time_point start = Clock::now();
+    ASSIGN_OR_RETURN(Plan plan, MakePlan(call_, graph, operands));
+    if (const size_t bytes = FoldingBytes(plan); bytes > 0) {
+      RETURN_IF_ERROR(call_.ticket->Reserve(
+          Lane::kBrief, Bytes(kHostMemory, bytes).Add(site.device.memory(), bytes)));
+      RETURN_IF_ERROR(FoldConstants(plan, site));
+    }
+    planned_ = Clock::now() - start;
+    return plans.Insert(call_.tenant, key, std::move(plan));
+  }
+
+  // Reserves a worker and all the memory of the run. From its success on, the request has effects.
+  absl::Status Admit(const Plan& plan, const Operands& operands, const Results& results,
+                     const Device& device) {
+    const size_t limit = call_.service.settings.max_message_size;
+    if (results.reply_size() > static_cast<double>(limit)) {
+      return Error(
+          Reason::kLimit,
+          "a reply with {}{} would have up to {:.0f} bytes, and max-message-size is {}; keep a "
+          "larger result in a session with store_as, and fetch it with Download",
+          ToString(plan.outputs[0].type), plan.outputs.size() > 1 ? " and the other outputs" : "",
+          results.reply_size(), limit);
+    }
+    const double copied =
+        std::max(results.reply_size(), static_cast<double>(operands.BytesToLoad(device)));
+    const Lane lane = plan.work > kBriefWork || copied > kBriefBytes ? Lane::kLong
+                      : plan.work > kQuickWork || copied > kQuickBytes || !device.is_host() ||
+                              operands.any_on_a_gpu()
+                          ? Lane::kBrief
+                          : Lane::kPoller;
+    const Bytes memory =
+        operands.MemoryFor(plan, device, unreleased_).Add(kHostMemory, results.HostBytes(device));
+    const auto reserve = [&](const Bytes& freed) {
+      return call_.ticket->Reserve(lane, memory, freed);
+    };
+    RETURN_IF_ERROR(unreleased_.empty() ? reserve({})
+                                        : call_.session->ReleaseIf(unreleased_, reserve));
+    unreleased_.clear();
+    if (lane == Lane::kLong) call_.service.TrimIfTight(memory[kHostMemory]);
+    return absl::OkStatus();
+  }
+
+  absl::Status Compute(const Graph& graph, std::string_view device_name) {
+    RETURN_IF_ERROR(CheckOptions(call_, options_, graph.outputs.size()));
+    ASSIGN_OR_RETURN(Operands operands, Operands::Check(call_, graph, wire_, &payloads_));
+    ASSIGN_OR_RETURN(Device* const device,
+                     operands.ChooseDevice(device_name, call_.service.devices));
+    const Site site{*device, call_.stop, call_.ticket};
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, PlanFor(graph, operands, site));
+    const Results results(*plan, options_);
+    if (const absl::Status status = Admit(*plan, operands, results, *device); !status.ok()) {
+      return graph.is_eager() && !MustWait(status) ? InContext(graph.Describe(0), status) : status;
+    }
+
+    ASSIGN_OR_RETURN(std::vector<Argument> arguments, std::move(operands).Load(&site));
+    if (call_.request.Length() > kQuickBytes) {
+      payloads_ = {};
+      call_.request.Clear();
+      call_.ticket->DropRequest();
+    }
+    ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, *plan, std::move(arguments)));
+    ASSIGN_OR_RETURN(const Execution execution,
+                     Execute(*plan, std::move(slots), results.destinations(), site));
+    RETURN_IF_ERROR(results.Deliver(execution, *device, call_));
+    AppendStats(*device, execution.computed);
+    return absl::OkStatus();
+  }
+
+  void AppendStats(const Device& device, std::chrono::nanoseconds computed) {
+    StackArena arena;
+    auto& rest = arena.Make<v1::RunResponse>();  // Without an id, an ExecuteResponse too.
+    if (!graph_id_.empty()) rest.set_graph_id(graph_id_);
+    v1::RunStats& stats = *rest.mutable_stats();
+    stats.set_device(device.name());
+    if (call_.queued.count() > 0) Store(call_.queued, *stats.mutable_queued());
+    if (planned_.count() > 0) Store(planned_, *stats.mutable_planned());
+    Store(computed, *stats.mutable_computed());
+    call_.reply.Append(rest);
+  }
+
+  Call& call_;
+  Payloads payloads_;
+  const WireOperands& wire_;
+  const v1::Options& options_;
+  Names unreleased_;
+  // Empty for an eager op.
+  std::string graph_id_;
+  std::chrono::nanoseconds planned_{};
+};
+
+template <class Request>
+absl::Status ParseAndTry(Call& call) {
+  StackArena arena;
+  auto& request = arena.Make<Request>();
+  ASSIGN_OR_RETURN(Payloads payloads, call.Parse(request));
+  return Job::Try(call, request, std::move(payloads));
+}
+
+}  // namespace
+
+absl::Status handlers::Execute(Call& call) { return ParseAndTry<v1::ExecuteRequest>(call); }
+
+absl::Status handlers::Run(Call& call) { return ParseAndTry<v1::RunRequest>(call); }
+
+absl::Status handlers::Streamed(Call& call, bool previous_failed) {
+  StackArena arena;
+  auto& request = arena.Make<v1::StreamRequest>();
+  ASSIGN_OR_RETURN(Payloads payloads, call.Parse(request));
+  if (request.needs_previous() && previous_failed) {
+    return Error(Reason::kSkipped, "skipped, since the request before it failed or was skipped");
+  }
+  if (request.has_execute()) {
+    RETURN_IF_ERROR(Job::Try(call, *request.mutable_execute(), std::move(payloads)));
+    call.reply.Nest(v1::StreamResponse::kExecuteFieldNumber);
+  } else if (request.has_run()) {
+    RETURN_IF_ERROR(Job::Try(call, *request.mutable_run(), std::move(payloads)));
+    call.reply.Nest(v1::StreamResponse::kRunFieldNumber);
+  } else {
+    return Error(Reason::kMalformed, "the request has neither `execute` nor `run`");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status handlers::Explain(Call& call) {
+  RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+  v1::ExplainRequest request;
+  ASSIGN_OR_RETURN(const Payloads payloads, call.Parse(request));
+  ASSIGN_OR_RETURN(const Graph graph, DecodeGraph(call, request.graph(), payloads));
+  ASSIGN_OR_RETURN(Operands operands, Operands::Check(call, graph, request.inputs(), nullptr));
+  RETURN_IF_ERROR(operands.ChooseDevice(request.device(), call.service.devices).status());
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(call, graph, operands));
+  // Scalars that do not fit fail here as they would in Run.
+  ASSIGN_OR_RETURN(std::vector<Argument> scalars, std::move(operands).Load(nullptr));
+  RETURN_IF_ERROR(Bind(graph, plan, std::move(scalars)).status());
+  return call.Reply(DescribePlan(graph, plan));
+}
+
+}  // namespace tensord

@@ -1,0 +1,67 @@
+// Paces the receiving of requests. A request's size is not known until all of it has come, so the
+// only way to bound the memory of those under way is to receive few at a time. The others stay with
+// their senders, held back by HTTP/2's flow control.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include <absl/status/status.h>
+
+#include "server/settings.h"
+
+namespace tensord {
+
+// Thread-safe. Each tenant has a line of its own.
+class Intake {
+ public:
+  class Pass;
+
+  // After this long a request no longer counts, so that a slow sender holds nobody up.
+  static constexpr std::chrono::milliseconds kPatience{500};
+
+  explicit Intake(const Settings& settings) : settings_(settings) {}
+
+ private:
+  struct Line {
+    std::list<Pass*> receiving;  // The oldest first.
+    std::list<Pass*> waiting;
+  };
+
+  void Advance(Line& line) const;
+
+  const Settings& settings_;
+  std::mutex mutex_;
+  std::map<std::string, Line> lines_;
+};
+
+// A place in a line, until it is destroyed.
+class Intake::Pass {
+ public:
+  // `wake` may be called when its turn comes.
+  Pass(Intake& intake, const std::string& tenant, std::function<void()> wake);
+  Pass(const Pass&) = delete;
+  ~Pass();
+
+  // Fails if the line was too long to join.
+  const absl::Status& status() const { return status_; }
+  // Until it is, ask again when woken and after each kPatience.
+  bool IsItsTurn();
+
+ private:
+  friend class Intake;
+
+  Intake& intake_;
+  Line* line_ = nullptr;
+  std::function<void()> wake_;
+  absl::Status status_;
+  // The list that it is in, if any.
+  std::list<Pass*>* list_ = nullptr;
+  std::list<Pass*>::iterator place_;
+  Clock::time_point since_;
+};
+
+}  // namespace tensord

@@ -1,0 +1,31 @@
+// The server's log: one JSON object a line, on standard error. Values are escaped, so that no text
+// can forge a field or a line.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+namespace tensord {
+
+enum class Level { kDebug, kInfo, kWarning, kError };
+
+using LogField = std::pair<const char*, std::variant<std::string_view, double, uint64_t>>;
+
+// Never waits. If standard error falls behind, the oldest lines are dropped.
+void Log(Level level, const char* event, std::initializer_list<LogField> fields = {});
+
+bool IsLogged(Level level);
+
+// While it lives, gRPC's and protobuf's messages go to the same log. Its end writes what is left.
+class Logging {
+ public:
+  explicit Logging(const std::string& level);
+  Logging(const Logging&) = delete;
+  ~Logging();
+};
+
+}  // namespace tensord

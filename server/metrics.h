@@ -1,0 +1,39 @@
+// What Prometheus scrapes. No label takes its value from a request.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include <absl/status/status.h>
+
+namespace tensord {
+
+struct Service;
+
+// Thread-safe.
+class Metrics {
+ public:
+  explicit Metrics(const Service& service);
+  ~Metrics();
+
+  // `method` is a string that lives for good.
+  void RecordCall(const char* method, const absl::Status& status,
+                  std::chrono::nanoseconds duration);
+  void RecordWait(std::chrono::nanoseconds duration);
+
+  // In the text format.
+  std::string Scrape() const;
+
+ private:
+  struct Counts;
+
+  const Service& service_;
+  std::unique_ptr<Counts> counts_;
+};
+
+// "NOT_FOUND", and "SESSION_NOT_FOUND" or nothing.
+std::string CodeName(const absl::Status& status);
+std::string ReasonName(const absl::Status& status);
+
+}  // namespace tensord

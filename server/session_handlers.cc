@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+#include <google/protobuf/util/time_util.h>
+#include <openssl/rand.h>
+
+#include "kernels/core/errors.h"
+#include "server/describe.h"
+#include "server/handlers.h"
+
+namespace tensord::handlers {
+namespace {
+
+using google::protobuf::util::TimeUtil;
+
+absl::StatusOr<Settings::Duration> DecodeLease(const google::protobuf::Duration& lease) {
+  if (lease.seconds() < 0 || lease.nanos() < 0)
+    return Error(Reason::kValue, "a lease may not be negative");
+  const std::chrono::seconds whole(std::min(lease.seconds(), TimeUtil::kDurationMaxSeconds + 0));
+  return whole + std::chrono::ceil<Settings::Duration>(std::chrono::nanoseconds(lease.nanos()));
+}
+
+absl::StatusOr<std::string> RandomId() {
+  std::array<unsigned char, 16> bytes{};
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1)
+    return absl::InternalError("the system has no random numbers");
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
+
+}  // namespace
+
+absl::Status OpenSession(Call& call) {
+  v1::OpenSessionRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  ASSIGN_OR_RETURN(const Settings::Duration lease, DecodeLease(request.lease()));
+  v1::OpenSessionResponse response;
+  ASSIGN_OR_RETURN(*response.mutable_session_id(),
+                   call.session_id.empty() ? RandomId() : call.session_id);
+  ASSIGN_OR_RETURN(const Sessions::Opened opened,
+                   call.service.sessions.Open(call.tenant, response.session_id(), lease));
+  *response.mutable_lease() = TimeUtil::MillisecondsToDuration(opened.lease.count());
+  response.set_created(opened.created);
+  return call.Reply(response);
+}
+
+absl::Status GetSession(Call& call) {
+  constexpr size_t kBytesPerTensor = 1024;
+  constexpr size_t kQuickTensors = 64;
+  v1::GetSessionRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  v1::GetSessionResponse response;
+  if (call.session_id.empty()) return call.Reply(response);  // There are no shared tensors.
+  RETURN_IF_ERROR(call.RequireSession("GetSession"));
+  const size_t count = call.session->size();
+  RETURN_IF_ERROR(call.ReserveScratch(count > kQuickTensors ? Lane::kBrief : Lane::kPoller,
+                                      kBytesPerTensor * count));
+  const Session::Listing listing = call.session->List();
+  for (const auto& [name, tensor] : listing.tensors)
+    *response.add_tensors() = Describe(name, tensor);
+  response.set_bytes(listing.bytes);
+  return call.Reply(response);
+}
+
+absl::Status CloseSession(Call& call) {
+  v1::CloseSessionRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  RETURN_IF_ERROR(call.RequireSession("CloseSession"));
+  RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+  call.service.sessions.Close(call.tenant, call.session_id);
+  return absl::OkStatus();
+}
+
+absl::Status Release(Call& call) {
+  v1::ReleaseRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  const Names names(request.names().begin(), request.names().end());
+  RETURN_IF_ERROR(CheckReleasable(names));
+  RETURN_IF_ERROR(call.RequireSession("Release"));
+  call.session->Release(names);
+  return absl::OkStatus();
+}
+
+}  // namespace tensord::handlers

@@ -1,0 +1,137 @@
+// Sessions and their resident tensors. Each tenant has its own, even under the same id.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include "kernels/core/device.h"
+#include "kernels/core/tensor.h"
+#include "server/admission.h"
+#include "server/settings.h"
+
+namespace tensord {
+
+// A copy keeps the elements alive, whatever becomes of the name.
+struct Resident {
+  TensorType type;
+  BufferPtr buffer;
+  Device* device = nullptr;
+};
+
+using Names = std::vector<std::string_view>;
+
+// Whether a name is one of those kept for the operator's tensors, which are in no session.
+bool IsShared(std::string_view name);
+absl::Status CheckStorable(std::string_view name);
+absl::Status CheckReleasable(const Names& names);
+
+// Thread-safe.
+class Session {
+ public:
+  using Entry = std::pair<std::string, Resident>;
+
+  struct Listing {
+    std::vector<Entry> tensors;  // By name.
+    // Those that share their elements count once.
+    size_t bytes = 0;
+  };
+
+  // What a tenant's sessions have in common.
+  struct Owner {
+    std::string tenant;
+    const Settings& settings;
+    Admission& admission;
+    std::atomic<size_t> tensors = 0;
+  };
+
+  explicit Session(Owner& owner) : owner_(owner) {}
+
+  absl::StatusOr<Resident> Find(std::string_view name) const;
+  Listing List() const;
+  size_t size() const;
+
+  // Fails if storing `stored` after releasing `released` would pass max-tensors.
+  absl::Status CheckRoom(const Names& stored, const Names& released = {}) const;
+  // All or none. They replace tensors of the same names. A closed session drops them.
+  absl::Status Store(std::vector<Entry> entries);
+
+  void Release(const Names& names);
+  // The same if `permit` agrees, which is told how much memory that frees at once.
+  absl::Status ReleaseIf(const Names& names, absl::FunctionRef<absl::Status(const Bytes&)> permit);
+
+  void Close();
+  bool is_closed() const;
+
+ private:
+  friend class Sessions;
+  using Tensors = std::map<std::string, Resident, std::less<>>;
+
+  // These need the mutex.
+  void Count(const Resident& tensor, int change);
+  absl::Status TooManyTensors() const;
+
+  Owner& owner_;
+  mutable std::mutex mutex_;
+  Tensors tensors_;
+  // How many names each buffer has. It counts as resident once.
+  std::unordered_map<const Buffer*, size_t> names_of_;
+  bool closed_ = false;
+
+  // The mutex of Sessions guards these.
+  Settings::Duration lease_{};
+  Clock::time_point last_used_;
+  size_t calls_ = 0;
+};
+
+// Thread-safe.
+class Sessions {
+ public:
+  struct Opened {
+    Settings::Duration lease;
+    bool created;
+  };
+
+  struct Counts {
+    size_t sessions = 0;
+    size_t tensors = 0;
+  };
+
+  Sessions(const Settings& settings, Admission& admission)
+      : settings_(settings), admission_(admission) {}
+
+  // A lease of zero leaves an open session its own, and gives a new one the default.
+  absl::StatusOr<Opened> Open(const std::string& tenant, const std::string& id,
+                              Settings::Duration lease);
+
+  // Null if there is none. The session's lease starts again when the result is dropped.
+  std::shared_ptr<Session> Use(const std::string& tenant, const std::string& id);
+
+  void Close(const std::string& tenant, const std::string& id);
+  // Closes those whose lease has run out.
+  void Expire(Clock::time_point now = Clock::now());
+
+  Counts Count() const;
+
+ private:
+  struct Tenant {
+    Session::Owner owner;
+    std::unordered_map<std::string, std::shared_ptr<Session>> sessions;
+  };
+
+  const Settings& settings_;
+  Admission& admission_;
+  mutable std::mutex mutex_;
+  std::map<std::string, std::unique_ptr<Tenant>> tenants_;
+};
+
+}  // namespace tensord

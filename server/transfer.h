@@ -1,0 +1,47 @@
+// Moving resident tensors a piece at a time: from a client, to a client, and between devices.
+#pragma once
+
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/graph/execute.h"
+#include "server/service.h"
+#include "tensord/v1/tensor_service.pb.h"
+
+namespace tensord {
+
+// The most host memory that Move takes on the way.
+inline constexpr size_t kStagingBytes = 8 << 20;
+
+// The elements on the site's device: a copy, unless they are there already.
+absl::StatusOr<BufferPtr> Move(Resident tensor, const Site& site);
+
+// Its methods are handlers.
+class Upload {
+ public:
+  // For each message.
+  absl::Status Receive(Call& call);
+  // After the last. Stores the tensor, if it is whole.
+  absl::Status Finish(Call& call);
+
+ private:
+  absl::Status Begin(Call& call, const v1::ResidentTensor& header, size_t chunk_size);
+
+  std::string name_;
+  Resident tensor_;
+  size_t received_ = 0;
+};
+
+class Download {
+ public:
+  // A handler that writes the next message.
+  absl::Status Send(Call& call);
+  bool finished() const { return tensor_.buffer != nullptr && sent_ == tensor_.buffer->size(); }
+
+ private:
+  Resident tensor_;
+  size_t sent_ = 0;
+};
+
+}  // namespace tensord
