@@ -15,6 +15,6 @@ inline constexpr const char* kReasonKey = "tensord-reason";
 // What gRPC lets a message have by default. An upload's may have that under any max-message-size.
 inline constexpr size_t kGrpcDefaultLimit = 4 << 20;
 // Of an upload or a download.
-inline constexpr size_t kChunkBytes = 1 << 20;
+inline constexpr size_t kChunkBytes = 2 << 20;
 
 }  // namespace tensord

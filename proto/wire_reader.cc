@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/coded_stream.h>
@@ -25,6 +26,7 @@ constexpr size_t kSmallMessageBytes = 1024;
 constexpr size_t kBytesPerField = 96;
 constexpr size_t kBytesPerNumber = 20;
 constexpr size_t kCopiesOfText = 3;
+constexpr size_t kEarlyBytes = 256 << 10;
 
 struct Token {
   uint32_t offset;
@@ -51,12 +53,14 @@ struct Edit {
 // no message contains itself.
 class Scanner {
  public:
-  explicit Scanner(google::protobuf::io::ZeroCopyInputStream* stream) : input_(stream) {}
+  Scanner(google::protobuf::io::ZeroCopyInputStream* stream, Payloads::RoomMaker make_room)
+      : input_(stream), make_room_(make_room) {}
 
   // Scans fields up to `end`, and returns by how much the edits lengthen them.
   absl::StatusOr<int> ScanMessage(const Descriptor& type, int end) {
     int growth = 0;
     while (input_.CurrentPosition() < end) {
+      if (!announced_ && parsed_bytes_ > kEarlyBytes) RETURN_IF_ERROR(Announce());
       const int begin = input_.CurrentPosition();
       const uint32_t tag = input_.ReadTag();
       const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
@@ -85,7 +89,10 @@ class Scanner {
     return growth;
   }
 
-  size_t parsed_bytes() const { return parsed_bytes_; }
+  absl::Status Announce() {
+    announced_ = true;
+    return make_room_(std::exchange(parsed_bytes_, 0));
+  }
 
   std::vector<Edit> TakeEdits() {
     std::sort(edits_.begin(), edits_.end(),
@@ -145,16 +152,18 @@ class Scanner {
   google::protobuf::io::CodedInputStream input_;
   std::vector<Edit> edits_;
   size_t fields_ = 0;
-  size_t parsed_bytes_ = 0;
+  Payloads::RoomMaker make_room_;
+  size_t parsed_bytes_ = 0;  // Not yet announced.
+  bool announced_ = false;
 };
 
 absl::StatusOr<std::vector<Edit>> FindEdits(grpc::ByteBuffer wire, const Descriptor& type,
                                             Payloads::RoomMaker make_room) {
   const int size = static_cast<int>(wire.Length());
   grpc::ProtoBufferReader stream(&wire);
-  Scanner scanner(&stream);
+  Scanner scanner(&stream, make_room);
   RETURN_IF_ERROR(scanner.ScanMessage(type, size).status());
-  RETURN_IF_ERROR(make_room(scanner.parsed_bytes()));
+  RETURN_IF_ERROR(scanner.Announce());
   return scanner.TakeEdits();
 }
 

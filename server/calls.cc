@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include <boost/asio/bind_executor.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
 #include "server/auth.h"
@@ -15,6 +15,8 @@
 
 namespace tensord {
 namespace {
+
+namespace asio = boost::asio;
 
 // Calls `action` on the thread of `events` after `time`, unless the result has been dropped by
 // then.
@@ -36,8 +38,8 @@ struct Idleness {
 };
 
 // A Read cannot be interrupted, but the call can be finished beside it.
-asio::awaitable<void> EndWhenDrained(std::shared_ptr<Rpc> rpc, std::shared_ptr<Idleness> stream,
-                                     std::stop_token draining) {
+Task<> EndWhenDrained(std::shared_ptr<Rpc> rpc, std::shared_ptr<Idleness> stream,
+                      std::stop_token draining) {
   co_await rpc->DoneOr(std::move(draining));
   if (!stream->reading || rpc->done.stop_requested()) co_return;
   stream->ended = true;
@@ -72,7 +74,7 @@ Calls::Calls(RpcServer::Parts parts, std::stop_source draining)
       intake_(settings_),
       workers_(2 * settings_.workers) {}  // Brief and long.
 
-asio::awaitable<void> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
+Task<> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
   ++running_;
   const Clock::time_point start = Clock::now();
   Call call{parts_.service};
@@ -221,7 +223,9 @@ Calls::Flow Calls::Handle(Rpc& rpc, Call& call, Handler handler) {
     const Clock::time_point start = Clock::now();
     status =
         co_await WaitForTurn(rpc, *call.ticket, start + settings_.max_queue_time - call.queued);
-    if (status.ok()) co_await asio::post(asio::bind_executor(workers_, asio::use_awaitable));
+    if (status.ok())
+      co_await Completion(
+          [this](Tag* tag) { asio::post(workers_, [tag] { tag->Complete(true); }); });
     call.queued += Clock::now() - start;
     if (status.ok()) status = TryOnWorker(rpc, call, handler);
   }
@@ -278,12 +282,17 @@ absl::Status Calls::Try(Call& call, Handler handler) {
 }
 
 // What the reply holds stays counted until gRPC has passed it on.
-asio::awaitable<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
+Task<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
   const grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
   const std::shared_ptr<void> watch =
       reply.Length() > kQuickBytes ? WatchForStall(rpc, call) : nullptr;
-  asio::awaitable<bool> sending = is_last ? rpc->Finish(reply) : rpc->Write(reply);
-  const bool sent = co_await std::move(sending);
+  bool sent = false;
+  if (is_last) {
+    sent = co_await rpc->Finish(reply);
+  } else {
+    sent = co_await rpc->Write(reply);
+    rpc->poller.LookAtOtherConnections();
+  }
   call.ticket->Finish();
   co_return sent;
 }

@@ -26,7 +26,7 @@ class Calls {
  public:
   struct Method {
     const char* name;
-    asio::awaitable<absl::Status> (Calls::*flow)(const std::shared_ptr<Rpc>&, Call&, const Method&);
+    Task<absl::Status> (Calls::*flow)(const std::shared_ptr<Rpc>&, Call&, const Method&);
     // If it has one request and one reply.
     absl::Status (*handler)(Call&) = nullptr;
   };
@@ -36,14 +36,14 @@ class Calls {
   Calls(RpcServer::Parts parts, std::stop_source draining);
   ~Calls() { workers_.join(); }
 
-  asio::awaitable<void> Serve(std::shared_ptr<Rpc> rpc, const Method& method);
+  Task<> Serve(std::shared_ptr<Rpc> rpc, const Method& method);
 
   int running() const { return running_; }
   bool TakeActivity() { return activity_.exchange(false); }
 
  private:
   using Handler = absl::FunctionRef<absl::Status(Call&)>;
-  using Flow = asio::awaitable<absl::Status>;
+  using Flow = Task<absl::Status>;
 
   // Each finishes the call, and returns the status that it ended with.
   Flow Unary(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
@@ -59,7 +59,7 @@ class Calls {
   Flow WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline);
   absl::Status TryOnWorker(Rpc& rpc, Call& call, Handler handler);
   absl::Status Try(Call& call, Handler handler);
-  asio::awaitable<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
+  Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
   std::shared_ptr<void> WatchForStall(const std::shared_ptr<Rpc>& rpc, const Call& call);
   void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& status,
               Clock::time_point start);
@@ -72,7 +72,7 @@ class Calls {
   std::atomic<bool> activity_ = false;
   std::mutex mutex_;
   std::map<std::string, size_t> streams_;  // By tenant.
-  asio::thread_pool workers_;
+  boost::asio::thread_pool workers_;
 };
 
 }  // namespace tensord

@@ -1,4 +1,4 @@
-// Joins a gRPC completion queue to Boost.Asio, so that a handler is a straight coroutine:
+// Drives coroutines from a gRPC completion queue, so that a call's code reads straight down:
 //
 //   const bool ok = co_await Completion([&](void* tag) { writer.Write(reply, tag); });
 //
@@ -7,21 +7,16 @@
 
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <thread>
 #include <utility>
 
-#include <boost/asio/append.hpp>
-#include <boost/asio/awaitable.hpp>
-#include <boost/asio/co_spawn.hpp>
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/post.hpp>
-#include <boost/asio/use_awaitable.hpp>
 #include <grpcpp/completion_queue.h>
 
-namespace tensord {
+#include "server/task.h"
 
-namespace asio = boost::asio;
+namespace tensord {
 
 // Every tag on a Poller's queue points to one.
 class Tag {
@@ -30,62 +25,81 @@ class Tag {
   virtual void Complete(bool ok) = 0;
 };
 
-template <class Handler>
-class ResumingTag final : public Tag {
+// Starts an operation, and waits until its tag is completed. For one of gRPC's, the coroutine goes
+// on on its polling thread, wherever it was before.
+template <class Start>
+class Completion final : public Tag {
  public:
-  explicit ResumingTag(Handler handler) : handler_(std::move(handler)) {}
+  explicit Completion(Start start) : start_(start) {}
+
+  bool await_ready() const { return false; }
+  void await_suspend(std::coroutine_handle<> waiter) {
+    waiter_ = waiter;
+    const Start start = start_;  // Another thread may destroy this before that returns.
+    start(static_cast<Tag*>(this));
+  }
+  bool await_resume() const { return ok_; }
 
   void Complete(bool ok) override {
-    asio::post(asio::append(std::move(handler_), ok));
-    delete this;
+    ok_ = ok;
+    waiter_.resume();
   }
 
  private:
-  Handler handler_;
+  Start start_;
+  std::coroutine_handle<> waiter_;
+  bool ok_ = false;
 };
 
-// Starts a gRPC operation and waits for its tag. The coroutine may have moved to any thread; it
-// goes on on its polling thread.
-template <class Start>
-asio::awaitable<bool> Completion(Start start) {
-  const auto initiate = [start]<class Handler>(Handler handler) {
-    start(static_cast<Tag*>(new ResumingTag<Handler>(std::move(handler))));
-  };
-  return asio::async_initiate<decltype(asio::use_awaitable), void(bool)>(initiate,
-                                                                         asio::use_awaitable);
-}
-
-// A thread that waits on one queue and runs the coroutines that belong to it. It sleeps in gRPC and
-// not in Asio, so those coroutines may wait only for completions, and for a hop to another thread.
+// A thread that waits on one queue and runs the coroutines that belong to it.
 class Poller {
  public:
   explicit Poller(std::unique_ptr<grpc::ServerCompletionQueue> queue) : queue_(std::move(queue)) {}
 
   grpc::ServerCompletionQueue* queue() { return queue_.get(); }
 
-  // Before Start, or from one of this poller's coroutines.
-  void Spawn(asio::awaitable<void> coroutine) {
-    asio::co_spawn(context_, std::move(coroutine), [](const std::exception_ptr& escaped) {
-      if (escaped) std::rethrow_exception(escaped);
-    });
+  // Before Start, or from one of this poller's coroutines. The task ends on this poller.
+  Detached Spawn(Task<> task) {
+    ++tasks_;
+    co_await task;
+    if (--tasks_ == 0) tasks_.notify_all();
+  }
+
+  // From one of this poller's coroutines: lets it handle one event first, if one is ready.
+  auto Yield() {
+    return Completion([this](Tag* tag) { yielded_.push_back(tag); });
+  }
+
+  // For a coroutine whose operations may each complete at once, as a stream's do. gRPC reads its
+  // sockets only for a queue that is empty, so no other connection would get a word in.
+  void LookAtOtherConnections() {
+    const Clock::time_point now = Clock::now();
+    if (now < next_look_) return;
+    next_look_ = now + kBetweenLooks;
+    void* tag = nullptr;
+    bool ok = false;
+    always_empty_.AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
   }
 
   void Start() {
     thread_ = std::thread([this] {
-      context_.poll();
       void* tag = nullptr;
       bool ok = false;
       while (Next(tag, ok)) {
-        static_cast<Tag*>(tag)->Complete(ok);
-        context_.poll();
-        if (context_.stopped() && !finished_.test_and_set()) finished_.notify_all();
+        Resume(tag, ok);
+        while (!yielded_.empty()) {
+          if (NextIfReady(tag, ok) == grpc::CompletionQueue::GOT_EVENT) Resume(tag, ok);
+          Tag* next = yielded_.front();
+          yielded_.pop_front();
+          next->Complete(true);
+        }
       }
     });
   }
 
   // After the server's Shutdown, which ends every coroutine in time.
   void Join() {
-    finished_.wait(false);
+    while (const int left = tasks_) tasks_.wait(left);
     queue_->Shutdown();
     thread_.join();
   }
@@ -93,14 +107,21 @@ class Poller {
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr std::chrono::microseconds kBusyPoll{200};
+  static constexpr std::chrono::microseconds kBetweenLooks{100};
   static constexpr int kEventsOfAFewCalls = 8;
+
+  static void Resume(void* tag, bool ok) { static_cast<Tag*>(tag)->Complete(ok); }
+
+  grpc::CompletionQueue::NextStatus NextIfReady(void*& tag, bool& ok) {
+    return queue_->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
+  }
 
   // Waking a thread costs a tenth of a small call. So while events come close together, this looks
   // for the next one a moment before it sleeps. One longer gap ends that.
   bool Next(void*& tag, bool& ok) {
     const Clock::time_point until = Clock::now() + kBusyPoll;
     while (close_events_ > kEventsOfAFewCalls && Clock::now() < until) {
-      const auto status = queue_->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
+      const auto status = NextIfReady(tag, ok);
       if (status != grpc::CompletionQueue::TIMEOUT)
         return status == grpc::CompletionQueue::GOT_EVENT;
       std::this_thread::yield();
@@ -111,9 +132,11 @@ class Poller {
   }
 
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
-  asio::io_context context_{1};
+  grpc::CompletionQueue always_empty_;
+  Clock::time_point next_look_;
+  std::deque<Tag*> yielded_;
   int64_t close_events_ = 0;
-  std::atomic_flag finished_;
+  std::atomic<int> tasks_ = 0;
   std::thread thread_;
 };
 

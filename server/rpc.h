@@ -36,7 +36,7 @@ class Signal {
   }
 
   // Until there has been a Notify since the last wait, and at most for `limit`.
-  asio::awaitable<void> Wait(Clock::duration limit) {
+  Task<> Wait(Clock::duration limit) {
     co_await Completion([&](void* tag) {
       const std::lock_guard lock(mutex_);
       const auto nanoseconds = std::chrono::nanoseconds(limit).count();
@@ -83,20 +83,20 @@ struct Rpc final : Tag {
     const std::shared_ptr<Rpc> last = std::move(until_done);
   }
 
-  asio::awaitable<bool> Read(grpc::ByteBuffer& request) {
+  auto Read(grpc::ByteBuffer& request) {
     return Completion([this, &request](void* tag) { stream.Read(&request, tag); });
   }
 
-  asio::awaitable<bool> Write(const grpc::ByteBuffer& reply) {
+  auto Write(const grpc::ByteBuffer& reply) {
     return Completion([this, &reply](void* tag) { stream.Write(reply, tag); });
   }
 
-  asio::awaitable<bool> Finish(const grpc::ByteBuffer& reply) {
+  auto Finish(const grpc::ByteBuffer& reply) {
     return Completion(
         [this, &reply](void* tag) { stream.WriteAndFinish(reply, {}, grpc::Status::OK, tag); });
   }
 
-  asio::awaitable<bool> Finish(const absl::Status& status) {
+  auto Finish(const absl::Status& status) {
     return Completion([this, &status](void* tag) {
       const v1::Error error = ToWire(status);
       if (!status.ok())
@@ -106,7 +106,7 @@ struct Rpc final : Tag {
   }
 
   // Waits for the call's end, or for `other`.
-  asio::awaitable<void> DoneOr(std::stop_token other) {
+  Task<> DoneOr(std::stop_token other) {
     Signal either(poller);
     const auto wake = [&either] { either.Notify(); };
     const std::stop_callback on_other(other, wake);

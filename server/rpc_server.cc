@@ -27,7 +27,7 @@ constexpr const char* kTensorService = "tensord.v1.TensorService";
 // A gRPC service whose methods all take an Rpc.
 class RawService final : public grpc::Service {
  public:
-  using Serve = std::function<asio::awaitable<void>(std::shared_ptr<Rpc>)>;
+  using Serve = std::function<Task<>(std::shared_ptr<Rpc>)>;
 
   explicit RawService(std::string name) : name_(std::move(name)) {}
 
@@ -46,7 +46,7 @@ class RawService final : public grpc::Service {
 
  private:
   // Until the server shuts down.
-  asio::awaitable<void> Accept(Poller& poller, int method) {
+  Task<> Accept(Poller& poller, int method) {
     while (true) {
       auto rpc = std::make_shared<Rpc>(poller);
       const bool ok = co_await Completion([&](void* tag) {
@@ -56,6 +56,7 @@ class RawService final : public grpc::Service {
       if (!ok) co_return;
       rpc->until_done = rpc;
       poller.Spawn(methods_[method](std::move(rpc)));
+      co_await poller.Yield();  // A small call is answered before the next is prepared for.
     }
   }
 
@@ -73,7 +74,7 @@ HealthCheckResponse HealthOf(const std::string& service, const std::stop_token& 
   return response;
 }
 
-asio::awaitable<std::string> ReadServiceName(Rpc& rpc) {
+Task<std::string> ReadServiceName(Rpc& rpc) {
   grpc::ByteBuffer bytes;
   co_await rpc.Read(bytes);
   HealthCheckRequest request;
@@ -81,7 +82,7 @@ asio::awaitable<std::string> ReadServiceName(Rpc& rpc) {
   co_return valid ? request.service() : "?";
 }
 
-asio::awaitable<void> CheckHealth(std::shared_ptr<Rpc> rpc, std::stop_token draining) {
+Task<> CheckHealth(std::shared_ptr<Rpc> rpc, std::stop_token draining) {
   const std::string service = co_await ReadServiceName(*rpc);
   const HealthCheckResponse health = HealthOf(service, draining);
   if (health.status() == HealthCheckResponse::SERVICE_UNKNOWN) {
@@ -94,7 +95,7 @@ asio::awaitable<void> CheckHealth(std::shared_ptr<Rpc> rpc, std::stop_token drai
 }
 
 // Health changes only once, when the drain begins, and the watch ends with that.
-asio::awaitable<void> WatchHealth(std::shared_ptr<Rpc> rpc, std::stop_token draining) {
+Task<> WatchHealth(std::shared_ptr<Rpc> rpc, std::stop_token draining) {
   const std::string service = co_await ReadServiceName(*rpc);
   const HealthCheckResponse first = HealthOf(service, draining);
   grpc::ByteBuffer reply = Serialize(first);
@@ -118,11 +119,9 @@ void Configure(grpc::ServerBuilder& builder, const Settings& settings) {
       grpc::ResourceQuota()
           .Resize(std::max(settings.host_memory_limit, 4 * settings.max_message_size))
           .SetMaxThreads(32));
-  if (getenv("NOBDP")) {
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, atoi(getenv("NOBDP")));
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20);
-  }
+  // Left to grow, a window lets up to 32 MiB of each call arrive that nobody has asked to read.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, settings.grow_windows ? 1 : 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(kGrpcDefaultLimit));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1024);
   // Or a second server on the same port would silently take half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

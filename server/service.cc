@@ -1,6 +1,9 @@
 #include "server/service.h"
 
+#include <algorithm>
+
 #include "kernels/core/errors.h"
+#include "proto/metadata.h"
 #include "server/process.h"
 
 namespace tensord {
@@ -11,6 +14,21 @@ std::vector<Admission::Memory> MemoriesOf(const Devices& devices) {
   for (const auto& device : devices.all())
     memories.push_back({device->name(), device->memory_limit()});
   return memories;
+}
+
+absl::StatusOr<Payloads> ParseWithin(const Call& call, google::protobuf::Message& message,
+                                     size_t limit, size_t quick_limit) {
+  const size_t size = call.request.Length();
+  if (size > limit) {
+    return Error(Reason::kLimit,
+                 "the request has {} bytes, and max-message-size is {}; send a large tensor with "
+                 "Upload, in chunks",
+                 size, call.service.settings.max_message_size);
+  }
+  if (size > quick_limit) RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+  return Payloads::Parse(call.request, message, [&](size_t bytes) {
+    return call.ReserveScratch(bytes > 4 * kQuickBytes ? Lane::kBrief : Lane::kPoller, bytes);
+  });
 }
 
 }  // namespace
@@ -35,18 +53,13 @@ void Service::TrimIfTight(size_t coming) const {
     Trim();
 }
 
-absl::StatusOr<Payloads> Call::Parse(google::protobuf::Message& message,
-                                     size_t always_allowed) const {
-  const size_t size = request.Length();
-  if (size > std::max(service.settings.max_message_size, always_allowed)) {
-    return Error(
-        Reason::kLimit,
-        "the request has {} bytes, and max-message-size is {}; send a large tensor with Upload",
-        size, service.settings.max_message_size);
-  }
-  if (size > kQuickBytes) RETURN_IF_ERROR(ticket->Reserve(Lane::kBrief));
-  return Payloads::Parse(request, message,
-                         [&](size_t bytes) { return ReserveScratch(Lane::kPoller, bytes); });
+absl::StatusOr<Payloads> Call::Parse(google::protobuf::Message& message) const {
+  return ParseWithin(*this, message, service.settings.max_message_size, kQuickBytes);
+}
+
+absl::StatusOr<Payloads> Call::ParseChunk(google::protobuf::Message& message) const {
+  return ParseWithin(*this, message, std::max(service.settings.max_message_size, kGrpcDefaultLimit),
+                     kGrpcDefaultLimit);
 }
 
 absl::Status Call::ReserveScratch(Lane lane, size_t bytes) const {

@@ -51,8 +51,9 @@ struct Call {
   WireWriter reply;
 
   // Reserves what the parsed request takes, and a worker if it is large.
-  absl::StatusOr<Payloads> Parse(google::protobuf::Message& message,
-                                 size_t always_allowed = 0) const;
+  absl::StatusOr<Payloads> Parse(google::protobuf::Message& message) const;
+  // The same for an upload's message, whose one copy is faster where it has just been received.
+  absl::StatusOr<Payloads> ParseChunk(google::protobuf::Message& message) const;
 
   // For memory that is no tensor's and lasts as long as the call.
   absl::Status ReserveScratch(Lane lane, size_t bytes) const;

@@ -163,6 +163,9 @@ void AddFlags(CLI::App& app, Settings& settings) {
   app.add_option("--instruction-set", settings.instruction_set,
                  "For the CPU kernels, such as AVX2 (default: the best there is)")
       ->type_name("NAME");
+  app.add_flag(
+      "--grow-windows", settings.grow_windows,
+      "Receives faster from distant clients, but each waiting call may hold 32MiB uncounted");
 
   app.option_defaults()->group("Security");
   const auto add_file = [&](const char* name, std::string& path, const char* help) {

@@ -18,6 +18,7 @@ struct Settings {
   std::string metrics_listen;
   std::string log_level = "info";
   std::string instruction_set;
+  bool grow_windows = false;
 
   bool insecure = false;
   // Files.

@@ -63,8 +63,9 @@ absl::Status Upload::Begin(Call& call, const v1::ResidentTensor& header, size_t 
   RETURN_IF_ERROR(call.session->CheckRoom({header.name()}));
   const Bytes memory =
       Bytes(device->memory(), type.bytes()).Add(kHostMemory, device->is_host() ? 0 : chunk_size);
-  RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief, memory));
-  call.service.TrimIfTight(memory[kHostMemory]);
+  const bool is_quick = device->is_host() && type.bytes() <= kQuickBytes;
+  RETURN_IF_ERROR(call.ticket->Reserve(is_quick ? Lane::kPoller : Lane::kBrief, memory));
+  if (!is_quick) call.service.TrimIfTight(memory[kHostMemory]);
   ASSIGN_OR_RETURN(BufferPtr buffer, Allocate(type.bytes(), {*device, call.stop, call.ticket}));
   name_ = header.name();
   tensor_ = {std::move(type), std::move(buffer), device};
@@ -73,7 +74,7 @@ absl::Status Upload::Begin(Call& call, const v1::ResidentTensor& header, size_t 
 
 absl::Status Upload::Receive(Call& call) {
   v1::UploadRequest request;
-  ASSIGN_OR_RETURN(const Payloads payloads, call.Parse(request, kGrpcDefaultLimit));
+  ASSIGN_OR_RETURN(const Payloads payloads, call.ParseChunk(request));
   const size_t size = payloads.SizeOf(request.chunk());
   if (request.has_header() != (tensor_.buffer == nullptr)) {
     return Error(Reason::kMalformed,

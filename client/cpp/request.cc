@@ -57,7 +57,10 @@ template <class Message>
 Request::Request(Message message, const std::vector<Operand>& inputs, const CallOptions& options,
                  Lease* lease, WireWriter& writer)
     : lease_(lease), inline_limit_(options.inline_limit) {
-  SetOptions(options, *message.mutable_options());
+  if (lease != nullptr || !options.device.empty() || !options.store_as.empty() ||
+      !options.release.empty()) {
+    SetOptions(options, *message.mutable_options());
+  }
   writer.Append(message);
   for (const Operand& input : inputs) {
     if (const auto* tensor = std::get_if<Tensor>(&input)) {

@@ -1,6 +1,5 @@
 // Upload and Download, through generated stubs at gRPC's default limits.
-#include <cstring>
-
+#include "proto/metadata.h"
 #include "tests/support/calls.h"
 #include "tests/support/reference.h"
 
@@ -115,7 +114,7 @@ TEST_F(Transfer, AnUploadThatIsBrokenHalfwayLeavesNothing) {
 TEST_F(Transfer, ADownloadIsOfTheTensorAsItWasWhenItBegan) {
   Must(session_.Upload(Filled(64 << 20, 1), "x"));
   const auto replace_it = [&](size_t bytes, size_t /*total*/) {
-    if (bytes > 1 << 20) return;
+    if (bytes > kChunkBytes) return;
     Must(
         session_.Execute("add", {RemoteTensor{"x"}, 1}, {}, {.store_as = {"x"}, .release = {"x"}}));
   };

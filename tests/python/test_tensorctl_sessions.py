@@ -69,7 +69,7 @@ def test_a_long_transfer_shows_its_progress(session, run, tmp_path):
     np.save(tmp_path / "x.npy", x)
     for command in ["upload", "x", "x.npy"], ["download", "x", "-o", "y.npy"]:
         lines = run("tensorctl", *command).stderr.decode().splitlines()
-        assert lines[0].startswith(f"{command[0]}: 1 MiB of 256 MiB (0%)") and "(100%)" in lines[-1]
+        assert lines[0].startswith(f"{command[0]}: 2 MiB of 256 MiB (0%)") and "(100%)" in lines[-1]
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), x)
     assert run("tensorctl", "upload", "x", "[1]").stderr == b""
 
