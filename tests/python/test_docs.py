@@ -23,8 +23,17 @@ def test_the_readmes_tensorctl_commands(run):
     assert b"[1.5,   2]]" in result.stdout and b"float64[2, 3]" in result.stdout
 
 
-def test_the_clients_page_shows_what_is_printed(run):
-    lines = block("docs/clients.md", "$").splitlines(keepends=True)
+def test_the_security_pages_commands(run, serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("bash", "-ec", block("docs/security.md", "openssl")).returncode == 0
+    server = serve(*block("docs/security.md", "tensord").split()[1:])
+    result = run(*block("docs/security.md", "tensorctl").split(), "--server", server.address)
+    assert b"tenant-memory-limit: 4 GiB" in result.stdout
+
+
+@pytest.mark.parametrize("start", ["$ tensorctl", "$ export"])
+def test_the_clients_page_shows_what_is_printed(run, start):
+    lines = block("docs/clients.md", start).splitlines(keepends=True)
     commands = "".join(line[2:] for line in lines if line.startswith("$"))
     printed = "".join(line for line in lines if not line.startswith("$"))
     assert run("bash", "-ec", f"cd '{ROOT}'\n{commands}").stdout.decode() == printed
@@ -37,3 +46,9 @@ def test_the_clients_page_shows_what_is_printed(run):
 def test_grpcurl_calls(run, address, page, expected):
     result = run("bash", "-c", block(page, "grpcurl").replace("127.0.0.1:50051", address))
     assert json.loads(result.stdout)["outputs"][0]["values"]["floats"] == pytest.approx(expected)
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
+def test_grpcurl_in_a_session(run, address):
+    script = block("docs/protocol.md", "call").replace("127.0.0.1:50051", address)
+    assert b"5.43656365691809" in run("bash", "-ec", script).stdout
