@@ -60,7 +60,7 @@ class Scanner {
   absl::StatusOr<int> ScanMessage(const Descriptor& type, int end) {
     int growth = 0;
     while (input_.CurrentPosition() < end) {
-      if (!announced_ && parsed_bytes_ > kEarlyBytes) RETURN_IF_ERROR(Announce());
+      if (parsed_bytes_ > std::max(announced_bytes_, kEarlyBytes)) RETURN_IF_ERROR(Announce());
       const int begin = input_.CurrentPosition();
       const uint32_t tag = input_.ReadTag();
       const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
@@ -90,7 +90,7 @@ class Scanner {
   }
 
   absl::Status Announce() {
-    announced_ = true;
+    announced_bytes_ += parsed_bytes_;
     return make_room_(std::exchange(parsed_bytes_, 0));
   }
 
@@ -154,7 +154,7 @@ class Scanner {
   size_t fields_ = 0;
   Payloads::RoomMaker make_room_;
   size_t parsed_bytes_ = 0;  // Not yet announced.
-  bool announced_ = false;
+  size_t announced_bytes_ = 0;
 };
 
 absl::StatusOr<std::vector<Edit>> FindEdits(grpc::ByteBuffer wire, const Descriptor& type,

@@ -26,8 +26,8 @@ class Payloads {
  public:
   using ChunkVisitor = absl::FunctionRef<void(const uint8_t* data, size_t size)>;
 
-  // Is told about how much memory the parsed form will take, and may refuse it. Of a large amount,
-  // it is told a first part early, before the scan has taken long.
+  // Is told about how much memory the parsed form will take, and may refuse it. A large amount
+  // is told in growing parts, since the scan itself takes time and memory.
   using RoomMaker = absl::FunctionRef<absl::Status(size_t bytes)>;
 
   // Fills `skeleton`, whose `bytes` fields then mean something only to the returned object.

@@ -9,7 +9,7 @@ namespace tensord {
 namespace {
 
 // Too little to keep a large call from its turn, or to fill the queue.
-constexpr size_t kNegligibleBytes = 128 << 10;
+constexpr size_t kNegligibleBytes = 64 << 10;
 
 size_t Minus(size_t a, size_t b) { return a - std::min(a, b); }
 size_t Free(const Budget& budget) { return Minus(budget.limit, budget.used); }
@@ -27,7 +27,7 @@ Bytes& Bytes::Add(int memory, size_t bytes) {
 bool MustWait(const absl::Status& status) { return absl::IsFailedPrecondition(status); }
 
 Admission::Admission(const Settings& settings, std::vector<Memory> memories,
-                     std::function<void()> empty_caches)
+                     EmptyCaches empty_caches)
     : settings_(settings), empty_caches_(std::move(empty_caches)) {
   for (Memory& memory : memories) {
     devices_.push_back(std::move(memory.device));
@@ -54,7 +54,7 @@ std::shared_ptr<void> Admission::ChargeForCache(const std::string& tenant, size_
               budget->used -= bytes;
               budget->cached -= bytes;
             }
-            Dispatch();
+            Freed(bytes);
           }};
 }
 
@@ -72,6 +72,7 @@ Admission::Usage Admission::Snapshot() const {
 
 Admission::Tenant& Admission::TenantNamed(const std::string& name) {
   Tenant& tenant = tenants_[name];
+  if (tenant.memories.empty()) tenant.name = name;
   for (size_t memory = tenant.memories.size(); memory < memories_.size(); ++memory) {
     tenant.memories.push_back({std::min(memories_[memory].limit, settings_.tenant_memory_limit)});
   }
@@ -105,24 +106,27 @@ size_t Admission::RoomFor(const Ticket& ticket, const Budget& budget, size_t mem
   return std::min(free, std::max(Minus(after_earlier, needed), kNegligibleBytes));
 }
 
-bool Admission::CanStart(const Ticket& ticket) {
+// Zero if it can start. Else at least this much must be freed first, or SIZE_MAX if it lacks a
+// worker.
+size_t Admission::Shortfall(const Ticket& ticket) {
   if (ticket.wanted_lane_ != ticket.lane_) {
     const size_t lane = Index(ticket.wanted_lane_);
     // No tenant gets the last worker as well as all the others.
     const size_t share = Minus(settings_.workers, settings_.has_tenants() ? 1 : 0);
     if (running_in_[lane] >= settings_.workers ||
         ticket.tenant_.running[lane] >= std::max<size_t>(share, 1)) {
-      return false;
+      return SIZE_MAX;
     }
   }
   for (size_t memory = 0; memory < memories_.size(); ++memory) {
     const Ticket::Claim& claim = ticket.claims_[memory];
     const size_t more = Minus(claim.needed, claim.reserved);
     for (const Budget* budget : BudgetsOf(ticket.tenant_, memory)) {
-      if (more > 0 && more > RoomFor(ticket, *budget, memory)) return false;
+      const size_t room = more > 0 ? RoomFor(ticket, *budget, memory) : 0;
+      if (more > room) return more - room;
     }
   }
-  return true;
+  return 0;
 }
 
 absl::Status Admission::CheckCouldEverFit(const Ticket& ticket, bool beside_caches) {
@@ -133,8 +137,10 @@ absl::Status Admission::CheckCouldEverFit(const Ticket& ticket, bool beside_cach
     for (const Budget* budget : BudgetsOf(ticket.tenant_, memory)) {
       if (needed + budget->resident + (beside_caches ? budget->cached : 0) <= budget->limit)
         continue;
-      return Error(Reason::kOutOfMemory, "this needs {} on {}, whose {} is {}{}",
-                   FormatBytes(needed), devices_[memory],
+      const bool look_equal =
+          needed > budget->limit && FormatBytes(needed) == FormatBytes(budget->limit);
+      return Error(Reason::kOutOfMemory, "this needs {}{} on {}, whose {} is {}{}",
+                   look_equal ? "just over " : "", FormatBytes(needed), devices_[memory],
                    budget == &memories_[memory] ? "memory-limit" : "tenant-memory-limit",
                    FormatBytes(budget->limit),
                    needed > budget->limit ? ""
@@ -186,25 +192,34 @@ void Admission::Dequeue(Ticket& ticket, absl::Status outcome) {
   if (ticket.wake_) std::exchange(ticket.wake_, nullptr)();
 }
 
-// Waiting calls hold their requests, so with nothing running they can be in each other's way for
-// good. Returns the last that is in the way of the first.
+// Waiting calls hold their requests, so they can be in each other's way for good. Returns the last
+// that is in the way of the first, once nothing runs that could change that.
 Ticket* Admission::InTheWayOfTheFront() {
-  if (queue_.empty() || !running_.empty()) return nullptr;
+  if (queue_.empty()) return nullptr;
   const Ticket& front = *queue_.begin()->second;
   for (const Budget* budget : BudgetsOf(front.tenant_, kHostMemory)) {
+    const auto draws_on_it = [&](const Ticket* other) {
+      return budget == &memories_[kHostMemory] || &other->tenant_ == &front.tenant_;
+    };
+    const size_t needed = front.claims_[kHostMemory].needed;
     const size_t lasting = budget->resident + budget->cached + budget->waiting;
-    if (front.claims_[kHostMemory].needed + lasting <= budget->limit) continue;
+    if (needed == 0 || needed + lasting <= budget->limit ||
+        std::ranges::any_of(running_, draws_on_it))
+      continue;
     for (auto last = std::prev(queue_.end()); last != queue_.begin(); --last) {
-      const Ticket& ticket = *last->second;
-      if (ticket.request_ > 0 &&
-          (budget == &memories_[kHostMemory] || &ticket.tenant_ == &front.tenant_))
-        return last->second;
+      if (last->second->request_ > 0 && draws_on_it(last->second)) return last->second;
     }
   }
   return nullptr;
 }
 
+void Admission::Freed(size_t bytes) {
+  if (bytes >= least_shortfall_) return Dispatch();
+  least_shortfall_ -= bytes;
+}
+
 void Admission::Dispatch() {
+  least_shortfall_ = SIZE_MAX;
   for (auto next = queue_.begin(); next != queue_.end();) {
     Ticket& ticket = *next++->second;
     if (!CheckCouldEverFit(ticket, /*beside_caches=*/true).ok()) {
@@ -212,7 +227,10 @@ void Admission::Dispatch() {
       for (Ticket::Claim& claim : ticket.claims_) claim.needed = 0;
       ticket.wanted_lane_ = Lane::kBrief;
     }
-    if (!CanStart(ticket)) continue;
+    if (const size_t shortfall = Shortfall(ticket); shortfall > 0) {
+      least_shortfall_ = std::min(least_shortfall_, shortfall);
+      continue;
+    }
     MoveTo(ticket.wanted_lane_, ticket);
     for (size_t memory = 0; memory < memories_.size(); ++memory) {
       ticket.Hold(memory, ticket.claims_[memory].needed, ticket.claims_[memory].live);
@@ -221,7 +239,8 @@ void Admission::Dispatch() {
   }
   while (Ticket* ticket = InTheWayOfTheFront()) {
     Dequeue(*ticket, Error(Reason::kOverloaded,
-                           "the requests that wait fill the memory-limit; try again later"));
+                           "the requests that wait fill the memory-limit or the "
+                           "tenant-memory-limit; try again later"));
   }
 }
 
@@ -247,12 +266,17 @@ void Ticket::SetRequest(size_t bytes) {
   request_ = bytes;
 }
 
-void Ticket::LetGo(const Bytes& kept) {
+size_t Ticket::LetGo(size_t kept) {
   admission_.MoveTo(Lane::kPoller, *this);
+  size_t freed = 0;
   for (size_t memory = 0; memory < claims_.size(); ++memory) {
-    claims_[memory].asked = 0;
-    Hold(memory, kept[memory], claims_[memory].live);
+    Claim& claim = claims_[memory];
+    const size_t before = claim.held();
+    claim.asked = 0;
+    Hold(memory, memory == kHostMemory && kept > 0 ? claim.live + kept : 0, claim.live);
+    freed += Minus(before, claim.held());
   }
+  return freed;
 }
 
 absl::Status Ticket::Reserve(Lane lane, const Bytes& more, const Bytes& credit) {
@@ -264,13 +288,14 @@ absl::Status Ticket::Reserve(Lane lane, const Bytes& more, const Bytes& credit) 
     claim.needed = Minus(claim.asked, credit[memory]);
   }
   RETURN_IF_ERROR(admission_.CheckCouldEverFit(*this, /*beside_caches=*/false));
-  if (!admission_.CheckCouldEverFit(*this, /*beside_caches=*/true).ok()) {
+  for (const bool only_its_own : {true, false}) {
+    if (admission_.CheckCouldEverFit(*this, /*beside_caches=*/true).ok()) break;
     lock.unlock();
-    admission_.empty_caches_();
+    admission_.empty_caches_(only_its_own ? &tenant_.name : nullptr);
     lock.lock();
   }
   const bool needs_a_thread = lane_ == Lane::kPoller && wanted_lane_ != Lane::kPoller;
-  if (needs_a_thread || !admission_.CanStart(*this)) return absl::FailedPreconditionError("");
+  if (needs_a_thread || admission_.Shortfall(*this) > 0) return absl::FailedPreconditionError("");
   const bool changes_lane = wanted_lane_ != lane_;
   admission_.MoveTo(wanted_lane_, *this);
   for (size_t memory = 0; memory < claims_.size(); ++memory) {
@@ -283,7 +308,7 @@ absl::Status Ticket::Reserve(Lane lane, const Bytes& more, const Bytes& credit) 
 
 void Ticket::Enqueue(std::function<void()> wake) {
   const std::lock_guard lock(admission_.mutex_);
-  LetGo({});
+  LetGo(0);
   wanted_lane_ = std::max(wanted_lane_, Lane::kBrief);
   Queue& queue = admission_.queue_;
   if (tenant_.waiting++ == 0) {
@@ -310,21 +335,25 @@ bool Ticket::is_waiting() const {
 absl::Status Ticket::Leave(absl::FunctionRef<absl::Status()> give_up) {
   const std::lock_guard lock(admission_.mutex_);
   wake_ = nullptr;
-  if (place_) admission_.Dequeue(*this, give_up());
+  if (!place_) return outcome_;
+  admission_.Dequeue(*this, give_up());
+  admission_.Dispatch();  // It may have held others back.
   return outcome_;
 }
 
 void Ticket::DropRequest() {
   const std::lock_guard lock(admission_.mutex_);
+  const size_t freed = request_;
   SetRequest(0);
-  admission_.Dispatch();
+  admission_.Freed(freed);
 }
 
-void Ticket::Finish(const Bytes& kept) {
+void Ticket::Finish(size_t kept) {
   const std::lock_guard lock(admission_.mutex_);
+  const bool had_a_worker = lane_ != Lane::kPoller;
+  const size_t freed = request_ + LetGo(kept);
   SetRequest(0);
-  LetGo(kept);
-  admission_.Dispatch();
+  had_a_worker ? admission_.Dispatch() : admission_.Freed(freed);
 }
 
 absl::Status Ticket::Charge(int memory, size_t bytes) {
@@ -345,7 +374,7 @@ void Ticket::Refund(int memory, size_t bytes) {
   const Claim& claim = claims_[memory];
   const size_t before = claim.held();
   Hold(memory, claim.reserved, claim.live - bytes);
-  if (claim.held() < before) admission_.Dispatch();
+  admission_.Freed(before - claim.held());
 }
 
 }  // namespace tensord

@@ -70,9 +70,11 @@ class Admission {
     size_t running;
   };
 
-  // `empty_caches` is called, with no lock of ours held, when they are all that is in a call's way.
-  Admission(const Settings& settings, std::vector<Memory> memories,
-            std::function<void()> empty_caches);
+  // Called, with no lock of ours held, when caches are all that is in a call's way: first for its
+  // tenant's, and then with null for everyone's.
+  using EmptyCaches = std::function<void(const std::string* tenant)>;
+
+  Admission(const Settings& settings, std::vector<Memory> memories, EmptyCaches empty_caches);
 
   // For a call whose request has come. That is in memory already, so it is counted, room or no
   // room.
@@ -88,6 +90,7 @@ class Admission {
 
  private:
   struct Tenant {
+    std::string name;
     std::vector<Budget> memories;
     std::array<size_t, 3> running{};  // By lane.
     size_t waiting = 0;
@@ -101,17 +104,18 @@ class Admission {
   Tenant& TenantNamed(const std::string& name);
   std::array<Budget*, 2> BudgetsOf(Tenant& tenant, size_t memory);
   size_t RoomFor(const Ticket& ticket, const Budget& budget, size_t memory) const;
-  bool CanStart(const Ticket& ticket);
+  size_t Shortfall(const Ticket& ticket);
   absl::Status CheckCouldEverFit(const Ticket& ticket, bool beside_caches);
   absl::Status CheckQueueHasRoom(const Ticket& ticket) const;
   void MoveTo(Lane lane, Ticket& ticket);
   void Dequeue(Ticket& ticket, absl::Status outcome);
+  void Freed(size_t bytes);
   void Dispatch();
   Ticket* InTheWayOfTheFront();
 
   const Settings& settings_;
   std::vector<std::string> devices_;
-  std::function<void()> empty_caches_;
+  EmptyCaches empty_caches_;
 
   mutable std::mutex mutex_;
   std::vector<Budget> memories_;
@@ -121,6 +125,8 @@ class Admission {
   std::array<size_t, 3> running_in_{};
   size_t tenants_waiting_ = 0;
   uint64_t clock_ = 0;
+  // Until this much more has been freed, no call that waits can start for that.
+  size_t least_shortfall_ = SIZE_MAX;
 };
 
 // One call's claim to memory and to a worker. It is also the account of the call's buffers, so it
@@ -147,8 +153,8 @@ class Admission::Ticket final : public Account {
 
   // The request's bytes have been freed.
   void DropRequest();
-  // Gives back the worker, the request, and all that was reserved except `kept`.
-  void Finish(const Bytes& kept = {});
+  // Gives back the worker, the request, and all that was reserved except `kept` on the host.
+  void Finish(size_t kept = 0);
 
   absl::Status Charge(int memory, size_t bytes) override;
   void Refund(int memory, size_t bytes) override;
@@ -169,7 +175,7 @@ class Admission::Ticket final : public Account {
   // These need the mutex.
   void Hold(size_t memory, size_t reserved, size_t live);
   void SetRequest(size_t bytes);
-  void LetGo(const Bytes& kept);
+  size_t LetGo(size_t kept);  // Returns how much that frees.
 
   Admission& admission_;
   Tenant& tenant_;

@@ -20,6 +20,8 @@
 namespace tensord {
 namespace {
 
+// Names are logged, so a token in the wrong column must not pass for one.
+constexpr size_t kLongestName = 31;
 constexpr size_t kShortestToken = 16;
 constexpr size_t kLongestToken = 4096;
 
@@ -104,6 +106,11 @@ absl::Status Auth::ParseTokens(const std::string& text) {
       return Error(Reason::kValue,
                    "line {} has {}; expected a tenant's name, a space and its token", number,
                    Counted(words.size(), "word"));
+    }
+    if (words[0].size() > kLongestName) {
+      return Error(Reason::kValue,
+                   "line {}: the tenant's name comes first, and has at most {} bytes", number,
+                   kLongestName);
     }
     const std::string& token = words[1];
     if (token.size() < kShortestToken || token.size() > kLongestToken ||

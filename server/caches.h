@@ -41,7 +41,10 @@ class TenantCache {
     return shared;
   }
 
-  void Clear() { entries_.Clear(); }
+  // With null, every tenant's.
+  void Clear(const std::string* tenant) {
+    entries_.Erase(tenant != nullptr ? Qualified(*tenant, "") : "");
+  }
 
   size_t bytes() const { return entries_.total_cost(); }
   size_t hits() const { return hits_; }
@@ -69,9 +72,9 @@ struct Caches {
   Caches(size_t capacity, Admission& admission)
       : graphs(capacity / 2, admission), plans(capacity / 2, admission) {}
 
-  void Clear() {
-    graphs.Clear();
-    plans.Clear();
+  void Clear(const std::string* tenant) {
+    graphs.Clear(tenant);
+    plans.Clear(tenant);
   }
 
   TenantCache<Graph> graphs;  // By id.

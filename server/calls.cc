@@ -29,7 +29,14 @@ std::shared_ptr<void> After(Clock::duration time, asio::io_context& events, Acti
   return timer;
 }
 
-absl::Status CancelledError() { return absl::CancelledError("the call was cancelled"); }
+// A client cancels its call at the deadline, which it may have sent rounded up by a hundredth.
+absl::Status WithDeadlineTold(const absl::Status& status, const Rpc& rpc, Clock::duration elapsed) {
+  const bool at_deadline =
+      absl::IsCancelled(status) && rpc.context.deadline() <= std::chrono::system_clock::now() +
+                                                                 elapsed / 50 +
+                                                                 std::chrono::milliseconds(5);
+  return at_deadline ? absl::DeadlineExceededError("the call's deadline passed") : status;
+}
 
 // Between a stream's coroutine and the one that ends it when it is idle. Both use it on the poller.
 struct Idleness {
@@ -135,12 +142,17 @@ Calls::Flow Calls::Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Met
   const auto receive = [&upload](Call& message) { return upload->Receive(message); };
   const auto finish = [&upload](Call& end) { return upload->Finish(end); };
   absl::Status status;
-  bool more = true;
-  while (status.ok() && more) {
+  while (status.ok()) {
     std::shared_ptr<void> watch = WatchForStall(rpc, call);
-    more = co_await rpc->Read(call.request);
+    const bool more = co_await rpc->Read(call.request);
     watch.reset();
-    status = co_await Handle(*rpc, call, more ? Handler(receive) : Handler(finish));
+    if (!more) break;
+    status = co_await Handle(*rpc, call, receive);
+  }
+  if (status.ok()) {
+    const bool alive = co_await rpc->IsAlive();
+    status = CancelledError();
+    if (alive) status = co_await Handle(*rpc, call, finish);
   }
   upload.reset();  // By the time the client hears of a failure, the memory is back.
   co_return co_await Conclude(rpc, call, std::move(status));
@@ -198,18 +210,20 @@ absl::StatusOr<std::shared_ptr<void>> Calls::CountStream(const std::string& tena
 Calls::Flow Calls::ReadOnlyRequest(Rpc& rpc, Call& call) {
   Signal turn(rpc.poller);
   const auto wake = [&turn] { turn.Notify(); };
-  Intake::Pass pass(intake_, call.tenant, wake);
-  if (!pass.status().ok()) co_return pass.status();
-  while (!pass.IsItsTurn()) {
+  Intake::Pass pass(
+      intake_, call.tenant, [&rpc] { return rpc.context.peer(); }, wake);
+  absl::StatusOr<bool> ready;
+  while ((ready = pass.IsItsTurn()).ok() && !*ready) {
     const std::stop_callback on_done(rpc.done.get_token(), wake);
     co_await turn.Wait(Intake::kPatience / 2);
     if (rpc.done.stop_requested()) co_return CancelledError();
   }
+  if (!ready.ok()) co_return ready.status();
   const bool came = co_await rpc.Read(call.request);
   if (came) co_return absl::OkStatus();
-  co_return rpc.done.stop_requested()
-      ? CancelledError()
-      : Error(Reason::kMalformed, "the call ended without a request");
+  const bool alive = co_await rpc.IsAlive();
+  co_return alive ? Error(Reason::kMalformed, "the call ended without a request")
+                  : CancelledError();
 }
 
 // Runs a handler on `call.request`, first here and then, if it must wait, on a worker. The
@@ -232,7 +246,7 @@ Calls::Flow Calls::Handle(Rpc& rpc, Call& call, Handler handler) {
   if (parts_.metrics != nullptr && call.queued.count() > 0) parts_.metrics->RecordWait(call.queued);
   call.request.Clear();
   const size_t unsent = call.reply.own_bytes();
-  call.ticket->Finish({kHostMemory, unsent > kQuickBytes ? unsent : 0});
+  call.ticket->Finish(unsent > kQuickBytes ? unsent : 0);
   co_return status;
 }
 
@@ -309,19 +323,19 @@ std::shared_ptr<void> Calls::WatchForStall(const std::shared_ptr<Rpc>& rpc, cons
                });
 }
 
-void Calls::Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& status,
-                   Clock::time_point start) {
+void Calls::Record(const char* method, const Rpc& rpc, const Call& call,
+                   const absl::Status& outcome, Clock::time_point start) {
+  const Clock::duration elapsed = Clock::now() - start;
+  const absl::Status status = WithDeadlineTold(outcome, rpc, elapsed);
   const bool our_fault = absl::IsInternal(status) || ReasonOf(status) == Reason::kDeviceLost;
-  const Level level = our_fault                                  ? Level::kError
-                      : status.ok() || absl::IsCancelled(status) ? Level::kDebug
-                                                                 : Level::kInfo;
-  if (parts_.metrics != nullptr) parts_.metrics->RecordCall(method, status, Clock::now() - start);
+  const Level level = status.ok() ? Level::kDebug : our_fault ? Level::kError : Level::kInfo;
+  if (parts_.metrics != nullptr) parts_.metrics->RecordCall(method, status, elapsed);
   if (!IsLogged(level)) return;
   Log(level, "call",
       {{"method", method},
        {"tenant", call.tenant},
        {"peer", rpc.context.peer()},
-       {"seconds", std::chrono::duration<double>(Clock::now() - start).count()},
+       {"seconds", std::chrono::duration<double>(elapsed).count()},
        {"code", CodeName(status)},
        {"reason", ReasonName(status)},
        {"message", ToWire(status).message()}});

@@ -61,7 +61,7 @@ class Calls {
   absl::Status Try(Call& call, Handler handler);
   Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
   std::shared_ptr<void> WatchForStall(const std::shared_ptr<Rpc>& rpc, const Call& call);
-  void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& status,
+  void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& outcome,
               Clock::time_point start);
 
   RpcServer::Parts parts_;

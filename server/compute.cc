@@ -19,7 +19,11 @@ constexpr double kQuickWork = 16 << 10;
 constexpr double kBriefWork = 1 << 20;
 constexpr double kBriefBytes = 4 << 20;
 
-constexpr size_t kPlanningBytesPerNode = 512;
+// Kernels that a GPU may have to compile.
+constexpr size_t kBriefGpuSteps = 4;
+
+// For a node, an input or an output, at any rank.
+constexpr size_t kPlanningBytesPerValue = 1024;
 
 // An eager op's stand-in for a graph id. Attributes have been checked, so their names are ours.
 std::string KeyOf(const Graph::Node& node) {
@@ -47,16 +51,29 @@ void Store(std::chrono::nanoseconds duration, google::protobuf::Duration& out) {
   out.set_nanos(static_cast<int32_t>(duration.count() % std::nano::den));
 }
 
-absl::StatusOr<Graph> DecodeGraph(const Call& call, const v1::Graph& graph,
-                                  const Payloads& payloads) {
-  RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, DecodedBytes(graph, payloads)));
-  return DecodeGraph(graph, payloads);
+absl::StatusOr<Operands> CheckOperands(const Call& call, const Graph& graph,
+                                       const WireOperands& wire, const Payloads* payloads) {
+  if (const size_t bytes = kPlanningBytesPerValue * graph.inputs.size(); bytes > kQuickBytes) {
+    RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, bytes));
+  }
+  return Operands::Check(call, graph, wire, payloads);
 }
 
 absl::StatusOr<Plan> MakePlan(const Call& call, const Graph& graph, const Operands& operands) {
-  if (!graph.is_eager())
-    RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, kPlanningBytesPerNode * graph.nodes.size()));
+  if (!graph.is_eager()) {
+    RETURN_IF_ERROR(call.ReserveScratch(
+        Lane::kBrief, kPlanningBytesPerValue * (graph.nodes.size() + graph.outputs.size())));
+  }
+  RETURN_IF_ERROR(CheckNotStopped(call.stop));
   return MakePlan(graph, operands.types());
+}
+
+Lane LaneFor(const Plan& plan, double copied_bytes, bool uses_a_gpu) {
+  if (plan.work > kBriefWork || copied_bytes > kBriefBytes ||
+      (uses_a_gpu && plan.steps.size() > kBriefGpuSteps))
+    return Lane::kLong;
+  return plan.work > kQuickWork || copied_bytes > kQuickBytes || uses_a_gpu ? Lane::kBrief
+                                                                            : Lane::kPoller;
 }
 
 // One try at an ExecuteRequest or a RunRequest.
@@ -96,6 +113,8 @@ class Job {
     if (request.program_case() == v1::RunRequest::PROGRAM_NOT_SET) {
       return Error(Reason::kMalformed, "the request has neither a graph nor a graph_id");
     }
+    // Its hash takes about as long, and as much memory, as decoding it.
+    RETURN_IF_ERROR(call_.ReserveScratch(Lane::kPoller, DecodedBytes(request.graph(), payloads_)));
     graph_id_ =
         request.has_graph() ? GraphId(*request.mutable_graph(), payloads_) : request.graph_id();
     TenantCache<Graph>& graphs = call_.service.caches.graphs;
@@ -105,7 +124,9 @@ class Job {
                    Quote(graph_id_));
     }
     if (graph == nullptr) {
-      ASSIGN_OR_RETURN(Graph decoded, DecodeGraph(call_, request.graph(), payloads_));
+      RETURN_IF_ERROR(call_.ticket->Reserve(Lane::kBrief));
+      RETURN_IF_ERROR(CheckNotStopped(call_.stop));
+      ASSIGN_OR_RETURN(Graph decoded, DecodeGraph(request.graph(), payloads_));
       graph = graphs.Insert(call_.tenant, graph_id_, std::move(decoded));
     }
     return Compute(*graph, options_.device());
@@ -137,17 +158,14 @@ class Job {
       return Error(
           Reason::kLimit,
           "a reply with {}{} would have up to {:.0f} bytes, and max-message-size is {}; keep a "
-          "larger result in a session with store_as, and fetch it with Download",
+          "larger result in a session with store_as and no inline_limit, and fetch it with "
+          "Download",
           ToString(plan.outputs[0].type), plan.outputs.size() > 1 ? " and the other outputs" : "",
           results.reply_size(), limit);
     }
     const double copied =
         std::max(results.reply_size(), static_cast<double>(operands.BytesToLoad(device)));
-    const Lane lane = plan.work > kBriefWork || copied > kBriefBytes ? Lane::kLong
-                      : plan.work > kQuickWork || copied > kQuickBytes || !device.is_host() ||
-                              operands.any_on_a_gpu()
-                          ? Lane::kBrief
-                          : Lane::kPoller;
+    const Lane lane = LaneFor(plan, copied, !device.is_host() || operands.any_on_a_gpu());
     const Bytes memory =
         operands.MemoryFor(plan, device, unreleased_).Add(kHostMemory, results.HostBytes(device));
     const auto reserve = [&](const Bytes& freed) {
@@ -162,7 +180,7 @@ class Job {
 
   absl::Status Compute(const Graph& graph, std::string_view device_name) {
     RETURN_IF_ERROR(CheckOptions(call_, options_, graph.outputs.size()));
-    ASSIGN_OR_RETURN(Operands operands, Operands::Check(call_, graph, wire_, &payloads_));
+    ASSIGN_OR_RETURN(Operands operands, CheckOperands(call_, graph, wire_, &payloads_));
     ASSIGN_OR_RETURN(Device* const device,
                      operands.ChooseDevice(device_name, call_.service.devices));
     const Site site{*device, call_.stop, call_.ticket};
@@ -245,8 +263,9 @@ absl::Status handlers::Explain(Call& call) {
   RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
   v1::ExplainRequest request;
   ASSIGN_OR_RETURN(const Payloads payloads, call.Parse(request));
-  ASSIGN_OR_RETURN(const Graph graph, DecodeGraph(call, request.graph(), payloads));
-  ASSIGN_OR_RETURN(Operands operands, Operands::Check(call, graph, request.inputs(), nullptr));
+  RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, DecodedBytes(request.graph(), payloads)));
+  ASSIGN_OR_RETURN(const Graph graph, DecodeGraph(request.graph(), payloads));
+  ASSIGN_OR_RETURN(Operands operands, CheckOperands(call, graph, request.inputs(), nullptr));
   RETURN_IF_ERROR(operands.ChooseDevice(request.device(), call.service.devices).status());
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(call, graph, operands));
   // Scalars that do not fit fail here as they would in Run.

@@ -1,5 +1,6 @@
 #include "server/intake.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "kernels/core/errors.h"
@@ -18,24 +19,30 @@ void Intake::Advance(Line& line) const {
     line.receiving.splice(line.receiving.end(), line.waiting, pass.place_);
     pass.list_ = &line.receiving;
     pass.since_ = now;
-    if (pass.wake_) pass.wake_();
+    pass.wake_();
   }
 }
 
-Intake::Pass::Pass(Intake& intake, const std::string& tenant, std::function<void()> wake)
-    : intake_(intake) {
+Intake::Pass::Pass(Intake& intake, const std::string& tenant, absl::FunctionRef<std::string()> peer,
+                   std::function<void()> wake)
+    : intake_(intake), wake_(std::move(wake)) {
   const std::lock_guard lock(intake_.mutex_);
   line_ = &intake_.lines_[tenant];
-  if (line_->waiting.size() >= intake_.settings_.max_queue_length) {
-    status_ = Error(Reason::kOverloaded,
-                    "requests wait to be received, and max-queue-length is {}; try again later",
-                    intake_.settings_.max_queue_length);
+  std::list<Pass*>& waiting = line_->waiting;
+  refused_ = waiting.size() >= intake_.settings_.max_queue_length;
+  if (refused_) return;
+  if (waiting.empty() && line_->receiving.size() < intake_.settings_.max_receiving) {
+    list_ = &line_->receiving;
+    place_ = list_->insert(list_->end(), this);
     return;
   }
-  list_ = &line_->waiting;
-  place_ = list_->insert(list_->end(), this);
-  intake_.Advance(*line_);
-  wake_ = std::move(wake);
+  // One after its connection's last, or after the front.
+  peer_ = peer();
+  for (const Pass* other : waiting) {
+    if (other == waiting.front() || other->peer_ == peer_) turn_ = other->turn_ + 1;
+  }
+  list_ = &waiting;
+  place_ = waiting.insert(std::ranges::upper_bound(waiting, turn_, {}, &Pass::turn_), this);
 }
 
 Intake::Pass::~Pass() {
@@ -44,10 +51,20 @@ Intake::Pass::~Pass() {
   intake_.Advance(*line_);
 }
 
-bool Intake::Pass::IsItsTurn() {
+absl::StatusOr<bool> Intake::Pass::IsItsTurn() {
+  const Settings& settings = intake_.settings_;
+  if (refused_) {
+    return Error(Reason::kOverloaded,
+                 "requests wait to be received, and max-queue-length is {}; try again later",
+                 settings.max_queue_length);
+  }
   const std::lock_guard lock(intake_.mutex_);
   intake_.Advance(*line_);
-  return list_ != &line_->waiting;
+  if (list_ != &line_->waiting) return true;
+  if (Clock::now() < since_ + settings.max_queue_time) return false;
+  return Error(Reason::kOverloaded,
+               "the request was not received within the max-queue-time of {}; try again later",
+               FormatDuration(settings.max_queue_time));
 }
 
 }  // namespace tensord

@@ -9,18 +9,19 @@
 #include <mutex>
 #include <string>
 
-#include <absl/status/status.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
 
 #include "server/settings.h"
 
 namespace tensord {
 
-// Thread-safe. Each tenant has a line of its own.
+// Thread-safe. Each tenant has a line of its own, in which connections take turns.
 class Intake {
  public:
   class Pass;
 
-  // After this long a request no longer counts, so that a slow sender holds nobody up.
+  // After this long a request no longer counts, so that slow senders cannot stop the line.
   static constexpr std::chrono::milliseconds kPatience{500};
 
   explicit Intake(const Settings& settings) : settings_(settings) {}
@@ -28,7 +29,7 @@ class Intake {
  private:
   struct Line {
     std::list<Pass*> receiving;  // The oldest first.
-    std::list<Pass*> waiting;
+    std::list<Pass*> waiting;    // By turn.
   };
 
   void Advance(Line& line) const;
@@ -41,15 +42,16 @@ class Intake {
 // A place in a line, until it is destroyed.
 class Intake::Pass {
  public:
-  // `wake` may be called when its turn comes.
-  Pass(Intake& intake, const std::string& tenant, std::function<void()> wake);
+  // `peer` names its connection, and is asked only if it has to wait. `wake` may be called when its
+  // turn comes.
+  Pass(Intake& intake, const std::string& tenant, absl::FunctionRef<std::string()> peer,
+       std::function<void()> wake);
   Pass(const Pass&) = delete;
   ~Pass();
 
-  // Fails if the line was too long to join.
-  const absl::Status& status() const { return status_; }
-  // Until it is, ask again when woken and after each kPatience.
-  bool IsItsTurn();
+  // Until it is, ask again when woken and at least once in kPatience. Fails if the line was too
+  // long to join, or has taken too long.
+  absl::StatusOr<bool> IsItsTurn();
 
  private:
   friend class Intake;
@@ -57,11 +59,13 @@ class Intake::Pass {
   Intake& intake_;
   Line* line_ = nullptr;
   std::function<void()> wake_;
-  absl::Status status_;
+  bool refused_ = false;
+  std::string peer_;
+  uint64_t turn_ = 0;
   // The list that it is in, if any.
   std::list<Pass*>* list_ = nullptr;
   std::list<Pass*>::iterator place_;
-  Clock::time_point since_;
+  Clock::time_point since_ = Clock::now();  // When it joined its list.
 };
 
 }  // namespace tensord

@@ -87,6 +87,12 @@ struct Rpc final : Tag {
     return Completion([this, &request](void* tag) { stream.Read(&request, tag); });
   }
 
+  // After a Read that failed: whether that was the last request, and not a cancellation, of which
+  // `done` hears only later. Before any Write.
+  auto IsAlive() {
+    return Completion([this](void* tag) { stream.SendInitialMetadata(tag); });
+  }
+
   auto Write(const grpc::ByteBuffer& reply) {
     return Completion([this, &reply](void* tag) { stream.Write(reply, tag); });
   }

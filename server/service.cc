@@ -36,7 +36,8 @@ absl::StatusOr<Payloads> ParseWithin(const Call& call, google::protobuf::Message
 Service::Service(const Settings& settings, const Devices& devices)
     : settings(settings),
       devices(devices),
-      admission(settings, MemoriesOf(devices), [this] { caches.Clear(); }),
+      admission(settings, MemoriesOf(devices),
+                [this](const std::string* tenant) { caches.Clear(tenant); }),
       sessions(settings, admission),
       caches(settings.cache_size, admission) {}
 
@@ -63,8 +64,12 @@ absl::StatusOr<Payloads> Call::ParseChunk(google::protobuf::Message& message) co
 }
 
 absl::Status Call::ReserveScratch(Lane lane, size_t bytes) const {
-  // A little is not counted, so that a Release works when memory is full.
-  return ticket->Reserve(lane, {kHostMemory, bytes > (size_t{1} << 20) ? bytes : 0});
+  // A little is not counted, so that a Release of some thousand names works when memory is full.
+  constexpr size_t kUncounted = 1 << 20;
+  // Filling this much with small things takes tens of milliseconds.
+  constexpr size_t kBrief = 8 << 20;
+  return ticket->Reserve(bytes > kBrief ? Lane::kLong : lane,
+                         {kHostMemory, bytes > kUncounted ? bytes : 0});
 }
 
 absl::Status Call::RequireSession(std::string_view what) const {

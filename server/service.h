@@ -55,7 +55,7 @@ struct Call {
   // The same for an upload's message, whose one copy is faster where it has just been received.
   absl::StatusOr<Payloads> ParseChunk(google::protobuf::Message& message) const;
 
-  // For memory that is no tensor's and lasts as long as the call.
+  // For memory that is no tensor's and lasts as long as the call. Much of it means long work.
   absl::Status ReserveScratch(Lane lane, size_t bytes) const;
 
   // Fails, saying that `what` needs one, unless the call has a session.

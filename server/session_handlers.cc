@@ -77,8 +77,10 @@ absl::Status Release(Call& call) {
   const Names names(request.names().begin(), request.names().end());
   RETURN_IF_ERROR(CheckReleasable(names));
   RETURN_IF_ERROR(call.RequireSession("Release"));
-  call.session->Release(names);
-  return absl::OkStatus();
+  return call.session->ReleaseIf(names, [&](const Bytes& freed) {
+    constexpr size_t kSlowToUnmap = 64 << 20;
+    return call.ticket->Reserve(freed[kHostMemory] > kSlowToUnmap ? Lane::kBrief : Lane::kPoller);
+  });
 }
 
 }  // namespace tensord::handlers

@@ -102,14 +102,16 @@ absl::Status Session::ReleaseIf(const Names& names,
   Tensors released;
   const std::lock_guard lock(mutex_);
   std::vector<Tensors::iterator> found;
+  std::unordered_map<const Buffer*, int64_t> names_released;
   Bytes freed;
   for (const std::string_view name : Distinct(names)) {
     const auto entry = tensors_.find(name);
     if (entry == tensors_.end()) continue;
     found.push_back(entry);
-    // Nobody can get hold of it without the lock.
+    // If these names are its only owners, nobody can get hold of it without the lock.
     const Resident& tensor = entry->second;
-    if (tensor.buffer.use_count() == 1) freed.Add(tensor.device->memory(), tensor.buffer->size());
+    if (++names_released[tensor.buffer.get()] == tensor.buffer.use_count())
+      freed.Add(tensor.device->memory(), tensor.buffer->size());
   }
   RETURN_IF_ERROR(permit(freed));
   for (const auto& entry : found) {
@@ -140,17 +142,16 @@ absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const
     return Error(Reason::kMalformed, "a session's id has 16 to 128 characters, not {}", id.size());
   }
   const std::lock_guard lock(mutex_);
-  std::unique_ptr<Tenant>& mine = tenants_[tenant];
-  if (mine == nullptr) mine.reset(new Tenant{{tenant, settings_, admission_}, {}});
-  const bool created = !mine->sessions.contains(id);
-  if (created && mine->sessions.size() >= settings_.max_sessions) {
+  Tenant& mine = tenants_.try_emplace(tenant, tenant, settings_, admission_).first->second;
+  const bool created = !mine.sessions.contains(id);
+  if (created && mine.sessions.size() >= settings_.max_sessions) {
     return Error(Reason::kLimit,
                  "max-sessions is {}, and so many are open; close one, or let its lease end",
                  settings_.max_sessions);
   }
-  std::shared_ptr<Session>& session = mine->sessions[id];
+  std::shared_ptr<Session>& session = mine.sessions[id];
   if (created) {
-    session = std::make_shared<Session>(mine->owner);
+    session = std::make_shared<Session>(mine.owner);
     session->lease_ = settings_.default_lease;
   }
   if (lease.count() > 0) session->lease_ = std::min(lease, settings_.max_lease);
@@ -162,8 +163,8 @@ std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::str
   const std::lock_guard lock(mutex_);
   const auto mine = tenants_.find(tenant);
   if (mine == tenants_.end()) return nullptr;
-  const auto found = mine->second->sessions.find(id);
-  if (found == mine->second->sessions.end()) return nullptr;
+  const auto found = mine->second.sessions.find(id);
+  if (found == mine->second.sessions.end()) return nullptr;
   ++found->second->calls_;
   return {found->second.get(), [this, session = found->second](Session*) {
             const std::lock_guard lock(mutex_);
@@ -176,7 +177,7 @@ void Sessions::Close(const std::string& tenant, const std::string& id) {
   std::unique_lock lock(mutex_);
   const auto mine = tenants_.find(tenant);
   if (mine == tenants_.end()) return;
-  const auto entry = mine->second->sessions.extract(id);
+  const auto entry = mine->second.sessions.extract(id);
   lock.unlock();
   if (entry) entry.mapped()->Close();
 }
@@ -184,8 +185,8 @@ void Sessions::Close(const std::string& tenant, const std::string& id) {
 void Sessions::Expire(Clock::time_point now) {
   std::vector<std::shared_ptr<Session>> expired;
   std::unique_lock lock(mutex_);
-  for (const auto& tenant : tenants_) {
-    std::erase_if(tenant.second->sessions, [&](const auto& entry) {
+  for (auto& tenant : tenants_) {
+    std::erase_if(tenant.second.sessions, [&](const auto& entry) {
       const Session& session = *entry.second;
       if (session.calls_ > 0 || now < session.last_used_ + session.lease_) return false;
       expired.push_back(entry.second);
@@ -203,8 +204,8 @@ Sessions::Counts Sessions::Count() const {
   const std::lock_guard lock(mutex_);
   Counts counts;
   for (const auto& tenant : tenants_) {
-    counts.sessions += tenant.second->sessions.size();
-    counts.tensors += tenant.second->owner.tensors;
+    counts.sessions += tenant.second.sessions.size();
+    counts.tensors += tenant.second.owner.tensors;
   }
   return counts;
 }

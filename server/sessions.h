@@ -124,6 +124,9 @@ class Sessions {
 
  private:
   struct Tenant {
+    Tenant(const std::string& name, const Settings& settings, Admission& admission)
+        : owner{name, settings, admission} {}
+
     Session::Owner owner;
     std::unordered_map<std::string, std::shared_ptr<Session>> sessions;
   };
@@ -131,7 +134,7 @@ class Sessions {
   const Settings& settings_;
   Admission& admission_;
   mutable std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<Tenant>> tenants_;
+  std::map<std::string, Tenant> tenants_;
 };
 
 }  // namespace tensord

@@ -148,6 +148,20 @@ void CheckAddresses(const Settings& settings) {
   }
 }
 
+// CLI11 takes an empty variable for none, and one left empty by mistake must not turn a defence
+// off.
+void CheckNoFileIsBlank(const CLI::App& app) {
+  for (const CLI::Option* flag : app.get_options()) {
+    const char* variable = std::getenv(flag->get_envname().c_str());
+    const bool blank =
+        flag->count() > 0 ? flag->results()[0].empty() : variable != nullptr && *variable == '\0';
+    if (blank && flag->get_type_name() == "FILE") {
+      throw CLI::ValidationError(flag->get_name() + " or " + flag->get_envname(),
+                                 "expected a file, and it is empty");
+    }
+  }
+}
+
 void AddFlags(CLI::App& app, Settings& settings) {
   app.add_option("--listen", settings.listen,
                  "HOST:PORT, where port 0 is any free one, or unix:PATH")
@@ -169,11 +183,7 @@ void AddFlags(CLI::App& app, Settings& settings) {
 
   app.option_defaults()->group("Security");
   const auto add_file = [&](const char* name, std::string& path, const char* help) {
-    // An empty path, as from a shell variable that is not set, must not turn a defence off.
-    const auto named = [](const std::string& text) {
-      return text.empty() ? "expected a file" : "";
-    };
-    return app.add_option(name, path, help)->check(named)->type_name("FILE");
+    return app.add_option(name, path, help)->type_name("FILE");
   };
   add_file("--tokens", settings.tokens, "Requires a bearer token. Each line is TENANT TOKEN");
   CLI::Option* cert = add_file("--tls-cert", settings.tls_cert, "Serves TLS, with this PEM chain");
@@ -242,6 +252,7 @@ Settings ParseSettings(int argc, char** argv) {
   });
   try {
     app.parse(argc, argv);
+    CheckNoFileIsBlank(app);
     CheckAddresses(settings);
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error) == 0 ? 0 : 2);

@@ -132,7 +132,13 @@ absl::Status Download::Send(Call& call) {
     RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
   ASSIGN_OR_RETURN(const BufferPtr chunk,
                    Fetch(tensor.buffer, offset, size, {*tensor.device, call.stop, call.ticket}));
-  if (size > 0) call.reply.AppendBytes(v1::DownloadResponse::kChunkFieldNumber, chunk);
+  if (size > kQuickBytes) {
+    call.reply.AppendBytes(v1::DownloadResponse::kChunkFieldNumber, chunk);
+  } else {  // Nobody watches how long a small reply takes, so it must not keep the tensor alive.
+    v1::DownloadResponse rest;
+    rest.set_chunk(chunk->data(), size);
+    call.reply.Append(rest);
+  }
   tensor_ = std::move(tensor);
   sent_ = offset + size;
   return absl::OkStatus();

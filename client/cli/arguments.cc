@@ -178,7 +178,7 @@ absl::StatusOr<Operand> ParseOperand(const std::string& text) {
       rest != "-" && !rest.ends_with(".npy") && !std::filesystem::exists(rest, ignored)) {
     return Error(Reason::kMalformed,
                  "{} is not a file, a float, a 64-bit integer or an array in [square brackets]; "
-                 "an attribute is given as -a NAME=VALUE",
+                 "a resident tensor is given as @NAME, and an attribute as -a NAME=VALUE",
                  Quote(text));
   }
   return ReadNpy(rest, dtype);

@@ -48,7 +48,8 @@ Examples:
   tensorctl explain g.txtpb 'x=float32[1024, 1024]'    (a type is enough to explain))";
 
 constexpr const char* kStreamHelp =
-    R"(Each line is a run or graph command. They are sent without waiting for replies, and run in order:
+    R"(Each line is a run or graph command. All are checked, and their files read, before the first is sent.
+They run in order, each in one message:
 
   run tile '[1, 2]' -a repetitions=3 --store-as x
   run multiply @x 0.5 --release x)";
@@ -56,7 +57,7 @@ constexpr const char* kStreamHelp =
 constexpr const char* kSessionHelp =
     R"(A session holds named tensors in the server's memory, until it is closed or its lease ends:
 
-  export TENSORD_SESSION=$(tensorctl open --lease 3600)
+  export TENSORD_SESSION=$(tensorctl open --lease 1h)
   tensorctl upload w weights.npy
   tensorctl run sin @w --store-as y
   tensorctl download y -o y.npy
@@ -116,6 +117,8 @@ void AddSeconds(CLI::App& app, const char* name, double& seconds, const char* he
 CLI::Option* AsTensorName(CLI::Option* option) {
   return option->type_name("NAME")->transform([](const std::string& name) {
     if (name == kTemporary) throw CLI::ValidationError("a tensor may not be named " + name);
+    if (name.find(',') != std::string::npos)
+      throw CLI::ValidationError("expected one name, with no comma, not " + name);
     return name.starts_with('@') ? name.substr(1) : name;
   });
 }
@@ -198,8 +201,13 @@ void AddSessionCommands(CLI::App& app, CommandLine& line) {
   CLI::App* open = add("open", "Open a session, and print its id", OpenSession);
   open->add_option("id", line.subject,
                    "16 to 128 characters (default: random). An open one keeps its tensors");
-  AddSeconds(*open, "--lease", line.lease,
-             "How long it outlives its last use (default: the server's)");
+  const std::map<std::string, double> units = {
+      {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
+  open->add_option("--lease", line.lease,
+                   "How long it outlives its last use, such as 90s or 2h (default: the server's)")
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->check(CLI::Range(1e-3, 1e9).description(""))
+      ->type_name("TIME");
   CLI::App* upload = add("upload", "Store a tensor of any size", UploadTensor);
   TakeOperands(*upload, line);
   CLI::App* download = add("download", "Fetch a tensor of any size", DownloadTensor);
@@ -259,6 +267,8 @@ CommandLine ParseCommandLine(int argc, char** argv) {
   }
   if (line.command == nullptr) {
     fmt::print(stderr, "{}", app.help());
+    if (!app.remaining().empty())
+      fmt::print(stderr, "tensorctl: {} is no command\n", Quote(app.remaining()[0]));
     std::exit(2);
   }
   if (line.server.empty()) line.server = Client::DefaultAddress();
@@ -271,7 +281,9 @@ absl::StatusOr<CommandLine> ParseStreamLine(const std::string& text) try {
   app.set_help_flag();
   app.require_subcommand(0, 1);
   AddRunCommands(app, line);
-  const std::vector<std::string> words = CLI::detail::split_up(text);
+  std::vector<std::string> words = CLI::detail::split_up(text);
+  words.erase(std::ranges::find_if(words, [](const auto& word) { return word.starts_with('#'); }),
+              words.end());
   if (words.empty() || (words[0] != "run" && words[0] != "graph")) {
     return Error(Reason::kMalformed, "expected `run` or `graph`, not {}", Quote(text));
   }

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <deque>
 #include <filesystem>
+#include <functional>
+#include <set>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_split.h>
@@ -85,6 +87,10 @@ struct Work {
     return result < line.store_as.size() && !line.store_as[result].empty();
   }
 
+  size_t returned_count() const {
+    return result_count() - std::ranges::count_if(line.store_as, std::not_fn(&std::string::empty));
+  }
+
   // Through a Client or a Pipeline.
   auto Send(auto& through, const std::vector<Operand>& inputs, const CallOptions& options) const {
     return graph ? through.Run(*graph, inputs, options)
@@ -99,16 +105,17 @@ absl::Status CheckDestinations(const Work& work) {
                  "--store-as gives {} for {}; give '' for one that is not to be stored",
                  Counted(line.store_as.size(), "name"), Counted(work.result_count(), "result"));
   }
-  size_t returned = 0;
-  for (size_t i = 0; i < work.result_count(); ++i) returned += work.stores(i) ? 0 : 1;
+  const size_t returned = work.returned_count();
   if (!line.outputs.empty() && line.outputs.size() != returned) {
     return Error(Reason::kMalformed, "-o names {} for {}{}", Counted(line.outputs.size(), "file"),
-                 Counted(returned, "result"), line.store_as.empty() ? "" : " not stored");
+                 Counted(returned, "result"),
+                 line.store_as.empty() ? "" : " not stored; `download` fetches a stored one");
   }
   for (const std::string& path : line.outputs) {
     if (path != "-" && std::count(line.outputs.begin(), line.outputs.end(), path) > 1) {
       return Error(Reason::kMalformed, "two results would be written to {}", path);
     }
+    RETURN_IF_ERROR(CheckWritable(path));  // Before an operand has been released for nothing.
   }
   return absl::OkStatus();
 }
@@ -164,17 +171,19 @@ absl::StatusOr<Result> Compute(const Work& work) {
   for (const Operand& operand : work.operands) {
     if (const auto* tensor = std::get_if<Tensor>(&operand)) bytes += tensor->bytes().size();
   }
-  if (bytes <= kMostBytesInARequest) {
+  // A call that fails for its size still releases, so there would be no second try.
+  const bool at_risk = !line.release.empty() && (work.returned_count() > 0 || bytes > 0);
+  if (bytes <= kMostBytesInARequest && !at_risk) {
     absl::StatusOr<Result> result = work.Send(client, work.operands, OptionsOf(line));
     const bool too_large =
         absl::IsResourceExhausted(result.status()) && ReasonOf(result.status()) <= Reason::kLimit;
-    // After a failure, what it released is gone.
     if (!too_large || !line.release.empty()) return result;
   }
-  ASSIGN_OR_RETURN(
-      const Session session,
-      in_session ? JoinSession(line) : client.OpenSession({.timeout = OptionsOf(line).timeout}));
-  return ComputeInPieces(work, session);
+  absl::StatusOr<Session> session = JoinSession(line);
+  if (!session.ok() && !in_session)
+    session = client.OpenSession({.timeout = OptionsOf(line).timeout});
+  RETURN_IF_ERROR(session.status());
+  return ComputeInPieces(work, *session);
 }
 
 absl::Status Deliver(const Work& work, const Result& result) {
@@ -209,17 +218,38 @@ struct Step {
   Work work;
 };
 
+std::filesystem::path Canonical(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+}
+
+absl::StatusOr<Work> ReadStep(const std::string& command,
+                              std::set<std::filesystem::path>& written) {
+  ASSIGN_OR_RETURN(const CommandLine line, ParseStreamLine(command));
+  for (const std::string& operand : line.operands) {
+    if (!written.contains(Canonical(operand.substr(operand.find_last_of("=:") + 1)))) continue;
+    return Error(Reason::kMalformed,
+                 "{} would be read before an earlier line has written it; pass that result on with "
+                 "--store-as",
+                 Quote(operand));
+  }
+  for (const std::string& path : line.outputs) {
+    if (path != "-") written.insert(Canonical(path));
+  }
+  return ReadWork(line);
+}
+
 // All of them, so that a mistake in any is found before the first is sent.
 absl::StatusOr<std::vector<Step>> ReadSteps(const CommandLine& line) {
   ASSIGN_OR_RETURN(const std::string text, ReadText(line.subject.empty() ? "-" : line.subject));
   std::vector<Step> steps;
+  std::set<std::filesystem::path> written;
   int number = 0;
   for (const absl::string_view raw : absl::StrSplit(text, '\n')) {
     const std::string place = fmt::format("line {}", ++number);
     const std::string command(absl::StripAsciiWhitespace(raw));
     if (command.empty() || command.starts_with('#')) continue;
-    const absl::StatusOr<CommandLine> parsed = ParseStreamLine(command);
-    absl::StatusOr<Work> work = parsed.ok() ? ReadWork(*parsed) : parsed.status();
+    absl::StatusOr<Work> work = ReadStep(command, written);
     if (!work.ok()) return InContext(place, work.status());
     steps.push_back({place, *std::move(work)});
   }

@@ -45,11 +45,13 @@ class Progress {
   Clock::time_point next_ = start_;
 };
 
-absl::StatusOr<std::string> ReadPem(const std::string& path) {
+absl::StatusOr<std::string> ReadPem(const std::string& path, const std::string& label) {
   if (path.empty()) return "";
   ASSIGN_OR_RETURN(std::string text, ReadText(path));
-  if (!absl::StrContains(text, "-----BEGIN "))
-    return Error(Reason::kMalformed, "{} is not a PEM file", path);
+  if (!absl::StrContains(text, label + "-----")) {
+    return Error(Reason::kMalformed, "{} is not a PEM file with a {}", path,
+                 absl::AsciiStrToLower(label));
+  }
   return text;
 }
 
@@ -81,9 +83,9 @@ absl::StatusOr<Client> Connect(const CommandLine& line) {
   absl::StripAsciiWhitespace(&credentials.token);
   if (line.tls || !line.tls_ca.empty() || !line.client_cert.empty()) {
     Credentials::Tls& tls = credentials.tls.emplace();
-    ASSIGN_OR_RETURN(tls.ca, ReadPem(line.tls_ca));
-    ASSIGN_OR_RETURN(tls.cert, ReadPem(line.client_cert));
-    ASSIGN_OR_RETURN(tls.key, ReadPem(line.client_key));
+    ASSIGN_OR_RETURN(tls.ca, ReadPem(line.tls_ca, "CERTIFICATE"));
+    ASSIGN_OR_RETURN(tls.cert, ReadPem(line.client_cert, "CERTIFICATE"));
+    ASSIGN_OR_RETURN(tls.key, ReadPem(line.client_key, "PRIVATE KEY"));
     if (tls.cert.empty() != tls.key.empty())
       return Error(Reason::kMalformed, "--client-cert and --client-key go together");
   }

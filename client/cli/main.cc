@@ -1,6 +1,7 @@
 // tensorctl: the command line of tensord.
 #include <cstdio>
 
+#include <absl/strings/match.h>
 #include <fmt/core.h>
 
 #include "client/cli/command_line.h"
@@ -12,12 +13,17 @@ int main(int argc, char** argv) try {
   if (status.ok()) return std::fflush(stdout) == 0 ? 0 : 1;
   fmt::print(stderr, "tensorctl: {}\n", std::string(status.message()));
   const tensord::Reason reason = tensord::ReasonOf(status);
-  if (absl::IsUnavailable(status) && reason == tensord::Reason::kUnspecified) {
-    fmt::print(stderr,
-               "No server answers at {} now. Start one with `tensord`, or use --server. If one "
-               "runs there, "
-               "it and --tls, --tls-ca or --client-cert disagree.\n",
+  const bool unreachable = absl::IsUnavailable(status) && reason == tensord::Reason::kUnspecified;
+  const auto says = [&](const char* text) { return absl::StrContains(status.message(), text); };
+  if (unreachable && (says("Connection refused") || says("No such file") || says("DNS"))) {
+    fmt::print(stderr, "No server answers at {} now. Start one with `tensord`, or use --server.\n",
                line.server);
+  } else if (unreachable) {
+    fmt::print(
+        stderr,
+        "The connection to {} failed. If that server is up, check --tls, --tls-ca, --client-cert "
+        "and --client-key against its own flags, and that its certificate names this host.\n",
+        line.server);
   } else if (reason == tensord::Reason::kCredentials) {
     fmt::print(stderr, "The token is read from --token-file, or else from TENSORD_TOKEN.\n");
   }

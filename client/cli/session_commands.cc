@@ -16,8 +16,13 @@ absl::Status OpenSession(const CommandLine& line) {
   ASSIGN_OR_RETURN(const Client client, Connect(line));
   const std::chrono::milliseconds lease(static_cast<int64_t>(std::ceil(line.lease * 1e3)));
   const std::string id = line.subject.empty() ? Session::RandomId() : line.subject;
-  RETURN_IF_ERROR(
-      client.OpenSession({.id = id, .lease = lease, .timeout = OptionsOf(line).timeout}).status());
+  ASSIGN_OR_RETURN(
+      const Session session,
+      client.OpenSession({.id = id, .lease = lease, .timeout = OptionsOf(line).timeout}));
+  if (session.lease() < lease) {
+    fmt::print(stderr, "tensorctl: the lease is only {} s, the server's max-lease\n",
+               std::chrono::duration<double>(session.lease()).count());
+  }
   fmt::print("{}\n", id);
   return absl::OkStatus();
 }

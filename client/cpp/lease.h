@@ -25,6 +25,8 @@ class Lease : public std::enable_shared_from_this<Lease> {
   Lease(Connection connection, std::chrono::milliseconds duration, bool closes_session);
   ~Lease();
 
+  std::chrono::milliseconds duration() const { return duration_; }
+
   // A name that no other tensor has, and what releases it.
   std::pair<std::string, std::shared_ptr<void>> NewTemporary();
 

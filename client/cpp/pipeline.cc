@@ -37,11 +37,14 @@ class Pipeline::State {
     v1::StreamRequest rest;
     rest.set_needs_previous(options.needs_previous);
     writer.Append(rest);
-    const grpc::ByteBuffer bytes = std::move(writer).Finish();
+    grpc::ByteBuffer bytes = std::move(writer).Finish();
+    pending.unsendable = detail::CheckSendable(bytes);
+    // One that fails goes in its place, for the sake of the next one's `needs_previous`.
+    if (!pending.unsendable.ok()) bytes = Serialize(v1::StreamRequest());
 
     const std::lock_guard in_order(write_mutex_);
-    if (const absl::Status status = end_.ok() ? detail::CheckSendable(bytes) : end_; !status.ok()) {
-      pending.reply.set_value(status);
+    if (!end_.ok()) {
+      pending.reply.set_value(end_);
       return reply;
     }
     std::unique_lock lock(pending_mutex_);
@@ -59,6 +62,7 @@ class Pipeline::State {
   struct Pending {
     detail::Request request;
     std::promise<absl::StatusOr<Result>> reply;
+    absl::Status unsendable;
   };
 
   static absl::StatusOr<Result> Decode(const grpc::ByteBuffer& bytes, detail::Request request) {
@@ -81,8 +85,11 @@ class Pipeline::State {
 
   void ReadReplies() {
     for (grpc::ByteBuffer bytes; stream_->Read(bytes);) {
-      if (auto pending = TakeOldest())
-        pending->reply.set_value(Decode(bytes, std::move(pending->request)));
+      std::optional<Pending> pending = TakeOldest();
+      if (!pending) continue;
+      // This lets go of the operands before the caller has the reply.
+      absl::StatusOr<Result> result = Decode(bytes, std::move(pending->request));
+      pending->reply.set_value(pending->unsendable.ok() ? std::move(result) : pending->unsendable);
     }
     const std::lock_guard lock(write_mutex_);
     end_ = stream_->Finish();

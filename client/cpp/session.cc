@@ -68,6 +68,8 @@ std::string Session::RandomId() {
   return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
+std::chrono::milliseconds Session::lease() const { return lease_->duration(); }
+
 const std::string& Session::id() const { return connection_->session(); }
 
 absl::StatusOr<RemoteTensor> Session::Upload(const Tensor& tensor, const std::string& name,

@@ -64,8 +64,10 @@ class Device {
   virtual void Trim() = 0;
 };
 
+inline absl::Status CancelledError() { return absl::CancelledError("the call was cancelled"); }
+
 inline absl::Status CheckNotStopped(const std::stop_token& stop) {
-  return stop.stop_requested() ? absl::CancelledError("the call was cancelled") : absl::OkStatus();
+  return stop.stop_requested() ? CancelledError() : absl::OkStatus();
 }
 
 }  // namespace tensord

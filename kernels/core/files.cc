@@ -78,6 +78,16 @@ absl::StatusOr<BufferPtr> MapFile(const std::string& path) {
   return std::make_shared<Buffer>(data, size, Buffer::Place::kHeap, [=] { munmap(data, size); });
 }
 
+absl::Status CheckWritable(const std::string& path) {
+  std::error_code ignored;
+  const std::filesystem::path folder = std::filesystem::absolute(path, ignored).parent_path();
+  errno = EISDIR;
+  const bool writable =
+      path == "-" || (!std::filesystem::is_directory(path, ignored) &&
+                      (access(path.c_str(), W_OK) == 0 || access(folder.c_str(), W_OK) == 0));
+  return writable ? absl::OkStatus() : SystemError("write", path);
+}
+
 absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts) {
   std::error_code ignored;
   const auto existing = std::filesystem::symlink_status(path, ignored);

@@ -20,6 +20,9 @@ absl::StatusOr<std::string> ReadText(const std::string& path);
 // ReadFile without the copy or the limit, if it is a regular file.
 absl::StatusOr<BufferPtr> MapFile(const std::string& path);
 
+// Fails if WriteFile surely would.
+absl::Status CheckWritable(const std::string& path);
+
 // "-" is standard output. A file that was there stays whole until the new one is.
 absl::Status WriteFile(const std::string& path, std::initializer_list<std::string_view> parts);
 

@@ -31,23 +31,20 @@ class LruCache {
     const std::lock_guard lock(mutex_);
     if (std::shared_ptr<T> earlier = Touch(key)) return earlier;
     if (cost > capacity_) return value;
-    while (cost > capacity_ - total_cost_) {
-      total_cost_ -= entries_.back().cost;
-      index_.erase(entries_.back().key);
-      evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
-    }
+    while (cost > capacity_ - total_cost_) Evict(std::prev(entries_.end()), evicted);
     entries_.push_front({std::move(key), value, cost});
     index_.emplace(entries_.front().key, entries_.begin());
     total_cost_ += cost;
     return value;
   }
 
-  void Clear() {
+  // All whose keys begin with `prefix`.
+  void Erase(std::string_view prefix) {
     std::list<Entry> evicted;
     const std::lock_guard lock(mutex_);
-    index_.clear();
-    evicted.swap(entries_);
-    total_cost_ = 0;
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      if (const auto entry = next++; entry->key.starts_with(prefix)) Evict(entry, evicted);
+    }
   }
 
   size_t total_cost() const {
@@ -61,6 +58,12 @@ class LruCache {
     std::shared_ptr<T> value;
     size_t cost;
   };
+
+  void Evict(typename std::list<Entry>::iterator entry, std::list<Entry>& evicted) {
+    total_cost_ -= entry->cost;
+    index_.erase(entry->key);
+    evicted.splice(evicted.end(), entries_, entry);
+  }
 
   std::shared_ptr<T> Touch(std::string_view key) {
     const auto found = index_.find(key);

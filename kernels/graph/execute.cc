@@ -124,6 +124,12 @@ absl::StatusOr<Execution> Execute(const Plan& plan, std::vector<BufferPtr> slots
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
     BufferPtr& buffer = slots[plan.outputs[i].term];
     if (destinations[i].host) {
+      // A large constant, which the caller may hold on to for longer than the plan is paid for.
+      if (buffer->place() == Buffer::Place::kHeap && buffer->size() > kSmallConstantBytes) {
+        ASSIGN_OR_RETURN(BufferPtr paid, site.device.AllocateHost(buffer->size(), site.account));
+        std::copy_n(buffer->data(), buffer->size(), paid->data());
+        buffer = std::move(paid);
+      }
       ASSIGN_OR_RETURN(execution.outputs[i].on_host, OnHost(buffer, *stream, site));
     }
     if (destinations[i].device) {

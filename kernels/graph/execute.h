@@ -33,7 +33,7 @@ struct Destination {
 };
 
 struct Execution {
-  // Each is null unless it was wanted. The one on the device is in memory that is paid for.
+  // Each is null unless it was wanted. Both are paid for, but for a small constant on the host.
   struct Output {
     BufferPtr on_host;
     BufferPtr on_device;

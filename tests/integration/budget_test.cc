@@ -102,6 +102,8 @@ TEST(Budget, ResidentTensorsAreNotWaitedFor) {
   EXPECT_TRUE(
       session.Execute("sin", {RemoteTensor{"x"}}, {}, {.store_as = {"x"}, .release = {"x"}}).ok());
   EXPECT_TRUE(Make(session, 60, {.store_as = {"y"}, .release = {"x"}}).ok());
+  Must(session.Execute("identity", {RemoteTensor{"y"}}, {}, {.store_as = {"alias"}}));
+  EXPECT_TRUE(Make(session, 60, {.store_as = {"z"}, .release = {"y", "alias"}}).ok());
 }
 
 TEST(Budget, WhenItIsFullCachesMakeWayAndTensorsCanStillBeFetchedAndReleased) {
@@ -128,16 +130,21 @@ TEST(Budget, CachesStayWithinTheirSize) {
 }
 
 TEST(Budget, AReplyCountsUntilItHasBeenSent) {
-  const Server server;
+  const Server server({"--cache-size", "1MiB"});
   const auto stub = NewStub(server);
-  for (const std::string encoding : {"ENCODING_UNSPECIFIED", "ENCODING_VALUES"}) {
+  auto tile = FromText<v1::StreamRequest>(
+      "execute { op: 'tile' inputs { scalar { float_value: 1 } } "
+      "attributes { key: 'repetitions' value { int_value: 8388608 } } }");
+  std::vector<v1::StreamRequest> requests(3, tile);
+  requests[1].mutable_execute()->mutable_options()->set_encoding(v1::ENCODING_VALUES);
+  Program constant;
+  constant.Add("identity", {Filled(64 << 20)});
+  *requests[2].mutable_run()->mutable_graph() = constant.ToGraph();
+  for (const v1::StreamRequest& request : requests) {
     grpc::ClientContext context;
     const auto stream = stub->Stream(&context);
-    stream->Write(FromText<v1::StreamRequest>(
-        "execute { op: 'tile' inputs { scalar { float_value: 1 } } options { encoding: " +
-        encoding + " } attributes { key: 'repetitions' value { int_value: 8388608 } } }"));
-    ASSERT_TRUE(Eventually(
-        [&] { return server.MemoryUsed() > 0 && server.Metric("tensord_running_calls") == 0; }));
+    stream->Write(request);
+    stream->WaitForInitialMetadata();  // It leaves with the reply's first bytes.
     EXPECT_NEAR(server.MemoryUsed(), 64 << 20, 1 << 10);
     context.TryCancel();
     EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 0; }));
@@ -179,14 +186,15 @@ TEST(Budget, CallsThatNeverSendTheirRequestHoldNobodyUpForLong) {
   std::list<grpc::ClientContext> contexts;
   std::vector<std::unique_ptr<grpc::ClientReaderWriter<v1::ExecuteRequest, v1::ExecuteResponse>>>
       silent;
-  for (int i = 0; i < 3; ++i) {
+  for (int i = 0; i < 500; ++i) {
     silent.emplace_back(
         grpc::internal::ClientReaderWriterFactory<v1::ExecuteRequest, v1::ExecuteResponse>::Create(
             channel.get(),
             {"/tensord.v1.TensorService/Execute", grpc::internal::RpcMethod::BIDI_STREAMING},
             &contexts.emplace_back()));
   }
-  EXPECT_TRUE(Client(channel).Execute("sin", {1}, {}, {.timeout = std::chrono::seconds(60)}).ok());
+  // One after the other they would take minutes, but another connection gets the next turn.
+  EXPECT_TRUE(server.client().Execute("sin", {1}, {}, {.timeout = std::chrono::seconds(60)}).ok());
   silent[0]->WritesDone();
   EXPECT_TRUE(Failed(FromGrpc(silent[0]->Finish(), contexts.front()), kInvalidArgument,
                      Reason::kMalformed, {"without a request"}));

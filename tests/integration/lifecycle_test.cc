@@ -106,6 +106,8 @@ TEST(Callers, ADeadlineStopsTheWork) {
   EXPECT_EQ(
       server.client().Run(program.ToGraph(), program.inputs(), {.timeout = 1s}).status().code(),
       absl::StatusCode::kDeadlineExceeded);
+  EXPECT_TRUE(
+      Eventually([&] { return server.Metric("tensord_calls_total", "DEADLINE_EXCEEDED") == 1; }));
   ExpectAWorkerAnswers(server);
 }
 

@@ -299,8 +299,10 @@ TEST(Sessions, MayBeSharedByThreads) {
             .store_as = {"x"}, .inline_limit = 80'000, .release = Strings(thread % 2, "x")};
         const absl::StatusOr<Result> result =
             session.Execute("add", {RemoteTensor{"x"}, 1}, {}, options);
-        if (ReasonOf(result.status()) == Reason::kTensorNotFound)
-          continue;  // Another has it just now.
+        if (ReasonOf(result.status()) == Reason::kTensorNotFound) {  // Another has released it.
+          Must(session.Upload(Filled(80'000, 0), "x"));
+          continue;
+        }
         const Tensor x = Must(result).stored[0].content.value();
         ASSERT_EQ(std::ranges::count(x.values<float>(), x.values<float>()[0]), 20'000)
             << "it changed during the op";
@@ -308,7 +310,8 @@ TEST(Sessions, MayBeSharedByThreads) {
     });
   }
   threads.clear();
-  EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 80'000; }));
+  Must(session.Upload(Filled(4), "x"));
+  EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 4; }));
 }
 
 }  // namespace

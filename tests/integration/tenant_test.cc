@@ -128,6 +128,17 @@ TEST_F(Tenants, EachHasItsOwnBudgetAndCounts) {
   EXPECT_NEAR(server_->Metric("tensord_tenant_memory_bytes", "blue"), 8 << 20, 1 << 10);
 }
 
+TEST_F(Tenants, OneThatNeedsAllItsMemoryEmptiesOnlyItsOwnCaches) {
+  Start({"--tenant-memory-limit=1MiB"});
+  const v1::Graph graph = Chain(Filled(8), "sin", 3).ToGraph();
+  const std::string id = Must(As(kRed).Run(graph, {1})).graph_id;
+  const Session blue = Must(As(kBlue).OpenSession());
+  Must(blue.Run(graph, {1}));
+  Must(blue.Upload(Filled((1 << 20) - 128), "x"));
+  EXPECT_EQ(ReasonOf(blue.RunById(id, {1}).status()), Reason::kGraphNotFound);
+  EXPECT_TRUE(As(kRed).RunById(id, {1}).ok());
+}
+
 TEST_F(Tenants, OneThatFloodsTheServerDoesNotKeepAnotherWaiting) {
   Start({"--workers=2", "--max-queue-length=4"});
   std::list<EndlessCall> flood;

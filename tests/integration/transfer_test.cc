@@ -111,6 +111,18 @@ TEST_F(Transfer, AnUploadThatIsBrokenHalfwayLeavesNothing) {
   EXPECT_TRUE(Must(session_.List()).empty());
 }
 
+TEST_F(Transfer, AnUploadThatIsCancelledAfterItsLastByteStoresNothing) {
+  ASSERT_EQ(Upload({Header(3) + "chunk: 'old'"}), absl::OkStatus());
+  InSession context(session_.id());
+  v1::UploadResponse response;
+  const auto writer = stub_->Upload(&context, &response);
+  ASSERT_TRUE(writer->Write(FromText<v1::UploadRequest>(Header(3) + "chunk: 'new'")));
+  ASSERT_TRUE(Eventually([&] { return server_.MemoryUsed() == 6; }));
+  context.TryCancel();
+  EXPECT_TRUE(Eventually([&] { return server_.Metric("tensord_calls_total", "CANCELLED") == 1; }));
+  EXPECT_EQ(Must(Download("name: 'x'")), "old");
+}
+
 TEST_F(Transfer, ADownloadIsOfTheTensorAsItWasWhenItBegan) {
   Must(session_.Upload(Filled(64 << 20, 1), "x"));
   const auto replace_it = [&](size_t bytes, size_t /*total*/) {

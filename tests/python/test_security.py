@@ -76,6 +76,7 @@ def test_token_files(serve, ctl, env, tmp_path, text, encoding):
         (f"red:{RED}".encode(), "line 1 has 1 word"),
         (f"\nteam red {RED}".encode(), "line 2 has 3 words"),
         (f"{RED} red".encode(), "line 1: a token has 16"),
+        (f"{RED}{RED} search-team-production".encode(), "name comes first"),
         (f'red "{RED}"'.encode(), "no quotes"),
         (f"red {RED}\nblue {RED}".encode(), "line 2 repeats"),
         (f"red {RED}".encode("utf-16"), "UTF-8"),
@@ -94,9 +95,7 @@ def test_tls(serve, ctl, env, pki):
     assert ctl("run", "add", "1", "2", f"--tls-ca={pki}/ca.pem") == "int64[]\n3\n"
     for flags in [], ["--tls"], [f"--tls-ca={pki}/other-ca.pem"]:
         assert "--tls" in ctl("health", *flags, fails=1)
-    assert "not a PEM file" in ctl(
-        "health", "--tls-ca", __file__.replace("test_security", "conftest"), fails=1
-    )
+    assert "with a certificate" in ctl("health", f"--tls-ca={pki}/ca.key", fails=1)
 
 
 def test_each_certificates_holder_is_a_tenant(serve, ctl, env, pki):
@@ -107,7 +106,7 @@ def test_each_certificates_holder_is_a_tenant(serve, ctl, env, pki):
     for name in "other-subject", "other-name":
         assert "no session" in ctl("list", *SESSION, *holder(pki, name), fails=1)
     for flags in [], holder(pki, "forged"):
-        assert "No server answers" in ctl("list", *SESSION, *flags, fails=1)
+        assert "--client-cert" in ctl("list", *SESSION, *flags, fails=1)
 
 
 def test_with_both_the_token_is_needed_too(serve, ctl, env, pki, tmp_path):
@@ -147,7 +146,9 @@ def test_an_open_address_needs_credentials_or_insecure(run, pki):
 
     for flags in [], tls(pki):
         assert start(*flags).returncode == 2 and b"--insecure" in start(*flags).stderr
-    assert start("--tokens", "").returncode == 2
+    assert start("--insecure", "--tokens", "").returncode == 2
+    blank = run("env", "TENSORD_TOKENS=", "tensord", "--instruction-set=none")
+    assert blank.returncode == 2 and b"TENSORD_TOKENS" in blank.stderr
     assert start(f"--tls-client-ca={pki}/ca.pem").returncode == 2
     for flags in ["--insecure"], ["--tokens=t"], [*tls(pki), f"--tls-client-ca={pki}/ca.pem"]:
         assert start(*flags).returncode == 1

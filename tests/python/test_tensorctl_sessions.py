@@ -41,13 +41,39 @@ def test_mistakes(ctl, env):
     assert "no values" in ctl("upload", "w", "float32[2]", fails=1)
     assert "2 names for 1 result" in ctl("run", "sin", "1", "--store-as=a", "--store-as=b", fails=1)
     assert "not stored" in ctl("run", "sin", "1", "--store-as=a", "-o", "a.npy", fails=1)
+    assert "no comma" in ctl("run", "sin", "1", "--release=a,b", fails=2)
+    assert "@NAME" in ctl("run", "sin", "w", fails=1)
+    assert '"uplaod" is no command' in ctl("uplaod", "w", fails=2)
     assert ctl("list") == ""
+
+
+def test_a_lease_may_have_a_unit_and_says_when_it_is_cut(run):
+    assert run("tensorctl", "open", "--lease=24h").stderr == b""
+    assert b"only 86400 s" in run("tensorctl", "open", "--lease=2d").stderr
+
+
+def test_nothing_is_released_for_a_result_that_could_not_be_delivered(serve, ctl, env, tmp_path):
+    env["TENSORD_SERVER"] = serve("--max-message-size=64KiB", "--max-sessions=1").address
+    env["TENSORD_SESSION"] = ctl("open").strip()
+    ctl("run", "tile", "[1]", "-a", "repetitions=100000", "--store-as", "w")
+    for path in "no/y.npy", ".":
+        assert "cannot write" in ctl("run", "add", "@w", "1", "--release=w", "-o", path, fails=1)
+    ctl("run", "add", "@w", "1", "--release=w", "-o", "y.npy")
+    ctl("run", "add", "y.npy", "1", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), np.full(100000, 3))
+    assert ctl("list") == ""
+
+
+def test_a_stream_does_not_read_a_file_that_it_has_yet_to_write(ctl):
+    ctl("run", "sin", "1", "-o", "y.npy")
+    lines = b"run cos 5 -o y.npy\nrun identity float64:./y.npy"
+    assert "line 2" in ctl("stream", stdin=lines, fails=1)
 
 
 @pytest.mark.parametrize("encoding, newline", [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_stream_runs_its_lines_in_order(session, ctl, tmp_path, encoding, newline):
     lines = ["# counts", "run identity '[0, 1]' --store-as x", ""]
-    lines += ["run add @x 1 --store-as x"] * 200 + ["  run multiply @x -1 --release x"]
+    lines += ["run add @x 1 --store-as x"] * 200 + ["  run multiply @x -1 --release x  # the end"]
     (tmp_path / "steps").write_text("\n".join(lines), encoding, newline=newline)
     assert ctl("stream", "steps").endswith("int64[2]\n[-200, -201]\n")
     assert ctl("list") == ""

@@ -29,7 +29,7 @@ class Queue : public ::testing::Test {
   size_t Used() const { return admission_.Snapshot().memories[0].used; }
 
   Settings settings_{.workers = 4, .max_queue_size = 1000 * kMiB};
-  Admission admission_{settings_, {{"cpu", 100 * kMiB}}, [] {}};
+  Admission admission_{settings_, {{"cpu", 100 * kMiB}}, [](auto) {}};
   std::string woken_;
 };
 
@@ -58,7 +58,7 @@ TEST_F(Queue, SmallCallsPassALargeOneButDoNotStarveIt) {
 
 TEST_F(Queue, ACallThatWaitsForSomeClientToReadHoldsNobodyBack) {
   const TicketPtr unread = Ask("a", 30);
-  unread->Finish({kHostMemory, 30 * kMiB});
+  unread->Finish(30 * kMiB);
   const TicketPtr large = Ask("b", 80);
   EXPECT_FALSE(Ask("c", 60)->is_waiting());
   unread->Finish();

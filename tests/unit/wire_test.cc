@@ -119,6 +119,19 @@ TEST(Wire, SaysWhatParsingWillTakeBeforeItParses) {
   EXPECT_GE(announced, parsed.SpaceUsedLong());
 }
 
+TEST(Wire, AsksForRoomWhileItScans) {
+  std::string empty_chunks;
+  for (int i = 0; i < 1'000'000; ++i) empty_chunks += std::string("\x12\x00", 2);
+  const grpc::Slice slice(empty_chunks);
+  size_t asked = 0;
+  const auto up_to_a_mebibyte = [&](size_t bytes) {
+    return (asked += bytes) > 1 << 20 ? absl::ResourceExhaustedError("no") : absl::OkStatus();
+  };
+  v1::UploadRequest request;
+  EXPECT_FALSE(Payloads::Parse({&slice, 1}, request, up_to_a_mebibyte).ok());
+  EXPECT_LT(asked, 3 << 20);
+}
+
 TEST(Wire, LeavesElementsWhereTheyArrived) {
   v1::ExecuteRequest request;
   request.add_inputs()->mutable_tensor()->set_data(std::string(5000, 'x'));

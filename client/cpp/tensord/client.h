@@ -173,6 +173,8 @@ class Session : public Client {
   static std::string RandomId();
 
   const std::string& id() const;
+  // What the server granted.
+  std::chrono::milliseconds lease() const;
 
   // Of any size. The tensor appears only once it is whole.
   absl::StatusOr<RemoteTensor> Upload(const Tensor& tensor, const std::string& name = kTemporary,
