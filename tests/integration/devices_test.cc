@@ -5,6 +5,7 @@
 
 #include <unistd.h>
 
+#include "tests/support/calls.h"
 #include "tests/support/device_test.h"
 
 namespace tensord::testing {
@@ -120,9 +121,22 @@ TEST_F(EmulatedGpu, ADeadlineStopsAGraphBetweenKernels) {
 TEST_F(EmulatedGpu, AStickyFaultEndsTheProcess) {
   Server server = Start("EMULATOR_FAULT_AT=2");
   ExpectAdds(server.client(), "cuda:0");
+  // A call on the CPU, which the drain has to wait for.
+  const auto stub = NewStub(server);
+  const Session session = Must(server.client().OpenSession());
+  InSession context(session.id());
+  v1::UploadResponse response;
+  const auto upload = stub->Upload(&context, &response);
+  upload->Write(FromText<v1::UploadRequest>("header { name: 'x' device: 'cpu' tensor { dtype: DATA_TYPE_INT8 shape: 4096 } }"));
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 4096; }));
+
   EXPECT_TRUE(Failed(server.client().Execute("add", {kPair, 1}).status(), kUnavailable,
                      Reason::kDeviceLost, {"CUDA_ERROR_ILLEGAL_ADDRESS"}));
-  EXPECT_EQ(server.client().CheckHealth().code(), kUnavailable);
+  EXPECT_TRUE(Failed(server.client().CheckHealth(), kUnavailable, Reason::kDraining, {"NOT_SERVING"}));
+  EXPECT_TRUE(server.Http("GET /healthz HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 503"));
+  upload->Write(FromText<v1::UploadRequest>("chunk: '" + std::string(4096, 'x') + "'"));
+  upload->WritesDone();
+  EXPECT_TRUE(upload->Finish().ok());
   EXPECT_EQ(server.ExitCode(), 1);
 }
 

@@ -36,7 +36,8 @@ void ExpectEveryElementIsRight(Device& device) {
   EXPECT_EQ(y.back(), 1);
 }
 
-TEST(LargeIndex, OnTheCpu) { ExpectEveryElementIsRight(*Must(cpu::OpenDevice({.threads = 2}))); }
+TEST(LargeIndex, OnTheCpu) {
+if (kSanitized) GTEST_SKIP() << "too large for a sanitizer's shadow memory"; ExpectEveryElementIsRight(*Must(cpu::OpenDevice({.threads = 2}))); }
 
 // CTest runs this a second time with the emulator on the library path.
 TEST(LargeIndex, OnCuda) {
