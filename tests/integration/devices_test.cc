@@ -127,12 +127,14 @@ TEST_F(EmulatedGpu, AStickyFaultEndsTheProcess) {
   InSession context(session.id());
   v1::UploadResponse response;
   const auto upload = stub->Upload(&context, &response);
-  upload->Write(FromText<v1::UploadRequest>("header { name: 'x' device: 'cpu' tensor { dtype: DATA_TYPE_INT8 shape: 4096 } }"));
+  upload->Write(FromText<v1::UploadRequest>(
+      "header { name: 'x' device: 'cpu' tensor { dtype: DATA_TYPE_INT8 shape: 4096 } }"));
   ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= 4096; }));
 
   EXPECT_TRUE(Failed(server.client().Execute("add", {kPair, 1}).status(), kUnavailable,
                      Reason::kDeviceLost, {"CUDA_ERROR_ILLEGAL_ADDRESS"}));
-  EXPECT_TRUE(Failed(server.client().CheckHealth(), kUnavailable, Reason::kDraining, {"NOT_SERVING"}));
+  EXPECT_TRUE(
+      Failed(server.client().CheckHealth(), kUnavailable, Reason::kDraining, {"NOT_SERVING"}));
   EXPECT_TRUE(server.Http("GET /healthz HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 503"));
   upload->Write(FromText<v1::UploadRequest>("chunk: '" + std::string(4096, 'x') + "'"));
   upload->WritesDone();

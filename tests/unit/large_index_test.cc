@@ -37,7 +37,9 @@ void ExpectEveryElementIsRight(Device& device) {
 }
 
 TEST(LargeIndex, OnTheCpu) {
-if (kSanitized) GTEST_SKIP() << "too large for a sanitizer's shadow memory"; ExpectEveryElementIsRight(*Must(cpu::OpenDevice({.threads = 2}))); }
+  if (kSanitized) GTEST_SKIP() << "too large for a sanitizer's shadow memory";
+  ExpectEveryElementIsRight(*Must(cpu::OpenDevice({.threads = 2})));
+}
 
 // CTest runs this a second time with the emulator on the library path.
 TEST(LargeIndex, OnCuda) {
