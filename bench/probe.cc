@@ -57,8 +57,9 @@ Outcome Bare(const std::string& work, const detail::Connection& connection,
                             std::ref(*stream));
   const std::string size = std::to_string(bytes.size());
   if (down) stream->Write(Lend(std::as_bytes(std::span(size))));
-  for (size_t at = 0; up && at < bytes.size(); at += kChunkBytes)
+  for (size_t at = 0; up && at < bytes.size(); at += kChunkBytes) {
     stream->Write(Lend(bytes.subspan(at, kChunkBytes)));
+  }
   for (int i = 0; !up && !down && i < kPipelined; ++i) stream->Write(Lend(bytes));
   stream->EndWrites();
   const size_t came = reading.get();

@@ -11,7 +11,3 @@ target_link_libraries(tensord_service
 add_executable(tensord auth.cc calls.cc http_server.cc intake.cc main.cc metrics.cc rpc_server.cc)
 target_link_libraries(tensord PRIVATE
   tensord_service Boost::headers gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::prometheus)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # A false alarm inside Asio's coroutine frames.
-  target_compile_options(tensord PRIVATE -Wno-mismatched-new-delete)
-endif()

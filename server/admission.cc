@@ -135,8 +135,9 @@ absl::Status Admission::CheckCouldEverFit(const Ticket& ticket, bool beside_cach
     const size_t needed =
         ticket.claims_[memory].needed + (memory == kHostMemory ? ticket.request_ : 0);
     for (const Budget* budget : BudgetsOf(ticket.tenant_, memory)) {
-      if (needed + budget->resident + (beside_caches ? budget->cached : 0) <= budget->limit)
+      if (needed + budget->resident + (beside_caches ? budget->cached : 0) <= budget->limit) {
         continue;
+      }
       const bool look_equal =
           needed > budget->limit && FormatBytes(needed) == FormatBytes(budget->limit);
       return Error(Reason::kOutOfMemory, "this needs {}{} on {}, whose {} is {}{}",
@@ -204,8 +205,9 @@ Ticket* Admission::InTheWayOfTheFront() {
     const size_t needed = front.claims_[kHostMemory].needed;
     const size_t lasting = budget->resident + budget->cached + budget->waiting;
     if (needed == 0 || needed + lasting <= budget->limit ||
-        std::ranges::any_of(running_, draws_on_it))
+        std::ranges::any_of(running_, draws_on_it)) {
       continue;
+    }
     for (auto last = std::prev(queue_.end()); last != queue_.begin(); --last) {
       if (last->second->request_ > 0 && draws_on_it(last->second)) return last->second;
     }
@@ -256,13 +258,15 @@ void Ticket::Hold(size_t memory, size_t reserved, size_t live) {
   const size_t before = claim.held();
   claim.reserved = reserved;
   claim.live = live;
-  for (Budget* budget : admission_.BudgetsOf(tenant_, memory))
+  for (Budget* budget : admission_.BudgetsOf(tenant_, memory)) {
     budget->used += claim.held() - before;
+  }
 }
 
 void Ticket::SetRequest(size_t bytes) {
-  for (Budget* budget : admission_.BudgetsOf(tenant_, kHostMemory))
+  for (Budget* budget : admission_.BudgetsOf(tenant_, kHostMemory)) {
     budget->used += bytes - request_;
+  }
   request_ = bytes;
 }
 

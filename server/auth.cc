@@ -66,8 +66,9 @@ absl::StatusOr<std::string> HolderOfCertificate(const grpc::AuthContext& peer) {
   std::string holder;
   for (const char* property : {GRPC_X509_SUBJECT_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
     for (const grpc::string_ref& value : peer.FindPropertyValues(property)) {
-      if (!value.empty())
+      if (!value.empty()) {
         holder.append(holder.empty() ? "" : ";").append(value.begin(), value.end());
+      }
     }
   }
   if (holder.empty()) return Error(Reason::kCredentials, "the client certificate names nobody");

@@ -31,11 +31,10 @@ std::shared_ptr<void> After(Clock::duration time, asio::io_context& events, Acti
 
 // A client cancels its call at the deadline, which it may have sent rounded up by a hundredth.
 absl::Status WithDeadlineTold(const absl::Status& status, const Rpc& rpc, Clock::duration elapsed) {
-  const bool at_deadline =
-      absl::IsCancelled(status) && rpc.context.deadline() <= std::chrono::system_clock::now() +
-                                                                 elapsed / 50 +
-                                                                 std::chrono::milliseconds(5);
-  return at_deadline ? absl::DeadlineExceededError("the call's deadline passed") : status;
+  if (!absl::IsCancelled(status)) return status;
+  const auto slack = elapsed / 50 + std::chrono::milliseconds(5);
+  if (rpc.context.deadline() > std::chrono::system_clock::now() + slack) return status;
+  return absl::DeadlineExceededError("the call's deadline passed");
 }
 
 // Between a stream's coroutine and the one that ends it when it is idle. Both use it on the poller.
@@ -87,8 +86,9 @@ Task<> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
   Call call{parts_.service};
   absl::Status status = Identify(*rpc, call);
   absl::StatusOr<std::shared_ptr<void>> stream;
-  if (status.ok() && method.handler == nullptr)
+  if (status.ok() && method.handler == nullptr) {
     status = (stream = CountStream(call.tenant)).status();
+  }
   if (status.ok()) {
     status = co_await (this->*method.flow)(rpc, call, method);
   } else {
@@ -121,8 +121,9 @@ Calls::Flow Calls::Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Met
 
     const Clock::time_point start = Clock::now();
     // The session may have been opened or closed since the last request.
-    if (!call.session_id.empty())
+    if (!call.session_id.empty()) {
       call.session = call.service.sessions.Use(call.tenant, call.session_id);
+    }
     last = co_await Handle(*rpc, call, handler);
     if (!last.ok()) {
       v1::StreamResponse failure;
@@ -237,9 +238,10 @@ Calls::Flow Calls::Handle(Rpc& rpc, Call& call, Handler handler) {
     const Clock::time_point start = Clock::now();
     status =
         co_await WaitForTurn(rpc, *call.ticket, start + settings_.max_queue_time - call.queued);
-    if (status.ok())
+    if (status.ok()) {
       co_await Completion(
           [this](Tag* tag) { asio::post(workers_, [tag] { tag->Complete(true); }); });
+    }
     call.queued += Clock::now() - start;
     if (status.ok()) status = TryOnWorker(rpc, call, handler);
   }

@@ -70,8 +70,9 @@ absl::StatusOr<Plan> MakePlan(const Call& call, const Graph& graph, const Operan
 
 Lane LaneFor(const Plan& plan, double copied_bytes, bool uses_a_gpu) {
   if (plan.work > kBriefWork || copied_bytes > kBriefBytes ||
-      (uses_a_gpu && plan.steps.size() > kBriefGpuSteps))
+      (uses_a_gpu && plan.steps.size() > kBriefGpuSteps)) {
     return Lane::kLong;
+  }
   return plan.work > kQuickWork || copied_bytes > kQuickBytes || uses_a_gpu ? Lane::kBrief
                                                                             : Lane::kPoller;
 }

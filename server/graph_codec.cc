@@ -77,8 +77,9 @@ size_t DecodedBytes(const v1::Graph& graph, const Payloads& payloads) {
   constexpr size_t kPerNode = 256;
   size_t bytes = kPerNode * std::min(graph.nodes_size(), kMaxGraphSize);
   for (const v1::Node& node : graph.nodes()) {
-    for (const v1::Operand& operand : node.inputs())
+    for (const v1::Operand& operand : node.inputs()) {
       bytes += payloads.SizeOf(operand.tensor().data());
+    }
   }
   return bytes;
 }

@@ -4,12 +4,8 @@
 #include <memory>
 #include <utility>
 
-#include <boost/asio/co_spawn.hpp>
-#include <boost/asio/detached.hpp>
 #include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/use_awaitable.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/read.hpp>
@@ -24,51 +20,68 @@ namespace {
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
 using asio::ip::tcp;
+using boost::system::error_code;
 
 // Past this, a new connection closes the oldest. So idle ones can neither pile up nor shut out a
 // probe.
 constexpr size_t kMaxConnections = 128;
 
-// One request. The headers are limited to 8 KiB, and any error just ends the connection.
-asio::awaitable<void> Answer(std::shared_ptr<tcp::socket> socket,
-                             std::shared_ptr<const Pages> pages) {
+// One request. Its headers are limited to 8 KiB, and any error just ends the connection.
+struct Exchange {
+  tcp::socket socket;
   boost::beast::flat_buffer buffer;
   http::request<http::empty_body> request;
-  co_await http::async_read(*socket, buffer, request, asio::use_awaitable);
-  const std::string_view target(request.target().data(), request.target().size());
-  const auto found = pages->find(target.substr(0, target.find('?')));
-  Page page =
-      found == pages->end() ? Page{404, "there are /metrics and /healthz\n"} : found->second();
-  http::response<http::string_body> response(static_cast<http::status>(page.status),
-                                             request.version(), std::move(page.text));
-  response.set(http::field::content_type, "text/plain; version=0.0.4; charset=utf-8");
-  response.keep_alive(false);
-  response.prepare_payload();
-  if (request.method() == http::verb::head) response.body().clear();
-  co_await http::async_write(*socket, response, asio::use_awaitable);
-}
+  http::response<http::string_body> response;
+};
 
-asio::awaitable<void> Accept(tcp::acceptor acceptor, std::shared_ptr<const Pages> pages) {
-  std::list<std::weak_ptr<tcp::socket>> open;
-  asio::steady_timer pause(acceptor.get_executor());
-  while (true) {
-    const auto socket = std::make_shared<tcp::socket>(acceptor.get_executor());
-    boost::system::error_code error;
-    co_await acceptor.async_accept(*socket, asio::redirect_error(asio::use_awaitable, error));
-    if (error) {  // Out of files, say.
-      pause.expires_after(std::chrono::milliseconds(100));
-      co_await pause.async_wait(asio::use_awaitable);
-      continue;
-    }
-    std::erase_if(open, [](const auto& other) { return other.expired(); });
-    if (open.size() == kMaxConnections) {
-      open.front().lock()->close(error);
-      open.pop_front();
-    }
-    open.push_back(socket);
-    asio::co_spawn(acceptor.get_executor(), Answer(socket, pages), asio::detached);
+// Its pending operations keep it alive.
+class Listener : public std::enable_shared_from_this<Listener> {
+ public:
+  Listener(tcp::acceptor acceptor, Pages pages)
+      : acceptor_(std::move(acceptor)), pages_(std::move(pages)) {}
+
+  void Accept() {
+    acceptor_.async_accept([self = shared_from_this()](error_code error, tcp::socket socket) {
+      if (!error) self->Read(std::make_shared<Exchange>(Exchange{std::move(socket)}));
+      // Out of files, say, it must not spin.
+      self->pause_.expires_after(std::chrono::milliseconds(error ? 100 : 0));
+      self->pause_.async_wait([self](error_code) { self->Accept(); });
+    });
   }
-}
+
+ private:
+  void Read(const std::shared_ptr<Exchange>& exchange) {
+    std::erase_if(open_, [](const auto& other) { return other.expired(); });
+    if (error_code ignored; open_.size() == kMaxConnections) {
+      open_.front().lock()->socket.close(ignored);
+      open_.pop_front();
+    }
+    open_.push_back(exchange);
+    http::async_read(exchange->socket, exchange->buffer, exchange->request,
+                     [self = shared_from_this(), exchange](error_code error, size_t) {
+                       if (!error) self->Answer(exchange);
+                     });
+  }
+
+  void Answer(const std::shared_ptr<Exchange>& exchange) const {
+    auto& [socket, buffer, request, response] = *exchange;
+    const std::string_view target(request.target().data(), request.target().size());
+    const auto found = pages_.find(target.substr(0, target.find('?')));
+    Page page =
+        found == pages_.end() ? Page{404, "there are /metrics and /healthz\n"} : found->second();
+    response = {static_cast<http::status>(page.status), request.version(), std::move(page.text)};
+    response.set(http::field::content_type, "text/plain; version=0.0.4; charset=utf-8");
+    response.keep_alive(false);
+    response.prepare_payload();
+    if (request.method() == http::verb::head) response.body().clear();
+    http::async_write(socket, response, [exchange](error_code, size_t) {});
+  }
+
+  tcp::acceptor acceptor_;
+  asio::steady_timer pause_{acceptor_.get_executor()};
+  Pages pages_;
+  std::list<std::weak_ptr<Exchange>> open_;
+};
 
 }  // namespace
 
@@ -79,9 +92,7 @@ absl::StatusOr<std::string> ServeHttp(asio::io_context& events, const std::strin
   tcp::acceptor acceptor(
       events, *tcp::resolver(events).resolve(bare_host, address.substr(host.size() + 1)).begin());
   std::string bound = fmt::format("{}:{}", host, acceptor.local_endpoint().port());
-  asio::co_spawn(events,
-                 Accept(std::move(acceptor), std::make_shared<const Pages>(std::move(pages))),
-                 asio::detached);
+  std::make_shared<Listener>(std::move(acceptor), std::move(pages))->Accept();
   return bound;
 } catch (const boost::system::system_error& error) {
   return Error(Reason::kValue, "cannot serve metrics on {}: {}", address, error.code().message());

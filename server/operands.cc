@@ -79,8 +79,9 @@ Bytes Operands::MemoryFor(const Plan& plan, const Device& device, const Names& r
   for (size_t i = 0; i < types_.size(); ++i) {
     const size_t size = types_[i].tensor.bytes();
     if (DeviceOf(i) == nullptr && !device.is_host()) bytes.Add(kHostMemory, size);
-    if (DeviceOf(i) != nullptr && DeviceOf(i) != &device)
+    if (DeviceOf(i) != nullptr && DeviceOf(i) != &device) {
       bytes.Add(kHostMemory, std::min(size, kStagingBytes));
+    }
   }
   if (residents_.empty()) return bytes.Add(device.memory(), plan.peak_bytes);
 

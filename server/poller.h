@@ -122,8 +122,9 @@ class Poller {
     const Clock::time_point until = Clock::now() + kBusyPoll;
     while (close_events_ > kEventsOfAFewCalls && Clock::now() < until) {
       const auto status = NextIfReady(tag, ok);
-      if (status != grpc::CompletionQueue::TIMEOUT)
+      if (status != grpc::CompletionQueue::TIMEOUT) {
         return status == grpc::CompletionQueue::GOT_EVENT;
+      }
       std::this_thread::yield();
     }
     const bool open = queue_->Next(&tag, &ok);

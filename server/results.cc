@@ -43,8 +43,9 @@ absl::Status CheckOptions(const Call& call, const v1::Options& options, size_t r
   for (const std::string& name : names) {
     if (name.empty()) continue;
     RETURN_IF_ERROR(InContext("store_as", CheckStorable(name)));
-    if (!stored.insert(name).second)
+    if (!stored.insert(name).second) {
       return Error(Reason::kMalformed, "store_as has {} twice", Quote(name));
+    }
   }
   if (stored.empty() && options.release().empty()) return absl::OkStatus();
   const Names released(options.release().begin(), options.release().end());
@@ -80,8 +81,9 @@ absl::Status Results::Deliver(const Execution& execution, Device& device, Call& 
   for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
     const TensorType& type = plan_.outputs[i].type;
     const auto& [on_host, on_device] = execution.outputs[i];
-    if (on_device != nullptr)
+    if (on_device != nullptr) {
       stored.emplace_back(options_.store_as(i), Resident{type, on_device, &device});
+    }
     if (on_host != nullptr && options_.encoding() != v1::ENCODING_VALUES) {
       call.reply.AppendTensor({kOutputsField}, {type, on_host});
     } else {

@@ -105,8 +105,9 @@ struct Rpc final : Tag {
   auto Finish(const absl::Status& status) {
     return Completion([this, &status](void* tag) {
       const v1::Error error = ToWire(status);
-      if (!status.ok())
+      if (!status.ok()) {
         context.AddTrailingMetadata(kReasonKey, v1::ErrorReason_Name(error.reason()));
+      }
       stream.Finish({static_cast<grpc::StatusCode>(error.code()), error.message()}, tag);
     });
   }
@@ -117,8 +118,9 @@ struct Rpc final : Tag {
     const auto wake = [&either] { either.Notify(); };
     const std::stop_callback on_other(other, wake);
     const std::stop_callback on_done(done.get_token(), wake);
-    while (!other.stop_requested() && !done.stop_requested())
+    while (!other.stop_requested() && !done.stop_requested()) {
       co_await either.Wait(std::chrono::hours(24));
+    }
   }
 
   Poller& poller;

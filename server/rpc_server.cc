@@ -40,8 +40,9 @@ class RawService final : public grpc::Service {
   }
 
   void AcceptOn(Poller& poller) {
-    for (int method = 0; method < std::ssize(methods_); ++method)
+    for (int method = 0; method < std::ssize(methods_); ++method) {
       poller.Spawn(Accept(poller, method));
+    }
   }
 
  private:
@@ -69,8 +70,9 @@ HealthCheckResponse HealthOf(const std::string& service, const std::stop_token& 
   HealthCheckResponse response;
   response.set_status(draining.stop_requested() ? HealthCheckResponse::NOT_SERVING
                                                 : HealthCheckResponse::SERVING);
-  if (!service.empty() && service != kTensorService)
+  if (!service.empty() && service != kTensorService) {
     response.set_status(HealthCheckResponse::SERVICE_UNKNOWN);
+  }
   return response;
 }
 

@@ -11,8 +11,9 @@ namespace {
 
 std::vector<Admission::Memory> MemoriesOf(const Devices& devices) {
   std::vector<Admission::Memory> memories;
-  for (const auto& device : devices.all())
+  for (const auto& device : devices.all()) {
     memories.push_back({device->name(), device->memory_limit()});
+  }
   return memories;
 }
 
@@ -50,8 +51,9 @@ void Service::TrimIfTight(size_t coming) const {
   const size_t limit = settings.host_memory_limit;
   const size_t expected = ResidentBytes() + coming;
   // Trimming costs page faults later, so not for the sake of a little.
-  if (expected > limit && expected > admission.Snapshot().memories[kHostMemory].used + limit / 8)
+  if (expected > limit && expected > admission.Snapshot().memories[kHostMemory].used + limit / 8) {
     Trim();
+  }
 }
 
 absl::StatusOr<Payloads> Call::Parse(google::protobuf::Message& message) const {
@@ -85,8 +87,9 @@ absl::Status Call::RequireSession(std::string_view what) const {
 }
 
 absl::StatusOr<Resident> Call::FindResident(std::string_view name) const {
-  if (IsShared(name))
+  if (IsShared(name)) {
     return Error(Reason::kTensorNotFound, "there is no shared tensor {}", Quote(name));
+  }
   if (session == nullptr) return RequireSession("the name " + Quote(name));
   return session->Find(name);
 }

@@ -15,16 +15,18 @@ namespace {
 using google::protobuf::util::TimeUtil;
 
 absl::StatusOr<Settings::Duration> DecodeLease(const google::protobuf::Duration& lease) {
-  if (lease.seconds() < 0 || lease.nanos() < 0)
+  if (lease.seconds() < 0 || lease.nanos() < 0) {
     return Error(Reason::kValue, "a lease may not be negative");
+  }
   const std::chrono::seconds whole(std::min(lease.seconds(), TimeUtil::kDurationMaxSeconds + 0));
   return whole + std::chrono::ceil<Settings::Duration>(std::chrono::nanoseconds(lease.nanos()));
 }
 
 absl::StatusOr<std::string> RandomId() {
   std::array<unsigned char, 16> bytes{};
-  if (RAND_bytes(bytes.data(), bytes.size()) != 1)
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) {
     return absl::InternalError("the system has no random numbers");
+  }
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
@@ -56,8 +58,9 @@ absl::Status GetSession(Call& call) {
   RETURN_IF_ERROR(call.ReserveScratch(count > kQuickTensors ? Lane::kBrief : Lane::kPoller,
                                       kBytesPerTensor * count));
   const Session::Listing listing = call.session->List();
-  for (const auto& [name, tensor] : listing.tensors)
+  for (const auto& [name, tensor] : listing.tensors) {
     *response.add_tensors() = Describe(name, tensor);
+  }
   response.set_bytes(listing.bytes);
   return call.Reply(response);
 }

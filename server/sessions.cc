@@ -110,8 +110,9 @@ absl::Status Session::ReleaseIf(const Names& names,
     found.push_back(entry);
     // If these names are its only owners, nobody can get hold of it without the lock.
     const Resident& tensor = entry->second;
-    if (++names_released[tensor.buffer.get()] == tensor.buffer.use_count())
+    if (++names_released[tensor.buffer.get()] == tensor.buffer.use_count()) {
       freed.Add(tensor.device->memory(), tensor.buffer->size());
+    }
   }
   RETURN_IF_ERROR(permit(freed));
   for (const auto& entry : found) {

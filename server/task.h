@@ -35,7 +35,8 @@ class [[nodiscard]] Task {
     std::coroutine_handle<> await_suspend(Handle ended) noexcept { return ended.promise().caller; }
   };
 
-  struct promise_type : TaskResult<T> {
+  struct promise_type : TaskResult<T> {  // NOLINT(readability-identifier-naming)
+
     Task get_return_object() { return Task(Handle::from_promise(*this)); }
     std::suspend_always initial_suspend() { return {}; }
     Return final_suspend() noexcept { return {}; }

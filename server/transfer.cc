@@ -85,8 +85,9 @@ absl::Status Upload::Receive(Call& call) {
   } else if (!tensor_.device->is_host()) {
     RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
   }
-  if (size > tensor_.buffer->size() - received_)
+  if (size > tensor_.buffer->size() - received_) {
     return CheckByteCount(tensor_.type, received_ + size);
+  }
   if (size == 0) return absl::OkStatus();
 
   const BufferPtr target = Buffer::Part(tensor_.buffer, received_, size);
@@ -94,8 +95,9 @@ absl::Status Upload::Receive(Call& call) {
                    target->on_host() ? target : tensor_.device->AllocateHost(size, call.ticket));
   payloads.CopyTo(request.chunk(), on_host->data());
   if (tensor_.type.dtype == DType::kBool) NormalizeBools(*on_host);
-  if (on_host != target)
+  if (on_host != target) {
     RETURN_IF_ERROR(Copy(on_host, target, {*tensor_.device, call.stop, call.ticket}));
+  }
   received_ += size;
   return absl::OkStatus();
 }
@@ -103,8 +105,9 @@ absl::Status Upload::Receive(Call& call) {
 absl::Status Upload::Finish(Call& call) {
   if (tensor_.buffer == nullptr) return Error(Reason::kMalformed, "the upload has no header");
   RETURN_IF_ERROR(CheckByteCount(tensor_.type, received_));
-  if (call.session->is_closed())
+  if (call.session->is_closed()) {
     return Error(Reason::kSessionNotFound, "the session was closed during the upload");
+  }
   v1::UploadResponse response;
   *response.mutable_stored() = Describe(name_, tensor_);
   RETURN_IF_ERROR(call.Reply(response));
@@ -128,8 +131,9 @@ absl::Status Download::Send(Call& call) {
     call.reply.Append(first);
   }
   const size_t size = std::min(kChunkBytes, tensor.buffer->size() - offset);
-  if (!tensor.device->is_host())
+  if (!tensor.device->is_host()) {
     RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
+  }
   ASSIGN_OR_RETURN(const BufferPtr chunk,
                    Fetch(tensor.buffer, offset, size, {*tensor.device, call.stop, call.ticket}));
   if (size > kQuickBytes) {

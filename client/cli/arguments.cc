@@ -57,8 +57,9 @@ absl::Status Flatten(const YAML::Node& node, const Shape& shape, size_t depth,
                  ToString(shape));
   }
   if (node.IsSequence()) {
-    for (const YAML::Node& entry : node)
+    for (const YAML::Node& entry : node) {
       RETURN_IF_ERROR(Flatten(entry, shape, depth + 1, elements));
+    }
     return absl::OkStatus();
   }
   const std::optional<Scalar> element = ParseScalar(node.Scalar());

@@ -95,9 +95,10 @@ std::vector<std::string> Words(const std::vector<std::string>& typed) {
   std::vector<std::string> words;
   for (const std::string& word : typed) {
     if (word.size() > 2 && word[0] == '-' && std::strchr("adost", word[1]) != nullptr) {
-      if (word[2] != '=')
+      if (word[2] != '=') {
         throw CLI::ValidationError(word,
                                    "a long flag takes two dashes, and a value a space before it");
+      }
       words.insert(words.end(), {word.substr(0, 2), word.substr(3)});
     } else if (word != "--") {
       words.push_back(word);
@@ -117,8 +118,9 @@ void AddSeconds(CLI::App& app, const char* name, double& seconds, const char* he
 CLI::Option* AsTensorName(CLI::Option* option) {
   return option->type_name("NAME")->transform([](const std::string& name) {
     if (name == kTemporary) throw CLI::ValidationError("a tensor may not be named " + name);
-    if (name.find(',') != std::string::npos)
+    if (name.find(',') != std::string::npos) {
       throw CLI::ValidationError("expected one name, with no comma, not " + name);
+    }
     return name.starts_with('@') ? name.substr(1) : name;
   });
 }
@@ -213,8 +215,9 @@ void AddSessionCommands(CLI::App& app, CommandLine& line) {
   CLI::App* download = add("download", "Fetch a tensor of any size", DownloadTensor);
   AddList(*download, "-o,--output", line.outputs, "Write a .npy file and print nothing")
       ->type_name("FILE");
-  for (CLI::App* sub : {upload, download})
+  for (CLI::App* sub : {upload, download}) {
     AsTensorName(sub->add_option("name", line.subject, "The tensor's name"))->required();
+  }
   add("list", "List the session's tensors", ListTensors);
   AsTensorName(add("release", "Drop tensors", ReleaseTensors)
                    ->add_option("names", line.release, "Unknown ones are ignored"))
@@ -267,8 +270,9 @@ CommandLine ParseCommandLine(int argc, char** argv) {
   }
   if (line.command == nullptr) {
     fmt::print(stderr, "{}", app.help());
-    if (!app.remaining().empty())
+    if (!app.remaining().empty()) {
       fmt::print(stderr, "tensorctl: {} is no command\n", Quote(app.remaining()[0]));
+    }
     std::exit(2);
   }
   if (line.server.empty()) line.server = Client::DefaultAddress();

@@ -180,8 +180,9 @@ absl::StatusOr<Result> Compute(const Work& work) {
     if (!too_large || !line.release.empty()) return result;
   }
   absl::StatusOr<Session> session = JoinSession(line);
-  if (!session.ok() && !in_session)
+  if (!session.ok() && !in_session) {
     session = client.OpenSession({.timeout = OptionsOf(line).timeout});
+  }
   RETURN_IF_ERROR(session.status());
   return ComputeInPieces(work, *session);
 }

@@ -86,8 +86,9 @@ absl::StatusOr<Client> Connect(const CommandLine& line) {
     ASSIGN_OR_RETURN(tls.ca, ReadPem(line.tls_ca, "CERTIFICATE"));
     ASSIGN_OR_RETURN(tls.cert, ReadPem(line.client_cert, "CERTIFICATE"));
     ASSIGN_OR_RETURN(tls.key, ReadPem(line.client_key, "PRIVATE KEY"));
-    if (tls.cert.empty() != tls.key.empty())
+    if (tls.cert.empty() != tls.key.empty()) {
       return Error(Reason::kMalformed, "--client-cert and --client-key go together");
+    }
   }
   return Client(line.server, credentials);
 }

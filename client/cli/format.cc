@@ -102,7 +102,7 @@ std::string Format(const Tensor& tensor) {
 }
 
 std::string Format(const RemoteTensor& tensor) {
-  const std::string line =
+  std::string line =
       fmt::format("@{}: {} on {}, {}\n", absl::Utf8SafeCHexEscape(tensor.name),
                   ToString(tensor.type), tensor.device, FormatBytes(tensor.type.bytes()));
   if (!tensor.content) return line;

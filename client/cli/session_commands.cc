@@ -40,9 +40,10 @@ absl::Status ListTensors(const CommandLine& line) {
 }
 
 absl::Status UploadTensor(const CommandLine& line) {
-  if (line.operands.size() != 1)
+  if (line.operands.size() != 1) {
     return Error(Reason::kMalformed, "upload takes a name and 1 operand, but {} came",
                  line.operands.size());
+  }
   ASSIGN_OR_RETURN(Operand operand, ParseOperand(line.operands[0]));
   if (const auto* scalar = std::get_if<Scalar>(&operand)) {
     ASSIGN_OR_RETURN(operand, scalar->ToTensor(scalar->default_dtype()));
@@ -59,8 +60,9 @@ absl::Status UploadTensor(const CommandLine& line) {
 }
 
 absl::Status DownloadTensor(const CommandLine& line) {
-  if (line.outputs.size() > 1)
+  if (line.outputs.size() > 1) {
     return Error(Reason::kMalformed, "-o names {} files for 1 tensor", line.outputs.size());
+  }
   ASSIGN_OR_RETURN(const Session session, JoinSession(line));
   ASSIGN_OR_RETURN(const Tensor tensor,
                    session.Download({line.subject}, OptionsWithProgress(line, "download")));

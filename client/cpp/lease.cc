@@ -77,8 +77,9 @@ void Lease::Keep() {
     changed_.wait_for(lock, period, [&] { return ending_ || !dropped_.empty(); });
     const bool is_due = dropped_.empty();
     // A request may take the names along meanwhile, and that renews the lease as well.
-    if (changed_.wait_for(lock, is_due ? 0ms : std::min(pause, period), [&] { return ending_; }))
+    if (changed_.wait_for(lock, is_due ? 0ms : std::min(pause, period), [&] { return ending_; })) {
       return;
+    }
     if (!is_due && dropped_.empty()) continue;
     lock.unlock();
     pause = Flush(kPatience).ok() ? 20ms : 1000ms;

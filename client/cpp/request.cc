@@ -9,8 +9,9 @@ namespace tensord::detail {
 v1::ExecuteRequest OfOp(std::string_view op, const Attributes& attributes) {
   v1::ExecuteRequest request;
   request.set_op(std::string(op));
-  for (const auto& [name, value] : attributes)
+  for (const auto& [name, value] : attributes) {
     (*request.mutable_attributes())[name] = Encode(value);
+  }
   return request;
 }
 
@@ -44,8 +45,9 @@ void Request::SetOptions(const CallOptions& options, v1::Options& out) {
   out.set_inline_limit(options.inline_limit);
   for (const std::string& name : options.store_as) {
     RemoteTensor& tensor = stored_.emplace_back(RemoteTensor{name});
-    if (name == kTemporary && lease_ != nullptr)
+    if (name == kTemporary && lease_ != nullptr) {
       std::tie(tensor.name, tensor.owner) = lease_->NewTemporary();
+    }
     out.add_store_as(tensor.name);
   }
   if (lease_ != nullptr) dropped_ = lease_->Dropped();

@@ -85,8 +85,9 @@ class CudaStream final : public Stream {
     for (std::string& argument : launch.arguments) arguments.push_back(argument.data());
 
     const auto check = [&](CUresult result) { return driver_.Check(result, "launching a kernel"); };
-    if (launches_++ == 0)
+    if (launches_++ == 0) {
       RETURN_IF_ERROR(check(driver_.cuEventRecord(queue_.start, queue_.stream)));
+    }
     RETURN_IF_ERROR(
         check(driver_.cuLaunchKernel(kernel.get(), launch.blocks, 1, 1, kBlockThreads, 1, 1, 0,
                                      queue_.stream, arguments.data(), nullptr)));

@@ -85,7 +85,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       &v1::StreamRequest::default_instance(), &v1::ExplainRequest::default_instance(),
       &v1::UploadRequest::default_instance(), &v1::OpenSessionRequest::default_instance()};
   const google::protobuf::LogSilencer invalid_utf8_is_expected;
-  if (size >= 2)
+  if (size >= 2) {
     tensord::Compare(*types[data[0] % types.size()], 1 + data[1], {data + 2, data + size});
+  }
   return 0;
 }

@@ -76,8 +76,9 @@ TEST_P(Arithmetic, RealResultsAreExactOrCorrectlyRounded) {
       const Tensor b = Sample(dtype, /*shuffled=*/true);
       const Numbers right = ValuesOf(b);
       Numbers expected = ValuesOf(a);
-      for (size_t i = 0; i < right.size(); ++i)
+      for (size_t i = 0; i < right.size(); ++i) {
         expected[i] = RealResult(op, dtype, expected[i], right[i]);
+      }
       const DType result = op == "divide" && !IsInexact(dtype) ? kFloat64 : dtype;
       EXPECT_TRUE(Same(Op(op, {a, b}), MakeTensor(result, expected))) << op << " " << NameOf(dtype);
     }

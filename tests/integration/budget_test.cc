@@ -2,6 +2,7 @@
 #include <list>
 #include <thread>
 
+#include <grpcpp/create_channel.h>
 #include <grpcpp/impl/rpc_method.h>
 
 #include "tests/support/calls.h"
@@ -121,8 +122,9 @@ TEST(Budget, WhenItIsFullCachesMakeWayAndTensorsCanStillBeFetchedAndReleased) {
 
 TEST(Budget, CachesStayWithinTheirSize) {
   const Server server({"--cache-size", "64KiB"});
-  for (int64_t length = 1; length <= 200; ++length)
+  for (int64_t length = 1; length <= 200; ++length) {
     Must(server.client().Execute("sin", {Filled(4 * length)}));
+  }
   EXPECT_GT(server.Metric("tensord_cache_bytes", "plans"), 16 << 10);
   EXPECT_LE(server.Metric("tensord_cache_bytes", "plans"), 32 << 10);
   EXPECT_EQ(server.Metric("tensord_memory_used_bytes", "caches"),
@@ -164,14 +166,18 @@ TEST(Budget, WhatParsingTakesCounts) {
 }
 
 TEST(Budget, ManyLargeCallsAtOnceAllGetTheirAnswers) {
-  const Server server({"--memory-limit", "64MiB"});
+  const Server server({"--memory-limit", "64MiB", "--threads", "8"});
   std::vector<std::jthread> callers;
   for (int caller = 0; caller < 24; ++caller) {
     callers.emplace_back([&server, caller] {
       const Tensor x = Filled(12 << 20, static_cast<float>(caller));
+      grpc::ChannelArguments own;
+      own.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+      own.SetMaxReceiveMessageSize(-1);
+      const Client client(
+          grpc::CreateCustomChannel(server.address(), grpc::InsecureChannelCredentials(), own));
       absl::StatusOr<Result> y;
-      while (ReasonOf((y = server.client().Execute("add", {x, 1})).status()) ==
-             Reason::kOverloaded) {
+      while (ReasonOf((y = client.Execute("add", {x, 1})).status()) == Reason::kOverloaded) {
       }
       EXPECT_EQ(std::ranges::count(Must(y).outputs[0].values<float>(), caller + 1), 3 << 20);
     });

@@ -78,8 +78,9 @@ TEST_P(Founding, ZeroIsARealExtent) {
 }
 
 TEST_P(Founding, Squeeze) {
-  for (const DType dtype : kAllDTypes)
+  for (const DType dtype : kAllDTypes) {
     ExpectRelabels("squeeze", Bits(dtype, {1, 16, 1, 1}), {}, {16});
+  }
   const Tensor x = Bits(kFloat32, {1, 2, 1});
   ExpectRelabels("squeeze", x, {{"axis", -1}}, {1, 2});
   ExpectRelabels("squeeze", x, {{"axis", {2, 0}}}, {2});

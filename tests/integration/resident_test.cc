@@ -67,8 +67,9 @@ TEST_P(Residents, AGraphStoresSomeResultsAndReturnsOthers) {
   const Program::Name twice = program.Add("multiply", {input, 2});
   const Program::Name constant = program.Add("add", {x, 1});
   for (const Program::Name output :
-       {twice, twice, input, constant, program.Input(7), program.Input(x)})
+       {twice, twice, input, constant, program.Input(7), program.Input(x)}) {
     program.Output(output);
+  }
   const CallOptions options{.store_as = {"", "twice", "alias", "constant", "seven", "sent"},
                             .inline_limit = 8};
   for (int run = 0; run < 2; ++run) {

@@ -264,8 +264,9 @@ class Model {
     std::set<Elements> buffers;
     size_t bytes = 0;
     for (const auto& other : sessions_) {
-      for (const auto& tensor : other.second.tensors)
+      for (const auto& tensor : other.second.tensors) {
         bytes += buffers.insert(tensor.second).second ? 4 * tensor.second->size() : 0;
+      }
     }
     ASSERT_TRUE(Eventually(
         [&] { return Must(session.GetServerInfo()).devices(0).memory_used() == bytes; }));
@@ -288,7 +289,8 @@ TEST(Sessions, BehaveAsAMapDoesUnderRandomOperations) {
 }
 
 TEST(Sessions, MayBeSharedByThreads) {
-  const Server server;
+  const Server server({"--threads", "16"});  // So that it has several polling threads.
+
   const Session session = Must(server.client().OpenSession());
   Must(session.Upload(Filled(80'000, 0), "x"));
   std::vector<std::jthread> threads;

@@ -135,8 +135,9 @@ TEST(Stream, StreamsAreBounded) {
   const Server server({"--max-streams", "2"});
   const Session session = Must(server.client().OpenSession());
   std::vector<Pipeline> open;
-  for (int i = 0; i < 2; ++i)
+  for (int i = 0; i < 2; ++i) {
     Must(open.emplace_back(session.OpenPipeline()).Execute("sin", {1}).get());
+  }
   for (const absl::Status& status :
        {session.OpenPipeline().Execute("sin", {1}).get().status(),
         session.Upload(Filled(4)).status(), session.Download({"x"}).status()}) {

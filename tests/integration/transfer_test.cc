@@ -147,8 +147,9 @@ TEST_F(Transfer, ThreeGibibytes) {
   request.mutable_chunk()->resize(kChunk);
   for (uint32_t next = 0; next < kBytes / 4;) {
     for (uint32_t& element :
-         std::span(reinterpret_cast<uint32_t*>(request.mutable_chunk()->data()), kChunk / 4))
+         std::span(reinterpret_cast<uint32_t*>(request.mutable_chunk()->data()), kChunk / 4)) {
       element = next++;
+    }
     ASSERT_TRUE(writer->Write(request));
   }
   writer->WritesDone();

@@ -12,8 +12,9 @@ absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& con
   const auto& trailers = context.GetServerTrailingMetadata();
   const auto name = trailers.find("tensord-reason");
   v1::ErrorReason reason = v1::ERROR_REASON_UNSPECIFIED;
-  if (name != trailers.end())
+  if (name != trailers.end()) {
     v1::ErrorReason_Parse({name->second.begin(), name->second.end()}, &reason);
+  }
   absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
   MakeError(static_cast<Reason>(reason), "").ForEachPayload([&](auto key, const auto& value) {
     result.SetPayload(key, value);

@@ -43,8 +43,9 @@ v1::Graph Program::ToGraph() const {
     for (const Use& use : value.operands) {
       v1::Operand& operand = *node.add_inputs();
       if (const auto* name = std::get_if<Name>(&use)) operand.set_name(Text(*name));
-      if (const auto* scalar = std::get_if<Scalar>(&use))
+      if (const auto* scalar = std::get_if<Scalar>(&use)) {
         *operand.mutable_scalar() = Encode(*scalar);
+      }
       if (const auto* tensor = std::get_if<Tensor>(&use)) {
         *operand.mutable_tensor() = Encode(tensor->type());
         operand.mutable_tensor()->set_data(tensor->bytes().data(), tensor->bytes().size());

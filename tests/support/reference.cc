@@ -116,8 +116,9 @@ Tensor RandomModerate(DType dtype, const Shape& shape, std::mt19937_64& random) 
   if (dtype == DType::kBool) return RandomBits(dtype, shape, random);
   std::uniform_real_distribution<Real> draw(KindOf(dtype) == Kind::kUnsigned ? 0 : -4, 4);
   Numbers values(ElementCount(shape));
-  for (Number& value : values)
+  for (Number& value : values) {
     value = Number{draw(random), draw(random)} * (IsInexact(dtype) ? 1.0L : 25);
+  }
   return MakeTensor(dtype, shape, values);
 }
 

@@ -120,7 +120,9 @@ Server::~Server() {
 }
 
 std::shared_ptr<grpc::Channel> Server::NewChannel() const {
-  auto channel = grpc::CreateChannel(address_, grpc::InsecureChannelCredentials());
+  grpc::ChannelArguments unshared;
+  unshared.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  auto channel = grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), unshared);
   EXPECT_TRUE(
       channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
   return channel;
@@ -158,8 +160,9 @@ std::string Server::Http(const std::string& request) const {
   if (connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
     send(connection, request.data(), request.size(), MSG_NOSIGNAL);
     std::array<char, 4096> part{};
-    for (ssize_t size = 0; (size = read(connection, part.data(), part.size())) > 0;)
+    for (ssize_t size = 0; (size = read(connection, part.data(), part.size())) > 0;) {
       response.append(part.data(), size);
+    }
   }
   close(connection);
   return response;
@@ -167,8 +170,9 @@ std::string Server::Http(const std::string& request) const {
 
 double Server::Metric(const std::string& name, const std::string& labels) const {
   std::istringstream page(Http("GET /metrics HTTP/1.1\r\n\r\n"));
-  if (!page.str().starts_with("HTTP/1.1 200"))
+  if (!page.str().starts_with("HTTP/1.1 200")) {
     throw std::runtime_error("the server shows no metrics");
+  }
   double sum = 0;
   for (std::string line; std::getline(page, line);) {
     if (line.substr(0, line.find_first_of(" {")) == name &&
@@ -179,7 +183,7 @@ double Server::Metric(const std::string& name, const std::string& labels) const 
   return sum;
 }
 
-std::string Server::Log() const { return Must(ReadFile(folder_ / "log")); }
+std::string Server::Log() const { return ReadFile(folder_ / "log").value_or(""); }
 
 ::testing::AssertionResult Failed(const absl::Status& status, absl::StatusCode code, Reason reason,
                                   const Strings& parts) {

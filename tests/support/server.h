@@ -71,7 +71,7 @@ class Server {
   const std::string& address() const { return address_; }
   const Client& client() const { return *client_; }
 
-  // Connected, with gRPC's default settings, for generated stubs.
+  // A connection of its own, with gRPC's default limits, for generated stubs.
   std::shared_ptr<grpc::Channel> NewChannel() const;
 
   void Signal(int signal) const;

@@ -60,8 +60,9 @@ TEST_P(Nvrtc, CompilesEveryOpAndCastInEveryDType) {
     if (dtype != kBool) append(Opcode::kSubtract, dtype, {0});
     if (IsInexact(dtype)) {
       append(Opcode::kDivide, dtype, {0});
-      for (const Opcode opcode : {Opcode::kSin, Opcode::kCos, Opcode::kExp, Opcode::kTanh})
+      for (const Opcode opcode : {Opcode::kSin, Opcode::kCos, Opcode::kExp, Opcode::kTanh}) {
         append(opcode, dtype, {});
+      }
     }
     for (const DType other : kAllDTypes) {
       append(Opcode::kCast, other, {});
@@ -87,8 +88,9 @@ TEST_P(Nvrtc, RoundsEveryOpAndKeepsSubnormals) {
                                      {Opcode::kAdd, kFloat32, {3, 2}},
                                      {Opcode::kDivide, kFloat32, {4, 0}}}));
   // Without ".rn" the assembler would be free to fuse the first two.
-  for (const char* instruction : {"mul.rn.f32", "add.rn.f32", "div.rn.f32"})
+  for (const char* instruction : {"mul.rn.f32", "add.rn.f32", "div.rn.f32"}) {
     EXPECT_THAT(ptx, HasSubstr(instruction));
+  }
   EXPECT_THAT(ptx, Not(HasSubstr("fma")));
   EXPECT_THAT(ptx, Not(HasSubstr("ftz")));
 }

@@ -259,8 +259,9 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   const std::lock_guard lock(mutex);
-  for (const auto& entry : allocations)
+  for (const auto& entry : allocations) {
     entry.second.Expose(entry.second.context == stream->context);
+  }
   for (const auto& work : std::exchange(stream->pending, {})) {
     if (sticky_error == CUDA_SUCCESS) work();
   }
