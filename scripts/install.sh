@@ -6,7 +6,7 @@ BUILD_PACKAGES=(
   libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libyaml-cpp-dev
   nlohmann-json3-dev openssl prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
-# Debian 12's default Boost is 1.74, and Asio's coroutines need 1.81.
+# Debian 12's default Boost is 1.74, and the build asks for 1.81.
 if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
   BUILD_PACKAGES+=(libboost1.81-dev)
 else
