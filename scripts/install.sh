@@ -3,14 +3,14 @@
 BUILD_PACKAGES=(
   ccache cmake g++ ninja-build pkg-config
   libabsl-dev libcli11-dev libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev libhwy-dev
-  libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libyaml-cpp-dev
+  libopenblas-dev libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libyaml-cpp-dev
   nlohmann-json3-dev openssl prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
 # Debian 12's default Boost is 1.74, and the build asks for 1.81.
 if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then
-  BUILD_PACKAGES+=(libboost1.81-dev)
+  BUILD_PACKAGES+=(libboost1.81-dev libboost-context1.81-dev)
 else
-  BUILD_PACKAGES+=(libboost-dev)
+  BUILD_PACKAGES+=(libboost-dev libboost-context-dev)
 fi
 
 install_packages() {

@@ -1,4 +1,5 @@
 // The handlers that plan and run ops and graphs.
+#include <array>
 #include <utility>
 
 #include "kernels/core/errors.h"
@@ -35,13 +36,22 @@ std::string KeyOf(const Graph::Node& node) {
   return key;
 }
 
-std::string PlanKey(std::string key, const Device& device, std::span<const InputType> types) {
+std::string PlanKey(std::string key, const Device& device, std::span<const InputType> types,
+                    const PlanOptions& options) {
+  const auto append = [&](std::span<const int64_t> numbers) {
+    key.append(reinterpret_cast<const char*>(numbers.data()), numbers.size_bytes());
+  };
   key += {'\0', static_cast<char>(device.memory())};
+  append(std::array{static_cast<int64_t>(options.views_above), options.measured.value_or(-1)});
   for (const InputType& type : types) {
-    key += {static_cast<char>(type.tensor.dtype), static_cast<char>(type.weak),
-            static_cast<char>(type.tensor.shape.size())};
-    key.append(reinterpret_cast<const char*>(type.tensor.shape.data()),
-               type.tensor.shape.size() * sizeof(int64_t));
+    const int flags =
+        type.weak | type.absent << 1 | type.resident << 2 | type.view.has_value() << 3;
+    key += {static_cast<char>(type.tensor.dtype), static_cast<char>(flags),
+            static_cast<char>(type.held_by), static_cast<char>(type.tensor.shape.size())};
+    append(type.tensor.shape);
+    if (!type.view) continue;
+    append(type.view->layout.strides);
+    append(std::array{type.view->layout.offset, type.view->buffer_count});
   }
   return key;
 }
@@ -59,16 +69,26 @@ absl::StatusOr<Operands> CheckOperands(const Call& call, const Graph& graph,
   return Operands::Check(call, graph, wire, payloads);
 }
 
-absl::StatusOr<Plan> MakePlan(const Call& call, const Graph& graph, const Operands& operands) {
-  if (!graph.is_eager()) {
-    RETURN_IF_ERROR(call.ReserveScratch(
-        Lane::kBrief, kPlanningBytesPerValue * (graph.nodes.size() + graph.outputs.size())));
-  }
-  RETURN_IF_ERROR(CheckNotStopped(call.stop));
-  return MakePlan(graph, operands.types());
+absl::StatusOr<Plan> MakePlan(const Call& call, const Graph& graph, const Operands& operands,
+                              PlanOptions options) {
+  size_t reserved = 0;
+  options.on_growth = [&](size_t values) {
+    if (values <= reserved) return CheckNotStopped(call.stop);
+    RETURN_IF_ERROR(
+        call.ReserveScratch(Lane::kBrief, kPlanningBytesPerValue * (values - reserved)));
+    reserved = values;
+    return CheckNotStopped(call.stop);
+  };
+  RETURN_IF_ERROR(
+      options.on_growth(graph.is_eager() ? 0 : graph.nodes.size() + graph.outputs.size()));
+  return MakePlan(graph, operands.types(), options);
 }
 
-Lane LaneFor(const Plan& plan, double copied_bytes, bool uses_a_gpu) {
+Lane LaneFor(const Plan& plan, const Operands& operands, const Device& device,
+             double reply_size = 0) {
+  const double copied_bytes =
+      std::max(reply_size, static_cast<double>(operands.BytesToLoad(device)));
+  const bool uses_a_gpu = !device.is_host() || operands.any_on_a_gpu();
   if (plan.work > kBriefWork || copied_bytes > kBriefBytes ||
       (uses_a_gpu && plan.steps.size() > kBriefGpuSteps)) {
     return Lane::kLong;
@@ -134,26 +154,56 @@ class Job {
   }
 
   absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const Graph& graph, const Operands& operands,
-                                                      const Site& site) {
+                                                      const Site& site,
+                                                      std::optional<int64_t> measured = {}) {
     TenantCache<Plan>& plans = call_.service.caches.plans;
+    const PlanOptions options{site.device.sorted_at_once(), ViewsAbove(options_), measured};
     const std::string key = PlanKey(graph.is_eager() ? KeyOf(graph.nodes[0]) : graph_id_,
-                                    site.device, operands.types());
+                                    site.device, operands.types(), options);
     if (std::shared_ptr<const Plan> cached = plans.Find(call_.tenant, key)) return cached;
 
     const Clock::time_point start = Clock::now();
-    ASSIGN_OR_RETURN(Plan plan, MakePlan(call_, graph, operands));
+    ASSIGN_OR_RETURN(Plan plan, MakePlan(call_, graph, operands, options));
     if (const size_t bytes = FoldingBytes(plan); bytes > 0) {
       RETURN_IF_ERROR(call_.ticket->Reserve(
           Lane::kBrief, Bytes(kHostMemory, bytes).Add(site.device.memory(), bytes)));
-      RETURN_IF_ERROR(FoldConstants(plan, site));
+      RETURN_IF_ERROR(FoldConstants(graph, plan, site));
     }
-    planned_ = Clock::now() - start;
+    planned_ += Clock::now() - start;
     return plans.Insert(call_.tenant, key, std::move(plan));
+  }
+
+  // For an op whose results' shape depends on its data: runs the plan that finds it, which has no
+  // effects, and returns the plan for the rest.
+  absl::StatusOr<std::shared_ptr<const Plan>> Measure(const Graph& graph, const Plan& plan,
+                                                      Operands& operands, const Site& site) {
+    const Bytes memory =
+        operands.MemoryFor(plan, site.device, {}).Add(kHostMemory, sizeof(int64_t));
+    RETURN_IF_ERROR(call_.ticket->Reserve(LaneFor(plan, operands, site.device), memory));
+    ASSIGN_OR_RETURN(std::vector<Argument> arguments, Operands(operands).Load(&site));
+    ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, plan, std::move(arguments)));
+    std::vector<Destination> destinations(plan.outputs.size(), {.host = false, .device = true});
+    destinations[0] = {};
+    ASSIGN_OR_RETURN(Execution run, Execute(graph, plan, std::move(slots), destinations, site));
+    computed_ = run.computed;
+    for (size_t i = 1; i < plan.outputs.size(); ++i) {
+      operands.AddComputed(plan.outputs[i].type, std::move(run.outputs[i].on_device));
+    }
+    const Tensor count(plan.outputs[0].type, run.outputs[0].on_host);
+    return PlanFor(graph, operands, site, count.values<int64_t>()[0]);
+  }
+
+  // The name of the operand that an eager update is stored over, or null.
+  const std::string* UpdatedInPlace(const Graph& graph) const {
+    const bool over_itself = graph.is_eager() && graph.nodes[0].op->updates &&
+                             options_.store_as_size() == 1 && wire_[0].has_name() &&
+                             options_.store_as(0) == wire_[0].name();
+    return over_itself ? &wire_[0].name() : nullptr;
   }
 
   // Reserves a worker and all the memory of the run. From its success on, the request has effects.
   absl::Status Admit(const Plan& plan, const Operands& operands, const Results& results,
-                     const Device& device) {
+                     const Device& device, const std::string* updated) {
     const size_t limit = call_.service.settings.max_message_size;
     if (results.reply_size() > static_cast<double>(limit)) {
       return Error(
@@ -164,11 +214,11 @@ class Job {
           ToString(plan.outputs[0].type), plan.outputs.size() > 1 ? " and the other outputs" : "",
           results.reply_size(), limit);
     }
-    const double copied =
-        std::max(results.reply_size(), static_cast<double>(operands.BytesToLoad(device)));
-    const Lane lane = LaneFor(plan, copied, !device.is_host() || operands.any_on_a_gpu());
+    const Lane lane = LaneFor(plan, operands, device, results.reply_size());
+    Names dying = unreleased_;
+    if (updated != nullptr) dying.push_back(*updated);
     const Bytes memory =
-        operands.MemoryFor(plan, device, unreleased_).Add(kHostMemory, results.HostBytes(device));
+        operands.MemoryFor(plan, device, dying).Add(kHostMemory, results.HostBytes(device));
     const auto reserve = [&](const Bytes& freed) {
       return call_.ticket->Reserve(lane, memory, freed);
     };
@@ -180,14 +230,27 @@ class Job {
   }
 
   absl::Status Compute(const Graph& graph, std::string_view device_name) {
-    RETURN_IF_ERROR(CheckOptions(call_, options_, graph.outputs.size()));
+    RETURN_IF_ERROR(CheckOptions(call_, options_));
     ASSIGN_OR_RETURN(Operands operands, CheckOperands(call_, graph, wire_, &payloads_));
     ASSIGN_OR_RETURN(Device* const device,
                      operands.ChooseDevice(device_name, call_.service.devices));
-    const Site site{*device, call_.stop, call_.ticket};
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, PlanFor(graph, operands, site));
+    Site site{*device, call_.stop, call_.ticket};
+    ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, PlanFor(graph, operands, site));
+    if (plan->measures) {
+      ASSIGN_OR_RETURN(plan, Measure(graph, *plan, operands, site));
+    }
+    RETURN_IF_ERROR(CheckResultCount(options_, plan->outputs.size()));
     const Results results(*plan, options_);
-    if (const absl::Status status = Admit(*plan, operands, results, *device); !status.ok()) {
+    const std::string* const updated = UpdatedInPlace(graph);
+    std::shared_ptr<void> claim;
+    if (updated != nullptr) {
+      site.claim = [&](const BufferPtr& buffer) {
+        claim = call_.session->Claim(*updated, buffer);
+        return claim != nullptr;
+      };
+    }
+    if (const absl::Status status = Admit(*plan, operands, results, *device, updated);
+        !status.ok()) {
       return graph.is_eager() && !MustWait(status) ? InContext(graph.Describe(0), status) : status;
     }
 
@@ -199,9 +262,9 @@ class Job {
     }
     ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, *plan, std::move(arguments)));
     ASSIGN_OR_RETURN(const Execution execution,
-                     Execute(*plan, std::move(slots), results.destinations(), site));
-    RETURN_IF_ERROR(results.Deliver(execution, *device, call_));
-    AppendStats(*device, execution.computed);
+                     Execute(graph, *plan, std::move(slots), results.destinations(), site));
+    RETURN_IF_ERROR(results.Deliver(execution, *device, call_, /*committed=*/claim != nullptr));
+    AppendStats(*device, computed_ + execution.computed);
     return absl::OkStatus();
   }
 
@@ -225,6 +288,7 @@ class Job {
   // Empty for an eager op.
   std::string graph_id_;
   std::chrono::nanoseconds planned_{};
+  std::chrono::nanoseconds computed_{};  // By Measure.
 };
 
 template <class Request>
@@ -267,8 +331,9 @@ absl::Status handlers::Explain(Call& call) {
   RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, DecodedBytes(request.graph(), payloads)));
   ASSIGN_OR_RETURN(const Graph graph, DecodeGraph(request.graph(), payloads));
   ASSIGN_OR_RETURN(Operands operands, CheckOperands(call, graph, request.inputs(), nullptr));
-  RETURN_IF_ERROR(operands.ChooseDevice(request.device(), call.service.devices).status());
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(call, graph, operands));
+  ASSIGN_OR_RETURN(const Device* device,
+                   operands.ChooseDevice(request.device(), call.service.devices));
+  ASSIGN_OR_RETURN(const Plan plan, MakePlan(call, graph, operands, {device->sorted_at_once()}));
   // Scalars that do not fit fail here as they would in Run.
   ASSIGN_OR_RETURN(std::vector<Argument> scalars, std::move(operands).Load(nullptr));
   RETURN_IF_ERROR(Bind(graph, plan, std::move(scalars)).status());

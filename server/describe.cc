@@ -1,5 +1,6 @@
 #include "server/describe.h"
 
+#include <array>
 #include <string>
 
 #include "kernels/core/errors.h"
@@ -7,6 +8,22 @@
 #include "server/handlers.h"
 
 namespace tensord {
+namespace {
+
+void Describe(const Slot& slot, v1::SlotInfo& info) {
+  info.set_name(std::string(slot.name));
+  info.set_optional(slot.optional);
+  info.set_variadic(slot.variadic);
+}
+
+const char* PrimitiveOf(const Plan::Step& step) {
+  constexpr std::array<const char*, std::variant_size_v<Primitive>> kNames = {
+      "map", "scatter", "reduce", "scan", "sort", "merge", "matmul"};
+  if (step.check) return "check";
+  return step.kernel.reduction() ? "reduce" : kNames[step.kernel.stages[0].primitive.index()];
+}
+
+}  // namespace
 
 absl::Status handlers::ListOps(Call& call) {
   v1::ListOpsRequest request;
@@ -16,15 +33,18 @@ absl::Status handlers::ListOps(Call& call) {
     v1::OpInfo& info = *response.add_ops();
     info.set_name(std::string(op.name));
     info.set_summary(std::string(op.summary));
-    for (const std::string_view input : op.inputs) info.add_inputs()->set_name(std::string(input));
-    info.add_outputs()->set_name("out");
+    for (const Slot& input : op.inputs) Describe(input, *info.add_inputs());
+    for (const Slot& output : op.outputs) Describe(output, *info.add_outputs());
     for (const AttributeSpec& spec : op.attributes) {
       v1::AttributeInfo& attribute = *info.add_attributes();
       attribute.set_name(std::string(spec.name));
       attribute.set_type(static_cast<v1::AttributeType>(static_cast<int>(spec.type) + 1));
       attribute.set_required(spec.required);
+      if (spec.fallback) *attribute.mutable_default_value() = Encode(*spec.fallback);
     }
-    for (const DType dtype : op.dtypes) info.add_dtypes(Encode(dtype));
+    for (const DType dtype : kAllDTypes) {
+      if (Contains(op.dtypes, dtype)) info.add_dtypes(Encode(dtype));
+    }
   }
   return call.Reply(response);
 }
@@ -63,7 +83,7 @@ v1::ExplainResponse DescribePlan(const Graph& graph, const Plan& plan) {
   for (const Output& output : plan.outputs) *response.add_outputs() = Encode(output.type);
   for (const Plan::Step& step : plan.steps) {
     v1::Step& described = *response.add_steps();
-    described.set_primitive("map");
+    described.set_primitive(PrimitiveOf(step));
     for (const int node : step.nodes) described.add_ops(std::string(graph.nodes[node].op->name));
   }
   response.set_peak_bytes(plan.peak_bytes);

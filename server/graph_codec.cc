@@ -22,7 +22,7 @@ absl::StatusOr<GraphChecker::NamedOperand> DecodeOperand(const v1::Operand& oper
   if (operand.has_name()) return std::string_view(operand.name());
   if (operand.has_tensor()) return Decode(operand.tensor(), payloads);
   if (operand.has_scalar()) return Decode(operand.scalar());
-  return Error(Reason::kMalformed, "it has no tensor, name or scalar, and is not optional");
+  return std::monostate();
 }
 
 absl::Status AddNode(const v1::Node& node, int index, const Payloads& payloads,

@@ -30,14 +30,16 @@ absl::Status Operands::Add(const Call& call, const v1::Operand& operand) {
     types_.push_back({std::move(type)});
   } else if (operand.has_scalar()) {
     ASSIGN_OR_RETURN(const Scalar scalar, Decode(operand.scalar()));
-    types_.push_back({{scalar.default_dtype(), {}}, /*weak=*/true});
+    types_.push_back({{scalar.default_dtype(), {}}, /*weak=*/true, scalar.IntegersThatHoldIt()});
   } else if (operand.has_name()) {
     ASSIGN_OR_RETURN(Resident resident, call.FindResident(operand.name()));
     residents_.resize(types_.size());
-    types_.push_back({resident.type});
+    types_.push_back({.tensor = resident.type, .resident = true, .view = resident.view});
     residents_.push_back(std::move(resident));
+  } else if (graph_->is_eager() && graph_->nodes[0].op->IsOptional(types_.size())) {
+    types_.push_back({.absent = true});
   } else {
-    return Error(Reason::kMalformed, "it has no tensor, name or scalar, and is not optional");
+    return MissingOperand();
   }
   return absl::OkStatus();
 }
@@ -47,12 +49,15 @@ bool Operands::any_on_a_gpu() const {
       residents_, [](const Resident& x) { return x.device != nullptr && !x.device->is_host(); });
 }
 
-absl::StatusOr<Device*> Operands::ChooseDevice(std::string_view name,
-                                               const Devices& devices) const {
+absl::StatusOr<Device*> Operands::ChooseDevice(std::string_view name, const Devices& devices) {
   ASSIGN_OR_RETURN(Device * device, devices.Find(name));
   const auto first = std::ranges::find_if(residents_, &Resident::device);
   if (name.empty() && first != residents_.end()) device = first->device;
-  if (graph_->is_eager() && graph_->nodes[0].op->crosses_devices) return device;
+  if (graph_->is_eager() && graph_->nodes[0].op->crosses_devices) {
+    if (DeviceOf(0) != nullptr && DeviceOf(0) != device)
+      types_[0] = {residents_[0].type};  // A copy.
+    return device;
+  }
   for (const std::string& target : graph_->target_devices) {
     ASSIGN_OR_RETURN(const Device* other, devices.Find(target));
     if (other == device) continue;
@@ -76,11 +81,13 @@ absl::StatusOr<Device*> Operands::ChooseDevice(std::string_view name,
 
 Bytes Operands::MemoryFor(const Plan& plan, const Device& device, const Names& released) const {
   Bytes bytes;
+  const auto wire_count = static_cast<size_t>(wire_->size());
   for (size_t i = 0; i < types_.size(); ++i) {
     const size_t size = types_[i].tensor.bytes();
-    if (DeviceOf(i) == nullptr && !device.is_host()) bytes.Add(kHostMemory, size);
+    if (i < wire_count && DeviceOf(i) == nullptr && !device.is_host()) bytes.Add(kHostMemory, size);
     if (DeviceOf(i) != nullptr && DeviceOf(i) != &device) {
       bytes.Add(kHostMemory, std::min(size, kStagingBytes));
+      if (residents_[i].view) bytes.Add(DeviceOf(i)->memory(), size);
     }
   }
   if (residents_.empty()) return bytes.Add(device.memory(), plan.peak_bytes);
@@ -96,6 +103,11 @@ Bytes Operands::MemoryFor(const Plan& plan, const Device& device, const Names& r
   return bytes.Add(device.memory(), PeakBytes(plan, tenures));
 }
 
+void Operands::AddComputed(TensorType type, BufferPtr buffer) {
+  types_.push_back({std::move(type)});
+  computed_.push_back(std::move(buffer));
+}
+
 size_t Operands::BytesToLoad(const Device& device) const {
   size_t bytes = 0;
   for (size_t i = 0; i < types_.size(); ++i) {
@@ -106,18 +118,19 @@ size_t Operands::BytesToLoad(const Device& device) const {
 
 absl::StatusOr<std::vector<Argument>> Operands::Load(const Site* site) && {
   std::vector<Argument> arguments;
-  while (arguments.size() < types_.size()) {
+  while (std::ssize(arguments) < wire_->size()) {
     absl::StatusOr<Argument> argument = Load(arguments.size(), site);
     if (!argument.ok()) return AtInput(arguments.size(), argument.status());
     arguments.push_back(*std::move(argument));
   }
+  std::ranges::move(computed_, std::back_inserter(arguments));
   return arguments;
 }
 
 absl::StatusOr<Argument> Operands::Load(size_t index, const Site* site) {
   const v1::Operand& operand = wire_->at(index);
   if (operand.has_scalar()) return Decode(operand.scalar());
-  if (site == nullptr) return BufferPtr();
+  if (site == nullptr || types_[index].absent) return BufferPtr();
   if (operand.has_name()) return Move(std::move(residents_[index]), *site);
   const TensorType& type = types_[index].tensor;
   ASSIGN_OR_RETURN(BufferPtr buffer, site->device.AllocateHost(type.bytes(), site->account));

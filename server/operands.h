@@ -22,10 +22,13 @@ class Operands {
 
   const std::vector<InputType>& types() const { return types_; }
 
+  // One more, which the first plan of an op that measures has left on the device.
+  void AddComputed(TensorType type, BufferPtr buffer);
+
   bool any_on_a_gpu() const;
 
   // The one that is named, else the resident operands', else the server's default.
-  absl::StatusOr<Device*> ChooseDevice(std::string_view name, const Devices& devices) const;
+  absl::StatusOr<Device*> ChooseDevice(std::string_view name, const Devices& devices);
 
   // What the run and its operands take. A resident operand in `released` may be written over.
   Bytes MemoryFor(const Plan& plan, const Device& device, const Names& released) const;
@@ -52,6 +55,7 @@ class Operands {
   const Payloads* payloads_;
   std::vector<InputType> types_;
   std::vector<Resident> residents_;  // By index, as far as the last resident one.
+  std::vector<BufferPtr> computed_;
 };
 
 }  // namespace tensord

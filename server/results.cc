@@ -1,5 +1,6 @@
 #include "server/results.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "kernels/core/errors.h"
@@ -29,16 +30,12 @@ size_t WireSizeOf(DType dtype, v1::Encoding encoding) {
 
 }  // namespace
 
-absl::Status CheckOptions(const Call& call, const v1::Options& options, size_t result_count) {
+absl::Status CheckOptions(const Call& call, const v1::Options& options) {
   if (!v1::Encoding_IsValid(options.encoding())) {
     return Error(Reason::kMalformed, "encoding {} is unknown",
                  static_cast<int>(options.encoding()));
   }
   const auto& names = options.store_as();
-  if (!names.empty() && static_cast<size_t>(names.size()) != result_count) {
-    return Error(Reason::kMalformed, "store_as has {} for {}", Counted(names.size(), "name"),
-                 Counted(result_count, "result"));
-  }
   std::unordered_set<std::string_view> stored;
   for (const std::string& name : names) {
     if (name.empty()) continue;
@@ -52,6 +49,21 @@ absl::Status CheckOptions(const Call& call, const v1::Options& options, size_t r
   RETURN_IF_ERROR(InContext("release", CheckReleasable(released)));
   RETURN_IF_ERROR(call.RequireSession(stored.empty() ? "release" : "store_as"));
   return call.session->CheckRoom({stored.begin(), stored.end()}, released);
+}
+
+absl::Status CheckResultCount(const v1::Options& options, size_t count) {
+  const size_t names = options.store_as_size();
+  if (names == 0 || names == count) return absl::OkStatus();
+  return Error(Reason::kMalformed, "store_as has {} for {}", Counted(names, "name"),
+               Counted(count, "result"));
+}
+
+size_t ViewsAbove(const v1::Options& options) {
+  // A smaller one is copied, so that it does not keep a large buffer alive.
+  constexpr size_t kWorthAView = 4096;
+  const auto& names = options.store_as();
+  if (names.empty() || std::ranges::any_of(names, &std::string::empty)) return SIZE_MAX;
+  return std::max<size_t>(options.inline_limit(), kWorthAView);
 }
 
 Results::Results(const Plan& plan, const v1::Options& options) : plan_(plan), options_(options) {
@@ -76,13 +88,15 @@ size_t Results::HostBytes(const Device& device) const {
   return copies * static_cast<size_t>(reply_size_);
 }
 
-absl::Status Results::Deliver(const Execution& execution, Device& device, Call& call) const {
+absl::Status Results::Deliver(const Execution& execution, Device& device, Call& call,
+                              bool committed) const {
   std::vector<Session::Entry> stored;
   for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
     const TensorType& type = plan_.outputs[i].type;
     const auto& [on_host, on_device] = execution.outputs[i];
     if (on_device != nullptr) {
-      stored.emplace_back(options_.store_as(i), Resident{type, on_device, &device});
+      stored.emplace_back(options_.store_as(i),
+                          Resident{type, on_device, &device, plan_.outputs[i].view});
     }
     if (on_host != nullptr && options_.encoding() != v1::ENCODING_VALUES) {
       call.reply.AppendTensor({kOutputsField}, {type, on_host});
@@ -93,7 +107,7 @@ absl::Status Results::Deliver(const Execution& execution, Device& device, Call& 
     }
   }
   if (stored.empty()) return absl::OkStatus();
-  RETURN_IF_ERROR(CheckNotStopped(call.stop));
+  if (!committed) RETURN_IF_ERROR(CheckNotStopped(call.stop));
   return call.session->Store(std::move(stored));
 }
 

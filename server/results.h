@@ -13,7 +13,11 @@
 namespace tensord {
 
 // Refuses options that cannot be met, whatever the results turn out to be.
-absl::Status CheckOptions(const Call& call, const v1::Options& options, size_t result_count);
+absl::Status CheckOptions(const Call& call, const v1::Options& options);
+absl::Status CheckResultCount(const v1::Options& options, size_t count);
+
+// PlanOptions::views_above: only results that stay on the server may be views.
+size_t ViewsAbove(const v1::Options& options);
 
 class Results {
  public:
@@ -28,7 +32,8 @@ class Results {
   size_t HostBytes(const Device& device) const;
 
   // Stores all that are to be stored, or none, and writes the reply's outputs.
-  absl::Status Deliver(const Execution& execution, Device& device, Call& call) const;
+  absl::Status Deliver(const Execution& execution, Device& device, Call& call,
+                       bool committed) const;
 
  private:
   const Plan& plan_;

@@ -91,7 +91,7 @@ absl::StatusOr<Resident> Call::FindResident(std::string_view name) const {
     return Error(Reason::kTensorNotFound, "there is no shared tensor {}", Quote(name));
   }
   if (session == nullptr) return RequireSession("the name " + Quote(name));
-  return session->Find(name);
+  return session->Find(name, [&] { return ticket->Reserve(Lane::kLong); });
 }
 
 absl::Status Call::Reply(const google::protobuf::Message& message) {

@@ -33,9 +33,14 @@ absl::Status CheckStorable(std::string_view name) {
                name.size());
 }
 
-absl::StatusOr<Resident> Session::Find(std::string_view name) const {
-  const std::lock_guard lock(mutex_);
-  if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
+absl::StatusOr<Resident> Session::Find(std::string_view name,
+                                       absl::FunctionRef<absl::Status()> permit) const {
+  std::unique_lock lock(mutex_);
+  for (auto found = tensors_.find(name); found != tensors_.end(); found = tensors_.find(name)) {
+    if (std::ranges::count(claimed_, found->second.buffer.get()) == 0) return found->second;
+    RETURN_IF_ERROR(permit());
+    written_.wait(lock);
+  }
   if (closed_) return Error(Reason::kSessionNotFound, "the session has been closed");
   return Error(Reason::kTensorNotFound, "the session has no tensor {}", Quote(name));
 }
@@ -121,6 +126,21 @@ absl::Status Session::ReleaseIf(const Names& names,
   }
   owner_.tensors -= found.size();
   return absl::OkStatus();
+}
+
+std::shared_ptr<void> Session::Claim(std::string_view name, const BufferPtr& buffer) {
+  const std::lock_guard lock(mutex_);
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end() || found->second.buffer != buffer || buffer.use_count() != 2) {
+    return nullptr;
+  }
+  BufferPtr(buffer).reset();  // Orders the writes after the reads of those who let go before.
+  claimed_.push_back(buffer.get());
+  return {buffer.get(), [this, buffer](const Buffer* written) {
+            const std::lock_guard lock(mutex_);
+            std::erase(claimed_, written);
+            written_.notify_all();
+          }};
 }
 
 void Session::Close() {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -26,6 +28,8 @@ struct Resident {
   TensorType type;
   BufferPtr buffer;
   Device* device = nullptr;
+  // Unless the elements are all of the buffer, in order.
+  std::optional<View> view;
 };
 
 using Names = std::vector<std::string_view>;
@@ -56,7 +60,9 @@ class Session {
 
   explicit Session(Owner& owner) : owner_(owner) {}
 
-  absl::StatusOr<Resident> Find(std::string_view name) const;
+  // Waits while the tensor is being written to, if `permit` agrees to that.
+  absl::StatusOr<Resident> Find(std::string_view name,
+                                absl::FunctionRef<absl::Status()> permit) const;
   Listing List() const;
   size_t size() const;
 
@@ -68,6 +74,10 @@ class Session {
   void Release(const Names& names);
   // The same if `permit` agrees, which is told how much memory that frees at once.
   absl::Status ReleaseIf(const Names& names, absl::FunctionRef<absl::Status(const Bytes&)> permit);
+
+  // Lets the caller write to the tensor, if it and this name are the buffer's only owners. Nobody
+  // else finds it until the result, which is otherwise null, is dropped.
+  std::shared_ptr<void> Claim(std::string_view name, const BufferPtr& buffer);
 
   void Close();
   bool is_closed() const;
@@ -85,6 +95,8 @@ class Session {
   Tensors tensors_;
   // How many names each buffer has. It counts as resident once.
   std::unordered_map<const Buffer*, size_t> names_of_;
+  std::vector<const Buffer*> claimed_;
+  mutable std::condition_variable written_;
   bool closed_ = false;
 
   // The mutex of Sessions guards these.

@@ -36,10 +36,26 @@ absl::StatusOr<BufferPtr> Fetch(const BufferPtr& whole, size_t offset, size_t si
   return copy;
 }
 
+// Gives a view a buffer of its own, on its device.
+absl::Status MakeRowMajor(Resident& tensor, const std::stop_token& stop,
+                          const AccountPtr& account) {
+  if (!tensor.view) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const auto stream, tensor.device->OpenStream(stop, account));
+  ASSIGN_OR_RETURN(BufferPtr copy, stream->Allocate(tensor.type.bytes()));
+  const Buffer* const source = tensor.buffer.get();
+  RETURN_IF_ERROR(
+      stream->Run(Kernel::Copying(tensor.type.dtype, tensor.view->layout), {&source, 1}, *copy));
+  RETURN_IF_ERROR(stream->Finish().status());
+  tensor.buffer = std::move(copy);
+  tensor.view.reset();
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<BufferPtr> Move(Resident tensor, const Site& site) {
   if (tensor.device == &site.device) return std::move(tensor.buffer);
+  RETURN_IF_ERROR(MakeRowMajor(tensor, site.stop, site.account));
   const size_t size = tensor.buffer->size();
   ASSIGN_OR_RETURN(BufferPtr copy, Allocate(size, site));
   for (size_t offset = 0; offset < size; offset += kStagingBytes) {
@@ -122,17 +138,22 @@ absl::Status Download::Send(Call& call) {
     RETURN_IF_ERROR(call.Parse(request).status());
     ASSIGN_OR_RETURN(tensor, call.FindResident(request.name()));
     offset = request.offset();
-    if (offset > tensor.buffer->size()) {
+    if (offset > tensor.type.bytes()) {
       return Error(Reason::kIndex, "offset {} is past the {} of {}", offset,
-                   Counted(tensor.buffer->size(), "byte"), Quote(request.name()));
+                   Counted(tensor.type.bytes(), "byte"), Quote(request.name()));
     }
     v1::DownloadResponse first;
     *first.mutable_header() = Describe(request.name(), tensor);
     call.reply.Append(first);
   }
-  const size_t size = std::min(kChunkBytes, tensor.buffer->size() - offset);
+  const size_t size = std::min(kChunkBytes, tensor.type.bytes() - offset);
   if (!tensor.device->is_host()) {
     RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
+  }
+  if (tensor.view) {
+    RETURN_IF_ERROR(
+        call.ticket->Reserve(Lane::kLong, {tensor.device->memory(), tensor.type.bytes()}));
+    RETURN_IF_ERROR(MakeRowMajor(tensor, call.stop, call.ticket));
   }
   ASSIGN_OR_RETURN(const BufferPtr chunk,
                    Fetch(tensor.buffer, offset, size, {*tensor.device, call.stop, call.ticket}));

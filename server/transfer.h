@@ -14,7 +14,7 @@ namespace tensord {
 // The most host memory that Move takes on the way.
 inline constexpr size_t kStagingBytes = 8 << 20;
 
-// The elements on the site's device: a copy, unless they are there already.
+// The elements on the site's device: a row-major copy, unless they are there already.
 absl::StatusOr<BufferPtr> Move(Resident tensor, const Site& site);
 
 // Its methods are handlers.

@@ -30,7 +30,7 @@ add_subdirectory(fuzz)
 
 if(CUDAToolkit_FOUND)
   add_subdirectory(support/emulator)
-  add_dependencies(integration_tests emulated_driver emulated_nvrtc)
+  add_dependencies(integration_tests emulated_cublas emulated_driver emulated_nvrtc)
   target_sources(unit_tests PRIVATE unit/nvrtc_test.cc)
   add_test(NAME LargeIndex.OnTheEmulator COMMAND unit_tests --gtest_filter=LargeIndex.OnCuda)
   set_tests_properties(LargeIndex.OnTheEmulator PROPERTIES

@@ -157,6 +157,7 @@ absl::StatusOr<Operand> Blaming(const std::string& text, absl::StatusOr<T> parse
 
 absl::StatusOr<Operand> ParseOperand(const std::string& text) {
   if (text.starts_with('@')) return RemoteTensor{text.substr(1)};
+  if (absl::EqualsIgnoreCase(text, "none")) return std::nullopt;
   const size_t mark = std::min(text.find_first_of(":["), text.size());
   const std::string prefix = text.substr(0, mark);
   const std::optional<DType> dtype = mark < text.size() ? DTypeNamed(prefix) : std::nullopt;

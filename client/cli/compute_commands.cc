@@ -82,7 +82,11 @@ struct Work {
   Attributes attributes;
   std::vector<Operand> operands;
 
-  size_t result_count() const { return graph ? graph->outputs_size() : 1; }
+  // Of an op, as many as the command line has places for. Only the server knows the true count.
+  size_t result_count() const {
+    if (graph) return graph->outputs_size();
+    return std::max<size_t>(line.store_as.empty() ? line.outputs.size() : line.store_as.size(), 1);
+  }
   bool stores(size_t result) const {
     return result < line.store_as.size() && !line.store_as[result].empty();
   }
@@ -191,7 +195,12 @@ absl::Status Deliver(const Work& work, const Result& result) {
   const CommandLine& line = work.line;
   size_t returned = 0;
   size_t stored = 0;
-  for (size_t i = 0; i < work.result_count(); ++i) {
+  const size_t count = result.outputs.size() + result.stored.size();
+  if (!line.outputs.empty() && line.outputs.size() != result.outputs.size()) {
+    return Error(Reason::kMalformed, "-o names {} for {}", Counted(line.outputs.size(), "file"),
+                 Counted(result.outputs.size(), "result"));
+  }
+  for (size_t i = 0; i < count; ++i) {
     if (work.stores(i)) {
       fmt::print("{}", Format(result.stored.at(stored++)));
     } else if (const Tensor& tensor = result.outputs.at(returned++); line.outputs.empty()) {

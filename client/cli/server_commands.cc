@@ -20,7 +20,10 @@ std::string LastWord(const std::string& enumerator) {
 
 std::string Signature(const v1::OpInfo& op) {
   std::vector<std::string> parameters;
-  for (const v1::SlotInfo& input : op.inputs()) parameters.push_back(input.name());
+  for (const v1::SlotInfo& input : op.inputs()) {
+    parameters.push_back(input.optional() ? "[" + input.name() + "]"
+                                          : input.name() + (input.variadic() ? "..." : ""));
+  }
   for (const v1::AttributeInfo& attribute : op.attributes()) {
     const std::string type = LastWord(v1::AttributeType_Name(attribute.type()));
     const std::string text = attribute.name() + "=" + absl::AsciiStrToUpper(type);

@@ -33,7 +33,7 @@ v1::Operand Describe(const Operand& operand) {
     *described.mutable_scalar() = Encode(*scalar);
   } else if (const auto* remote = std::get_if<RemoteTensor>(&operand)) {
     described.set_name(remote->name);
-  } else {
+  } else if (!std::holds_alternative<std::nullopt_t>(operand)) {
     const auto* tensor = std::get_if<Tensor>(&operand);
     *described.mutable_tensor() = Encode(tensor ? tensor->type() : std::get<TensorType>(operand));
   }

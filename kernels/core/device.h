@@ -10,13 +10,13 @@
 #include <absl/status/statusor.h>
 
 #include "kernels/core/buffer.h"
-#include "kernels/core/map_program.h"
+#include "kernels/core/kernel.h"
 #include "kernels/core/memory.h"
 
 namespace tensord {
 
 // The work of one request, in order. One thread uses it at a time. Work may be deferred until
-// Finish or the destructor; until then, a buffer that Map was given goes only through Drop.
+// Finish or the destructor; until then, a buffer that Run was given goes only through Drop.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -30,12 +30,15 @@ class Stream {
   // Lets go of a buffer that queued work may still use.
   virtual void Drop(BufferPtr buffer) = 0;
 
-  // Inputs are on the device, except that a single element may be on the host. `output` may be an
-  // input that is read contiguously and has its size.
-  virtual absl::Status Map(const MapProgram& program, std::span<const Buffer* const> inputs,
+  // Inputs are on the device, except that one of a single element may be on the host. `output`
+  // may be an input of its size that a map reads in order.
+  virtual absl::Status Run(const Kernel& kernel, std::span<const Buffer* const> inputs,
                            Buffer& output) = 0;
 
-  // Waits for all work, and returns how long the kernels took.
+  // From here on a stop is ignored, so that a tensor is never left half written.
+  virtual void Commit() = 0;
+
+  // Waits for all work, and returns how long the kernels have taken. More work may follow.
   virtual absl::StatusOr<std::chrono::nanoseconds> Finish() = 0;
 };
 
@@ -52,6 +55,9 @@ class Device {
   virtual size_t memory_limit() const = 0;
   // Whether work is done on the calling thread, with no compiling and no waiting.
   bool is_host() const { return memory() == kHostMemory; }
+
+  // The longest chunk that a Sort may have.
+  virtual int64_t sorted_at_once() const = 0;
 
   // The kind of host memory that this device reads fastest.
   virtual absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) = 0;

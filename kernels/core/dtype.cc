@@ -57,6 +57,10 @@ std::optional<DType> DTypeNamed(std::string_view name) {
   return std::nullopt;
 }
 
+DType PartOf(DType dtype) {
+  return IsComplex(dtype) ? Narrowest(Kind::kFloat, FloatSize(dtype)) : dtype;
+}
+
 DType Promote(DType a, DType b) {
   if (a > b) std::swap(a, b);
   if (a == b || a == DType::kBool) return b;

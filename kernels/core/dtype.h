@@ -76,9 +76,20 @@ std::optional<DType> DTypeNamed(std::string_view name);
 
 inline bool IsInexact(DType dtype) { return KindOf(dtype) >= Kind::kFloat; }
 inline bool IsHalf(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
+inline bool IsInteger(DType dtype) { return !IsInexact(dtype) && dtype != DType::kBool; }
+inline bool IsComplex(DType dtype) { return KindOf(dtype) == Kind::kComplex; }
+
+// The type of each part of a complex number; any other type itself.
+DType PartOf(DType dtype);
+// The type in which arithmetic on `dtype` happens.
+inline DType Widened(DType dtype) { return IsHalf(dtype) ? DType::kFloat32 : dtype; }
 
 // The type in which two tensors meet, as in NumPy 2.
 DType Promote(DType a, DType b);
+// As for uint64 and a signed type, which meet in float64.
+inline bool NoIntegerHoldsBoth(DType a, DType b) {
+  return IsInteger(a) && IsInteger(b) && IsInexact(Promote(a, b));
+}
 // The type in which a tensor meets a scalar, of which only the kind counts.
 DType PromoteWithScalar(DType tensor, DType scalar);
 // `dtype` if it is inexact, else the narrowest float that holds it.

@@ -54,6 +54,22 @@ concept NativeFloat = OneOf<T, float, double>;
 template <class T>
 concept ComplexFloat = OneOf<T, Complex64, Complex128>;
 
+template <bool kCondition, class Then, class Else>
+struct Choice {
+  using Type = Then;
+};
+template <class Then, class Else>
+struct Choice<false, Then, Else> {
+  using Type = Else;
+};
+template <bool kCondition, class Then, class Else>
+using Either = typename Choice<kCondition, Then, Else>::Type;
+
+// The unsigned integer of a real type's size.
+template <class T>
+using BitsOf = Either<sizeof(T) <= 2, Either<sizeof(T) == 1, uint8_t, uint16_t>,
+                      Either<sizeof(T) == 4, uint32_t, uint64_t>>;
+
 template <class To, class From>
 inline To BitCast(From from) {
   static_assert(sizeof(To) == sizeof(From));

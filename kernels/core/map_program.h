@@ -13,15 +13,20 @@ namespace tensord {
 
 enum class Opcode : uint8_t {
   kCast,
+  // The operands are an input that is a table, and int64 offsets from its elements.
+  kGather,
+  // A bool, and the two values that it chooses between.
+  kWhere,
 #define TENSORD_ENUMERATOR(name) k##name,
   TENSORD_MATH_OPCODES(TENSORD_ENUMERATOR)
 #undef TENSORD_ENUMERATOR
       kEnd,
 };
 
+inline constexpr Opcode kFirstHeavyOpcode = Opcode::kFloorDivide;
 inline constexpr auto kOpcodeCount = static_cast<size_t>(Opcode::kEnd);
 
-// A cast's operand has another dtype than its result. Any other opcode's operands have the same.
+// The operands of a math opcode have one dtype, which need not be the result's.
 struct Instruction {
   Opcode opcode;
   DType dtype;
@@ -30,10 +35,26 @@ struct Instruction {
 };
 
 struct MapInput {
+  enum class Source : uint8_t {
+    kBuffer,
+    // A buffer that only one gather reads.
+    kTable,
+    // No memory: each element is the offset that the layout gives it. This is how a program counts.
+    kPositions,
+    // The result of an earlier stage of the same kernel.
+    kStage,
+  };
+
   DType dtype;
   // Collapsed. Each input is walked in its own row-major order, so inputs agree in their count of
   // elements and need not agree in shape. That is why a reshape never interrupts fusion.
   Layout layout;
+  Source source = Source::kBuffer;
+  // Which of the kernel's buffers, or of its stages.
+  int index = 0;
+
+  bool in_memory() const { return source == Source::kBuffer || source == Source::kTable; }
+  bool operator==(const MapInput&) const = default;
 };
 
 // The last register is the result. With no instructions, that makes a copy of the only input.

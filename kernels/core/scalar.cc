@@ -23,6 +23,21 @@ DType Scalar::default_dtype() const {
   return std::visit([]<class T>(T) { return DTypeOf<T>(); }, number_);
 }
 
+uint8_t Scalar::IntegersThatHoldIt() const {
+  const auto bits = []<class... Ts>(auto value, Ts... /*types*/) {
+    unsigned held = 0;
+    unsigned bit = 1;
+    ((held |= Fits<Ts>(value) ? bit : 0, bit *= 2), ...);
+    return static_cast<uint8_t>(held);
+  };
+  const auto in_dtype_order = [&]<class T>(T value) -> uint8_t {
+    if constexpr (!Integer<T>) return 0;
+    return bits(value, int8_t{}, int16_t{}, int32_t{}, int64_t{}, uint8_t{}, uint16_t{}, uint32_t{},
+                uint64_t{});
+  };
+  return std::visit(in_dtype_order, number_);
+}
+
 absl::Status Scalar::Store(DType dtype, std::byte* element) const {
   const auto store = [&](auto value) {
     return Visit(dtype, [&]<class To>(To) {

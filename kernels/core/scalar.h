@@ -35,6 +35,9 @@ class Scalar {
   // The dtype it has with no tensor to follow.
   DType default_dtype() const;
 
+  // A bit for each integer dtype that holds it, numbered from int8.
+  uint8_t IntegersThatHoldIt() const;
+
   // Writes one element of `dtype`. Floats round; any other change of value is an error.
   absl::Status Store(DType dtype, std::byte* element) const;
 

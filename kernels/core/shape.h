@@ -22,6 +22,8 @@ absl::Status CheckShape(const Shape& shape);
 
 int64_t ElementCount(const Shape& shape);
 
+inline int64_t DivideRoundingUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 absl::StatusOr<Shape> BroadcastShapes(const Shape& a, const Shape& b);
 
 // "[3, 4]", cut short past kMaxRank entries.

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 #include "kernels/core/errors.h"
-#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/primitives.h"
 #include "kernels/cpu/thread_team.h"
 #include "kernels/cpu/vector_kernels.h"
 
@@ -61,19 +61,21 @@ class CpuStream final : public Stream {
 
   void Drop(BufferPtr /*buffer*/) override {}
 
-  absl::Status Map(const MapProgram& program, std::span<const Buffer* const> inputs,
+  absl::Status Run(const Kernel& kernel, std::span<const Buffer* const> inputs,
                    Buffer& output) override {
     const auto start = std::chrono::steady_clock::now();
-    const Interpreter interpreter(program, kernels_);
-    // Long enough to be worth a thread, and short enough that a stop is noticed in milliseconds.
-    const int64_t piece = int64_t{1024} * std::max(128 / program.register_count(), 1);
-    team_.ParallelFor((program.count + piece - 1) / piece, [&](int64_t index) {
-      if (stop_.stop_requested()) return;
-      interpreter.Run(inputs, output, index * piece, std::min((index + 1) * piece, program.count));
-    });
+    Job job{kernel, kernel.stages.back(), {}, output.data(), kernels_, team_, stop_};
+    for (const Buffer* input : inputs) job.buffers.push_back(input->data());
+    if (kernel.stages.size() > 1) {
+      ComputeRows(job);
+    } else {
+      std::visit([&](const auto& primitive) { Compute(primitive, job); }, job.stage.primitive);
+    }
     computed_ += std::chrono::steady_clock::now() - start;
     return CheckNotStopped(stop_);
   }
+
+  void Commit() override { stop_ = {}; }
 
   absl::StatusOr<std::chrono::nanoseconds> Finish() override { return computed_; }
 
@@ -100,6 +102,8 @@ class CpuDevice final : public Device {
   std::string description() const override { return description_; }
   int memory() const override { return kHostMemory; }
   size_t memory_limit() const override { return memory_limit_; }
+  // Some tens of milliseconds' worth.
+  int64_t sorted_at_once() const override { return 1 << 19; }
 
   absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) override {
     return pool_.Allocate(size, account);
@@ -124,6 +128,7 @@ class CpuDevice final : public Device {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const Options& options) {
   ASSIGN_OR_RETURN(const VectorKernels kernels, KernelsFor(options.instruction_set));
+  KeepBlasOnItsCallersThread();
   return std::make_unique<CpuDevice>(options, kernels);
 }
 

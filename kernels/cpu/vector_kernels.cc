@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "kernels/core/errors.h"
+#include "kernels/cpu/scalar_kernels.h"
 
 // Highway compiles the part up to HWY_ONCE again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -13,27 +14,31 @@
 
 #include "kernels/cpu/vector_math-inl.h"
 
-#undef TENSORD_INDEPENDENT_ITERATIONS
-#ifdef __clang__
-#define TENSORD_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define TENSORD_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
-#endif
-
 HWY_BEFORE_NAMESPACE();
 namespace tensord::cpu::HWY_NAMESPACE {
 namespace {
 
 // The compiler vectorises the shared scalar definitions, so those exist only once. A unary `Fn`
 // takes `b` and ignores it.
-template <class Fn, class Out, class In>
-HWY_FLATTEN void Loop(void* out, const void* a, const void* b, size_t count) {
-  auto* results = static_cast<Out*>(out);
+template <class Fn, class In>
+HWY_FLATTEN void Loop(void* out, const void* a, const void* b, const void* /*c*/, size_t count) {
+  auto* results = static_cast<Stored<decltype(Fn::Of(In(), In()))>*>(out);
   const auto* first = static_cast<const In*>(a);
   const auto* second = static_cast<const In*>(b);
   count = count / kLaneMultiple * kLaneMultiple;  // Tells the compiler that there is no tail.
   TENSORD_INDEPENDENT_ITERATIONS
   for (size_t i = 0; i < count; ++i) results[i] = Fn::Of(first[i], second[i]);
+}
+
+template <class T>
+void WhereLoop(void* out, const void* a, const void* b, const void* c, size_t count) {
+  count = count / kLaneMultiple * kLaneMultiple;
+  TENSORD_INDEPENDENT_ITERATIONS
+  for (size_t i = 0; i < count; ++i) {
+    const T if_true = static_cast<const T*>(b)[i];
+    const T if_false = static_cast<const T*>(c)[i];
+    static_cast<T*>(out)[i] = static_cast<const uint8_t*>(a)[i] != 0 ? if_true : if_false;
+  }
 }
 
 template <class To>
@@ -51,24 +56,28 @@ struct RoundingToOdd {
   }
 };
 
-template <class Fn>
-struct Applying {
-  template <class T>
-  static T Of(T a, T b) {
-    if constexpr (math::Defines<Fn, double>) {
-      return math::Apply<Fn>(a);
-    } else {
-      return math::Apply<Fn>(a, b);
-    }
-  }
+// On a bool's byte, which is 0 or 1, only Not and Add would differ from what they do on the bool.
+struct FlippingBool {
+  static uint8_t Of(uint8_t x, uint8_t /*unused*/) { return x ^ 1U; }
 };
 
+// Lanes that SLEEF does not cover go to the C library, so that no result depends on its neighbours.
 template <class Fn, class T>
-void SleefLoop(void* out, const void* a, const void* /*b*/, size_t count) {
+void SleefLoop(void* out, const void* a, const void* b, const void* /*c*/, size_t count) {
   const hn::ScalableTag<T> tag;
+  const auto* first = static_cast<const T*>(a);
+  const auto* second = static_cast<const T*>(b);
   for (size_t i = 0; i < count; i += hn::Lanes(tag)) {
-    const auto x = hn::LoadU(tag, static_cast<const T*>(a) + i);
-    hn::StoreU(Sleef<Fn>::Of(x), tag, static_cast<T*>(out) + i);
+    const auto x = hn::LoadU(tag, first + i);
+    const auto y = hn::LoadU(tag, second + i);
+    auto result = Sleef<Fn>::Of(x, y);
+    if (const auto beyond = Sleef<Fn>::Beyond(tag, x, y);
+        HWY_UNLIKELY(!hn::AllFalse(tag, beyond))) {
+      std::array<T, hn::MaxLanes(tag)> exact{};
+      ScalarLoop<Fn, T>(exact.data(), first + i, second + i, nullptr, hn::Lanes(tag));
+      result = hn::IfThenElse(beyond, hn::LoadU(tag, exact.data()), result);
+    }
+    hn::StoreU(result, tag, static_cast<T*>(out) + i);
   }
 }
 
@@ -81,15 +90,19 @@ HWY_INLINE auto IsOrdinary(Floats x) {
 template <class Fn>
 HWY_NOINLINE void MixedLoop(float* out, const float* in, size_t count) {
   const hn::ScalableTag<float> tag;
+  std::array<float, kLaneMultiple> general{};
+  SleefLoop<Fn, float>(general.data(), in, in, nullptr, count);
   for (size_t i = 0; i < count; i += hn::Lanes(tag)) {
     const Floats x = hn::LoadU(tag, in + i);
-    hn::StoreU(hn::IfThenElse(IsOrdinary<Fn>(x), Fast<Fn>::Of(x), Sleef<Fn>::Of(x)), tag, out + i);
+    hn::StoreU(
+        hn::IfThenElse(IsOrdinary<Fn>(x), Fast<Fn>::Of(x), hn::LoadU(tag, general.data() + i)), tag,
+        out + i);
   }
 }
 
 // Four vectors at a time, because one alone waits on each step of its polynomial.
 template <class Fn>
-void FastLoop(void* out, const void* a, const void* /*b*/, size_t count) {
+void FastLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/, size_t count) {
   const hn::ScalableTag<float> tag;
   const size_t lanes = hn::Lanes(tag);
   for (size_t i = 0; i < count; i += 4 * lanes) {
@@ -111,25 +124,32 @@ void FastLoop(void* out, const void* a, const void* /*b*/, size_t count) {
   }
 }
 
-template <class Fn, class T>
+template <class Fn, class T, bool kLight>
 constexpr VectorKernel MathKernel() {
-  using Computed = std::conditional_t<kSame<T, Complex64>, Complex128, T>;
-  if constexpr (kSame<T, float> && requires { Fast<Fn>::kLimit; }) {
-    return FastLoop<Fn>;
-  } else if constexpr (NativeFloat<T> && requires(Floats x) { Sleef<Fn>::Of(x); }) {
-    return SleefLoop<Fn, T>;
-  } else if constexpr (math::Defines<Fn, Computed> || math::Defines<Fn, Computed, Computed>) {
-    return Loop<Applying<Fn>, T, T>;
-  } else {
+  constexpr bool kComplexAsReal = Takes<Fn, Complex64>;
+  if constexpr (!Takes<Fn, T> && !(kSame<T, Complex64> && Takes<Fn, Complex128>)) {
     return nullptr;
+  } else if constexpr (kSame<T, float> && requires { Fast<Fn>::kLimit; }) {
+    return FastLoop<Fn>;
+  } else if constexpr (NativeFloat<T> && requires(Floats x) { Sleef<Fn>::Of(x, x); }) {
+    return SleefLoop<Fn, T>;
+  } else if constexpr (kSame<T, bool> && kSame<Fn, math::Not>) {
+    return Loop<FlippingBool, uint8_t>;
+  } else if constexpr (kSame<T, bool>) {
+    return Loop<Applying<Either<kSame<Fn, math::Add>, math::Or, Fn>>, uint8_t>;
+  } else if constexpr ((kLight && (!ComplexFloat<T> || kComplexAsReal)) ||
+                       kSame<Fn, math::LowHalf>) {
+    return Loop<Applying<Fn>, T>;
+  } else {
+    return ScalarLoop<Fn, T>;
   }
 }
 
 // Only these targets convert float16 in hardware. Below them Highway 1.0 rounds wrongly.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
 template <>
-void Loop<Casting<float>, float, Float16>(void* out, const void* a, const void* /*b*/,
-                                          size_t count) {
+void Loop<Casting<float>, Float16>(void* out, const void* a, const void* /*b*/, const void* /*c*/,
+                                   size_t count) {
   const hn::ScalableTag<float> wide;
   const hn::Rebind<hwy::float16_t, decltype(wide)> half;
   for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
@@ -139,8 +159,8 @@ void Loop<Casting<float>, float, Float16>(void* out, const void* a, const void* 
 }
 
 template <>
-void Loop<Casting<Float16>, Float16, float>(void* out, const void* a, const void* /*b*/,
-                                            size_t count) {
+void Loop<Casting<Float16>, float>(void* out, const void* a, const void* /*b*/, const void* /*c*/,
+                                   size_t count) {
   const hn::ScalableTag<float> wide;
   const hn::Rebind<hwy::float16_t, decltype(wide)> half;
   for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
@@ -154,13 +174,13 @@ template <class From, class To>
 constexpr VectorKernel CastKernel() {
   constexpr bool kDirect =
       (!HalfFloat<From> && !HalfFloat<To>) || kSame<From, float> || kSame<To, float>;
-  if constexpr (kDirect && !kSame<From, To>) return Loop<Casting<To>, To, From>;
+  if constexpr (kDirect && !kSame<From, To>) return Loop<Casting<To>, Stored<From>>;
   return nullptr;
 }
 
 template <class From>
 constexpr VectorKernel RoundToOddKernel() {
-  if constexpr (!HalfFloat<From>) return Loop<RoundingToOdd, float, From>;
+  if constexpr (!HalfFloat<From>) return Loop<RoundingToOdd, Stored<From>>;
   return nullptr;
 }
 
@@ -172,10 +192,16 @@ VectorKernels Tabulate(std::tuple<Ts...> /*types*/) {
   VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
                         .cast = {kCastsFrom<Ts, Ts...>...},
                         .round_to_odd = {RoundToOddKernel<Ts>()...}};
-#define TENSORD_ROW(name) \
-  kernels.math[static_cast<size_t>(Opcode::k##name)] = {MathKernel<math::name, Ts>()...};
-  TENSORD_MATH_OPCODES(TENSORD_ROW)
-#undef TENSORD_ROW
+  const auto row = [&](Opcode opcode) -> auto& {
+    return kernels.math[static_cast<size_t>(opcode)];
+  };
+  row(Opcode::kWhere) = {WhereLoop<Either<sizeof(Ts) == 16, Complex<uint64_t>, BitsOf<Ts>>>...};
+#define TENSORD_LIGHT(name) row(Opcode::k##name) = {MathKernel<math::name, Ts, true>()...};
+#define TENSORD_HEAVY(name) row(Opcode::k##name) = {MathKernel<math::name, Ts, false>()...};
+  TENSORD_LIGHT_OPCODES(TENSORD_LIGHT)
+  TENSORD_HEAVY_OPCODES(TENSORD_HEAVY)
+#undef TENSORD_LIGHT
+#undef TENSORD_HEAVY
   return kernels;
 }
 
@@ -204,7 +230,10 @@ absl::StatusOr<VectorKernels> KernelsFor(std::string_view name) {
     if (name.empty() || absl::EqualsIgnoreCase(hwy::TargetName(target), std::string(name))) {
       hwy::ChosenTarget chosen;
       chosen.Update(target);
-      return HWY_DISPATCH_TABLE(AllKernels)[HWY_TARGETS == target ? 0 : chosen.GetIndex()]();
+      const size_t index = HWY_TARGETS == target ? 0 : chosen.GetIndex();
+      VectorKernels kernels = HWY_DISPATCH_TABLE(AllKernels)[index]();
+      kernels.loops = LoopsAt(index);
+      return kernels;
     }
   }
   return Error(Reason::kValue, "this processor has no instruction set {}; it has: {}", Quote(name),

@@ -11,6 +11,7 @@
 
 #include "kernels/core/dtype.h"
 #include "kernels/core/map_program.h"
+#include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {
 
@@ -18,18 +19,21 @@ namespace tensord::cpu {
 // computed by the same instructions wherever it lies.
 inline constexpr size_t kLaneMultiple = 64;
 
-// `out` may be an operand of the same element size. A unary kernel ignores `b`.
-using VectorKernel = void (*)(void* out, const void* a, const void* b, size_t count);
+// `out` may be an operand of the same element size. A kernel ignores operands that it has no use
+// for.
+using VectorKernel = void (*)(void* out, const void* a, const void* b, const void* c, size_t count);
 
 struct VectorKernels {
   using ByDType = std::array<VectorKernel, kDTypeCount>;
 
   std::string_view instruction_set;
-  // Half types have no math, and cast only to and from float32.
+  // By the last operand's dtype. Half types have hardly any math, and cast only to and from
+  // float32.
   std::array<ByDType, kOpcodeCount> math{};
   std::array<ByDType, kDTypeCount> cast{};  // [from][to]
   // To float32, on the way to a half type.
   ByDType round_to_odd{};
+  Loops loops{};
 };
 
 // Those that this processor has, best first, such as "AVX2".

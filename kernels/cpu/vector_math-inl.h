@@ -1,7 +1,8 @@
-// sin, cos, exp and tanh on Highway vectors. Included once per instruction set.
+// The heavy opcodes on Highway vectors. Included once per instruction set.
 //
-// SLEEF covers the whole range. Where there is a fused multiply-add, float32 has a faster path for
-// ordinary arguments. Its polynomials are minimax fits of the relative error.
+// SLEEF covers nearly the whole range. Where there is a fused multiply-add, float32 has a faster
+// path for ordinary arguments of the commonest. Its polynomials are minimax fits of the relative
+// error.
 #if defined(TENSORD_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSORD_VECTOR_MATH_INL_H
 #undef TENSORD_VECTOR_MATH_INL_H
@@ -21,7 +22,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Doubles = hn::Vec<hn::ScalableTag<double>>;
 
-// Specialised with `Of(Floats)` and `Of(Doubles)` for the opcodes that SLEEF has.
+// Specialised for the opcodes that SLEEF has, with `Of(x, y)` and with `Beyond(tag, x, y)`, the
+// lanes where that is not to be trusted. A unary one ignores `y`.
 template <class Fn>
 struct Sleef {};
 
@@ -51,19 +53,104 @@ struct Fast {};
 using RawFloats = decltype(Floats::raw);
 using RawDoubles = decltype(Doubles::raw);
 
-#define TENSORD_SLEEF(Fn, name, ulp)                                                  \
-  extern "C" RawFloats TENSORD_SLEEF_FLOAT(name, ulp)(RawFloats);                     \
-  extern "C" RawDoubles TENSORD_SLEEF_DOUBLE(name, ulp)(RawDoubles);                  \
-  template <>                                                                         \
-  struct Sleef<math::Fn> {                                                            \
-    static Floats Of(Floats x) { return {TENSORD_SLEEF_FLOAT(name, ulp)(x.raw)}; }    \
-    static Doubles Of(Doubles x) { return {TENSORD_SLEEF_DOUBLE(name, ulp)(x.raw)}; } \
+struct Everywhere {
+  template <class Tag, class V>
+  static auto Beyond(Tag tag, V /*x*/, V /*y*/) {
+    return hn::FirstN(tag, 0);
+  }
+};
+
+// Up to a size of 2 ** kFloatBits or 2 ** kDoubleBits, past which something overflows inside.
+template <int kFloatBits, int kDoubleBits>
+struct UpToPower {
+  template <class Tag, class V>
+  static auto Beyond(Tag tag, V x, V /*y*/) {
+    return hn::Abs(x) > hn::Set(tag, std::ldexp(1.0, kSame<V, Floats> ? kFloatBits : kDoubleBits));
+  }
+};
+using UntilExpOverflows = UpToPower<6, 9>;
+using UntilSquareOverflows = UpToPower<60, 500>;
+
+// Where an exponential underflows it is right, and a masked softmax is full of that.
+struct UntilOverflow {
+  template <class Tag, class V>
+  static auto Beyond(Tag tag, V x, V /*y*/) {
+    return x > hn::Set(tag, kSame<V, Floats> ? 88 : 709);
+  }
+};
+
+// For sizes, other than 0, that are far from both ends of the range.
+struct ModerateSizes {
+  template <class Tag, class V>
+  static auto Beyond(Tag tag, V x, V y) {
+    const auto is_extreme = [&](V v) HWY_ATTR {
+      const V limit = hn::Set(tag, kSame<V, Floats> ? 0x1p60 : 0x1p490);
+      return hn::Or(hn::Abs(v) > limit,
+                    hn::And(hn::Abs(v) * limit < hn::Set(tag, 1), v != hn::Zero(tag)));
+    };
+    return hn::Or(is_extreme(x), is_extreme(y));
+  }
+};
+
+// For a quotient that the type holds to the last whole number.
+struct SmallQuotients {
+  template <class Tag, class V>
+  static auto Beyond(Tag tag, V x, V y) {
+    const V most = hn::Abs(y) * hn::Set(tag, kSame<V, Floats> ? 0x1p22 : 0x1p50);
+    return hn::Or(hn::Abs(x) > most, ModerateSizes::Beyond(tag, x, y));
+  }
+};
+
+#define TENSORD_SLEEF(Fn, name, ulp, Range, ...)                                              \
+  extern "C" RawFloats TENSORD_SLEEF_FLOAT(name, ulp)(RawFloats __VA_OPT__(, RawFloats));     \
+  extern "C" RawDoubles TENSORD_SLEEF_DOUBLE(name, ulp)(RawDoubles __VA_OPT__(, RawDoubles)); \
+  template <>                                                                                 \
+  struct Sleef<Fn> : Range { /* NOLINT(bugprone-macro-parentheses) */                         \
+    static Floats Of(Floats x, [[maybe_unused]] Floats y) {                                   \
+      return {TENSORD_SLEEF_FLOAT(name, ulp)(x.raw __VA_OPT__(, y.raw))};                     \
+    }                                                                                         \
+    static Doubles Of(Doubles x, [[maybe_unused]] Doubles y) {                                \
+      return {TENSORD_SLEEF_DOUBLE(name, ulp)(x.raw __VA_OPT__(, y.raw))};                    \
+    }                                                                                         \
   };
-TENSORD_SLEEF(Sin, sin, u35)
-TENSORD_SLEEF(Cos, cos, u35)
-TENSORD_SLEEF(Exp, exp, u10)
-TENSORD_SLEEF(Tanh, tanh, u35)
+struct AnyPower;
+TENSORD_SLEEF(math::Sin, sin, u35, Everywhere)
+TENSORD_SLEEF(math::Cos, cos, u35, Everywhere)
+TENSORD_SLEEF(math::Tan, tan, u35, Everywhere)
+TENSORD_SLEEF(math::Asin, asin, u35, Everywhere)
+TENSORD_SLEEF(math::Acos, acos, u35, Everywhere)
+TENSORD_SLEEF(math::Atan, atan, u35, Everywhere)
+TENSORD_SLEEF(math::Sinh, sinh, u35, UntilExpOverflows)
+TENSORD_SLEEF(math::Cosh, cosh, u35, UntilExpOverflows)
+TENSORD_SLEEF(math::Tanh, tanh, u35, Everywhere)
+TENSORD_SLEEF(math::Asinh, asinh, u10, UntilSquareOverflows)
+TENSORD_SLEEF(math::Acosh, acosh, u10, UntilSquareOverflows)
+TENSORD_SLEEF(math::Atanh, atanh, u10, Everywhere)
+TENSORD_SLEEF(math::Exp, exp, u10, UntilOverflow)
+TENSORD_SLEEF(math::Expm1, expm1, u10, UntilOverflow)
+TENSORD_SLEEF(math::Log, log, u35, Everywhere)
+TENSORD_SLEEF(math::Log1p, log1p, u10, UntilSquareOverflows)
+TENSORD_SLEEF(math::Log2, log2, u10, Everywhere)
+TENSORD_SLEEF(math::Log10, log10, u10, Everywhere)
+TENSORD_SLEEF(math::Erf, erf, u10, Everywhere)
+TENSORD_SLEEF(math::Erfc, erfc, u15, Everywhere)
+TENSORD_SLEEF(math::Atan2, atan2, u35, ModerateSizes, binary)
+TENSORD_SLEEF(math::Hypot, hypot, u35, ModerateSizes, binary)
+TENSORD_SLEEF(math::Fmod, fmod, , SmallQuotients, binary)
+TENSORD_SLEEF(AnyPower, pow, u10, Everywhere, binary)
 #undef TENSORD_SLEEF
+
+// Squares are common, and a product is much the faster.
+template <>
+struct Sleef<math::Pow> : ModerateSizes {
+  template <class V>
+  static V Of(V x, V y) {
+    const hn::DFromV<V> tag;
+    const auto squares = y == hn::Set(tag, 2);
+    if (hn::AllTrue(tag, squares)) return x * x;
+    return hn::IfThenElse(squares, x * x, Sleef<AnyPower>::Of(x, y));
+  }
+};
 #endif
 
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2

@@ -9,19 +9,6 @@
 namespace tensord::cuda {
 namespace {
 
-absl::StatusOr<void*> OpenLibrary(std::string_view what, const std::string& file) {
-  if (void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  return Error(Reason::kDeviceNotFound, "{} could not be loaded ({})", what, dlerror());
-}
-
-template <class Function>
-absl::Status Resolve(void* library, const char* symbol, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, symbol));
-  if (function != nullptr) return absl::OkStatus();
-  return Error(Reason::kDeviceNotFound, "the installed CUDA is older than {}.{}: it has no {}",
-               CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10, symbol);
-}
-
 Reason ReasonFor(CUresult result) {
   switch (result) {
     case CUDA_ERROR_OUT_OF_MEMORY:
@@ -47,6 +34,18 @@ Reason ReasonFor(CUresult result) {
 }
 
 }  // namespace
+
+absl::StatusOr<void*> OpenLibrary(std::string_view what, const std::string& file) {
+  if (void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
+  return Error(Reason::kDeviceNotFound, "{} could not be loaded ({})", what, dlerror());
+}
+
+absl::Status Resolve(void* library, const char* symbol, void** function) {
+  *function = dlsym(library, symbol);
+  if (*function != nullptr) return absl::OkStatus();
+  return Error(Reason::kDeviceNotFound, "the installed CUDA is older than {}.{}: it has no {}",
+               CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10, symbol);
+}
 
 // cuda.h renames many functions to their current version, such as cuMemFree_v2, by a macro. The
 // second step lets that happen before the name becomes a string.

@@ -1,7 +1,9 @@
-// Every CUDA function that tensord calls, as one table that is filled at run time. So one program
-// starts with or without a GPU, and the tests can put an emulator in the libraries' place.
+// Every function of the driver and NVRTC that tensord calls, in a table that is filled at run time.
+// So one program starts with or without a GPU, and the tests can put an emulator in the libraries'
+// place.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include <absl/status/statusor.h>
@@ -49,6 +51,19 @@
   X(nvrtcDestroyProgram)
 
 namespace tensord::cuda {
+
+// `what` names it in an error.
+absl::StatusOr<void*> OpenLibrary(std::string_view what, const std::string& file);
+
+absl::Status Resolve(void* library, const char* symbol, void** function);
+
+template <class Function>
+absl::Status Resolve(void* library, const char* symbol, Function& function) {
+  void* address = nullptr;
+  absl::Status status = Resolve(library, symbol, &address);
+  function = reinterpret_cast<Function>(address);
+  return status;
+}
 
 #define TENSORD_POINTER(name) \
   decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)

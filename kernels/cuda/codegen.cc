@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 #include <string_view>
 
 #include <fmt/format.h>
 
-#include "kernels/cuda/map_kernel.h"
+#include "kernels/cuda/tile_kernels.h"
 
 namespace tensord::cuda {
 namespace {
@@ -25,22 +26,42 @@ std::string_view TypeName(DType dtype) {
   return kNames[static_cast<size_t>(dtype)];
 }
 
-bool IsBulky(const Instruction& instruction) {
-  constexpr std::array kSlim = {Opcode::kCast, Opcode::kAdd, Opcode::kSubtract, Opcode::kMultiply};
-  return std::find(kSlim.begin(), kSlim.end(), instruction.opcode) == kSlim.end();
+bool IsBulky(const MapProgram& program, const Instruction& instruction) {
+  using enum Opcode;
+  const Opcode opcode = instruction.opcode;
+  return opcode >= kFirstHeavyOpcode || opcode == kDivide || opcode == kSqrt ||
+         ((opcode == kAbs || opcode == kSign) &&
+          IsComplex(program.dtype_of(instruction.operands[0])));
 }
 
-std::string FunctionName(const Instruction& instruction, bool inline_all) {
-  if (instruction.opcode == Opcode::kCast) {
-    return fmt::format("CastTo<{}>", TypeName(instruction.dtype));
-  }
-#define TENSORD_NAME(name) #name,
+std::string_view NameOf(Opcode opcode) {
+#define TENSORD_NAME(name) "math::" #name,
   constexpr std::array<std::string_view, kOpcodeCount> kNames = {
-      "", TENSORD_MATH_OPCODES(TENSORD_NAME)};
+      "CastTo", "Gather", "Where", TENSORD_MATH_OPCODES(TENSORD_NAME)};
 #undef TENSORD_NAME
-  return fmt::format("{}<math::{}>",
-                     inline_all || !IsBulky(instruction) ? "math::Apply" : "ApplyOutOfLine",
-                     kNames[static_cast<size_t>(instruction.opcode)]);
+  return kNames[static_cast<size_t>(opcode)];
+}
+
+std::string FunctionName(const Instruction& instruction, bool out_of_line) {
+  const std::string_view name = NameOf(instruction.opcode);
+  if (instruction.opcode == Opcode::kCast)
+    return fmt::format("{}<{}>", name, TypeName(instruction.dtype));
+  if (!name.starts_with("math::")) return std::string(name);
+  return fmt::format("{}<{}>", out_of_line ? "ApplyOutOfLine" : "math::Apply", name);
+}
+
+std::string ProgramAsLambda(const MapProgram& program, bool inline_all) {
+  std::vector<size_t> inputs(program.inputs.size());
+  std::iota(inputs.begin(), inputs.end(), 0);
+  std::string body;
+  size_t reg = inputs.size();
+  for (const Instruction& instruction : program.instructions) {
+    body += fmt::format("      const {} r{} = {}(r{});\n", TypeName(instruction.dtype), reg++,
+                        FunctionName(instruction, !inline_all && IsBulky(program, instruction)),
+                        fmt::join(instruction.operands, ", r"));
+  }
+  return fmt::format("[](auto r{}) {{\n{}      return r{};\n    }}", fmt::join(inputs, ", auto r"),
+                     body, reg - 1);
 }
 
 template <class T>
@@ -56,76 +77,239 @@ Axis MakeAxis(int64_t extent, int64_t stride) {
   return {extent, stride, static_cast<uint32_t>(multiplier), shift};
 }
 
-std::string_view AccessName(const Layout& layout, int64_t lanes) {
-  const bool packs_stay_in_a_row = layout.shape.size() == 1 || layout.shape.back() % lanes == 0;
-  const bool rows_are_aligned = std::all_of(layout.strides.begin(), layout.strides.end() - 1,
+// How a source is read: in packs of `lanes`, which may or may not start at multiples of that.
+struct Reading {
+  int64_t lanes;
+  bool aligned;
+};
+
+std::string_view AccessName(const Layout& layout, Reading reading) {
+  if (layout.IsUniform()) return "kSplat";
+  const int64_t lanes = reading.lanes;
+  if (!reading.aligned || (layout.shape.size() > 1 && layout.shape.back() % lanes != 0))
+    return "kGather";
+  const bool rows_are_aligned = layout.offset % lanes == 0 &&
+                                std::all_of(layout.strides.begin(), layout.strides.end() - 1,
                                             [&](int64_t stride) { return stride % lanes == 0; });
-  if (packs_stay_in_a_row && layout.strides.back() == 0) return "kSplat";
-  if (packs_stay_in_a_row && layout.strides.back() == 1 && rows_are_aligned) return "kVector";
-  return "kGather";
+  if (layout.strides.back() == 0) return "kSplat";
+  return layout.strides.back() == 1 && rows_are_aligned ? "kVector" : "kGather";
 }
 
-// Appends the input's argument, and returns its type.
-std::string PassInput(const MapInput& input, const Buffer& buffer, int64_t lanes, Launch& launch) {
-  if (buffer.on_host()) {
-    launch.arguments.emplace_back(reinterpret_cast<const char*>(buffer.data()), buffer.size());
-    return fmt::format("Immediate<{}>", TypeName(input.dtype));
-  }
-  const Layout& layout = input.layout;
-  std::string& argument = launch.arguments.emplace_back(BytesOf(buffer.data()));
+bool HasSmallOffsets(const Layout& layout) {
+  int64_t reach = 0;
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
-    argument += BytesOf(MakeAxis(layout.shape[axis], layout.strides[axis]));
+    reach += std::abs(layout.strides[axis]) * (layout.shape[axis] - 1);
   }
-  return fmt::format("Strided<{}, {}, Access::{}>", TypeName(input.dtype), layout.shape.size(),
-                     AccessName(layout, lanes));
+  return reach < kSmallCount;
 }
 
-std::string ProgramAsLambda(const MapProgram& program) {
-  std::vector<std::string> parameters;
-  for (const MapInput& input : program.inputs) {
-    parameters.push_back(fmt::format("{} r{}", TypeName(input.dtype), parameters.size()));
-  }
-  const bool inline_all = std::count_if(program.instructions.begin(), program.instructions.end(),
-                                        IsBulky) <= kMaxInlinedBulky;
-  std::string body;
-  size_t reg = program.inputs.size();
-  for (const Instruction& instruction : program.instructions) {
-    body +=
-        fmt::format("    const auto r{} = {}(r{});\n", reg++, FunctionName(instruction, inline_all),
-                    fmt::join(instruction.operands, ", r"));
-  }
-  return fmt::format("[]({}) {{\n{}    return r{};\n  }}", fmt::join(parameters, ", "), body,
-                     reg - 1);
+uint32_t BitsFor(int64_t count, uint32_t most) {
+  return std::min<uint32_t>(std::bit_width(static_cast<uint64_t>(count - 1)), most);
 }
+
+class Writer {
+ public:
+  Writer(const Kernel& kernel, std::span<const Buffer* const> inputs, const Buffer& output)
+      : stages_(kernel.stages), last_(stages_.back()), inputs_(inputs), output_(output) {
+    int bulky = 0;
+    for (const Stage& stage : stages_) {
+      small_ &= stage.program.count < kSmallCount;
+      for (const Instruction& instruction : stage.program.instructions) {
+        bulky += IsBulky(stage.program, instruction) ? 1 : 0;
+      }
+    }
+    inline_all_ = bulky <= kMaxInlinedBulky;
+    if (const Reduce* reduce = kernel.reduction()) {
+      Write(*reduce);
+    } else {
+      std::visit([&](const auto& primitive) { Write(primitive); }, last_.primitive);
+    }
+  }
+
+  Launch Finish() && {
+    launch_.source = fmt::format(
+        "#include \"kernels/cuda/tile_kernels.h\"\n"
+        "using namespace tensord;\n"
+        "using namespace tensord::cuda;\n"
+        "using Index = {};\n"
+        "extern \"C\" __global__ void __launch_bounds__(kBlockThreads) {}(\n    {}) {{\n{}}}\n",
+        small_ ? "uint32_t" : "uint64_t", kKernelName, fmt::join(parameters_, ",\n    "), body_);
+    return std::move(launch_);
+  }
+
+ private:
+  void Write(const Map& /*map*/) {
+    const Reading reading = OnePackEach();
+    Line("RunMap<{}>(out, count, {});", reading.lanes, SourceOf(last_, reading));
+  }
+
+  void Write(const Scatter& /*scatter*/) {
+    const Reading reading = OnePackEach();
+    const std::string values = SourceOf(last_, reading);
+    const std::string places = Pass(last_.operands[0], reading);
+    Line("RunScatter<{}>(out, count, {}, {}, {});", reading.lanes, values, places,
+         last_.operands.size() > 1 ? Pass(last_.operands[1], reading) : "Immediate<int64_t>{0}");
+  }
+
+  // Stages with a value for each row are computed in turn. The others stay functions, and run anew
+  // for each stage that reads them, on inputs that are by then in cache.
+  void Write(const Reduce& reduction) {
+    const Reading reading = InTeams(reduction.span, /*packs_each=*/4);
+    PassOutput(TypeName(last_.program.result_dtype()));
+    for (size_t i = 0; i < stages_.size(); ++i) {
+      const Stage& stage = stages_[i];
+      const std::string_view type = TypeName(stage.program.result_dtype());
+      if (const auto* reduce = std::get_if<Reduce>(&stage.primitive)) {
+        Line("const Immediate<{0}> s{1}{{Reduced<{2}, {0}>(team, {3})}};", type, i,
+             NameOf(reduce->combine), SourceOf(stage, reading));
+      } else if (stage.program.count == reduction.span.outer) {
+        Line("const Immediate<{0}> s{1}{{OfRow<{0}>(team, {2})}};", type, i,
+             SourceOf(stage, {1, true}));
+      } else {
+        Line("const auto s{} = {};", i, SourceOf(stage, reading));
+        if (&stage == &last_) return Line("StoreRow(out, team, s{}, {});", i, reading.aligned);
+      }
+    }
+    Line("if (team.leads()) out[team.total] = s{}.value;", stages_.size() - 1);
+  }
+
+  void Write(const Scan& scan) {
+    const Reading reading = InTeams(scan.span, /*packs_each=*/4);
+    const std::string_view type = TypeName(last_.program.result_dtype());
+    PassOutput(type);
+    const std::string elements = SourceOf(last_, reading);
+    Line("RunScan<{}, {}>(out, tiling, team, {}, {});", NameOf(scan.combine), scan.lists_ones,
+         elements,
+         last_.operands.empty() ? fmt::format("Immediate<Running<{}>>{{}}", type)
+                                : Pass(last_.operands[0], {1, true}));
+  }
+
+  void Write(const Sort& sort) {
+    const Reading reading = InTeams(sort.span, /*packs_each=*/1);
+    PassOutput(RecordName(last_.program.result_dtype()));
+    Pass("int", "keep", BytesOf(static_cast<int>(sort.keep)));
+    Line("RunSort(out, tiling, team, keep, {});", SourceOf(last_, reading));
+  }
+
+  void Write(const Merge& merge) {
+    const std::string_view record = RecordName(last_.operands[0].dtype);
+    const int64_t pieces = merge.span.chunks() * DivideRoundingUp(merge.keep, kMergedByAThread);
+    launch_.blocks = DivideRoundingUp(merge.span.outer * pieces, kBlockThreads);
+    PassOutput(record);
+    Pass("Span", "span", BytesOf(merge.span));
+    Pass("int64_t", "keep", BytesOf(merge.keep));
+    Pass(fmt::format("{}*", record), "in", BytesOf(inputs_[0]->data()));
+    Line("RunMerge(out, span, keep, in);");
+  }
+
+  void Write(const Matmul& matmul) {
+    const Shape& shape = last_.operands[0].layout.shape;
+    const int64_t m = shape.end()[-2];
+    launch_.blocks = ElementCount(shape) / (m * shape.back()) * DivideRoundingUp(m, kMatmulSide) *
+                     DivideRoundingUp(last_.operands[1].layout.shape.back(), kMatmulSide);
+    small_ = false;
+    PassOutput(TypeName(matmul.dtype));
+    const std::string a = Pass(last_.operands[0], {1, false});
+    Line("RunMatmul(out, {}, {});", a, Pass(last_.operands[1], {1, false}));
+  }
+
+  static std::string_view RecordName(DType dtype) {
+    return dtype == DType::kUint64 ? "uint64_t" : "WideRecord";
+  }
+
+  Reading OnePackEach() {
+    const MapProgram& program = last_.program;
+    const auto lanes = static_cast<int64_t>(kLoadBytes / program.widest_element());
+    launch_.blocks = DivideRoundingUp(program.count, lanes * kBlockThreads);
+    PassOutput(TypeName(program.result_dtype()));
+    Pass("Index", "count",
+         small_ ? BytesOf(static_cast<uint32_t>(program.count)) : BytesOf(program.count));
+    return {lanes, true};
+  }
+
+  // The teams follow from the span alone, and so does the order of a sum.
+  Reading InTeams(const Span& span, int64_t packs_each) {
+    constexpr uint32_t kBlockBits = std::bit_width(kBlockThreads - 1);
+    const int64_t lanes = span.inner == 1 ? kRowLanes : 1;
+    const uint32_t column_bits = BitsFor(span.inner, 5);
+    const uint32_t team_bits =
+        BitsFor(DivideRoundingUp(span.chunk, lanes * packs_each), kBlockBits - column_bits);
+    const int64_t across = DivideRoundingUp(span.inner, 1 << column_bits);
+    const int64_t tiles = span.outer * span.chunks() * across;
+    launch_.blocks = DivideRoundingUp(tiles, kBlockThreads >> (column_bits + team_bits));
+    Pass("Tiling", "tiling",
+         BytesOf(Tiling{span, tiles, MakeAxis(across, 0), MakeAxis(span.chunks(), 0), column_bits,
+                        team_bits}));
+    Line("const Team<{}, Index> team(tiling);", lanes);
+    return {lanes, span.outer == 1 || span.length % lanes == 0};
+  }
+
+  std::string SourceOf(const Stage& stage, Reading reading) {
+    std::string loads;
+    for (const MapInput& input : stage.program.inputs) {
+      loads += fmt::format(", {}(lanes, first, valid)", Pass(input, reading));
+    }
+    return fmt::format(
+        "[&](auto lanes, Index first, int valid) {{\n    return Compute({}{});\n  }}",
+        ProgramAsLambda(stage.program, inline_all_), loads);
+  }
+
+  // Returns the name of the source.
+  std::string Pass(const MapInput& input, Reading reading) {
+    using enum MapInput::Source;
+    if (input.source == kStage) return fmt::format("s{}", input.index);
+    std::string name = fmt::format("in{}", parameters_.size());
+    const std::string_view element = TypeName(input.dtype);
+    const Buffer* buffer = input.in_memory() ? inputs_[input.index] : nullptr;
+    if (buffer != nullptr && buffer->on_host()) {
+      Pass(fmt::format("Immediate<{}>", element), name,
+           {reinterpret_cast<const char*>(buffer->data()), buffer->size()});
+      return name;
+    }
+    const Layout& layout = input.layout;
+    std::string bytes = buffer != nullptr
+                            ? BytesOf(buffer->data() + layout.offset * SizeOf(input.dtype))
+                            : BytesOf(layout.offset);
+    for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+      bytes += BytesOf(MakeAxis(layout.shape[axis], layout.strides[axis]));
+    }
+    constexpr std::array kKinds = {"Strided", "Table", "Positions"};
+    Pass(fmt::format("{}<{}, {}, {}, Access::{}>", kKinds[static_cast<int>(input.source)], element,
+                     small_ && HasSmallOffsets(layout) ? "int32_t" : "int64_t", layout.shape.size(),
+                     AccessName(layout, reading)),
+         name, std::move(bytes));
+    return name;
+  }
+
+  void Pass(std::string_view type, std::string_view name, std::string bytes) {
+    parameters_.push_back(fmt::format("{} const {}", type, name));
+    launch_.arguments.push_back(std::move(bytes));
+  }
+
+  void PassOutput(std::string_view type) {
+    Pass(fmt::format("{}*", type), "out", BytesOf(output_.data()));
+  }
+
+  template <class... Args>
+  void Line(fmt::format_string<Args...> format, Args&&... args) {
+    body_ += "  " + fmt::format(format, std::forward<Args>(args)...) + "\n";
+  }
+
+  const std::vector<Stage>& stages_;
+  const Stage& last_;
+  std::span<const Buffer* const> inputs_;
+  const Buffer& output_;
+  bool small_ = true;
+  bool inline_all_ = true;
+  std::vector<std::string> parameters_;
+  std::string body_;
+  Launch launch_;
+};
 
 }  // namespace
 
-Launch GenerateMap(const MapProgram& program, std::span<const Buffer* const> inputs,
-                   const Buffer& output) {
-  const auto lanes = static_cast<int64_t>(kLoadBytes / program.widest_element());
-  const bool small = program.count < kSmallCount;
-  Launch launch;
-  launch.blocks = static_cast<uint32_t>((program.count - 1) / (lanes * kBlockThreads) + 1);
-  launch.arguments = {BytesOf(output.data()), small ? BytesOf(static_cast<uint32_t>(program.count))
-                                                    : BytesOf(program.count)};
-  std::string parameters;
-  std::string names;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    parameters += fmt::format(",\n    const {} in{}",
-                              PassInput(program.inputs[i], *inputs[i], lanes, launch), i);
-    names += fmt::format(", in{}", i);
-  }
-  launch.source = fmt::format(
-      "#include \"kernels/cuda/map_kernel.h\"\n"
-      "using namespace tensord;\n"
-      "using namespace tensord::cuda;\n"
-      "extern \"C\" __global__ void __launch_bounds__(kBlockThreads) {}(\n"
-      "    {}* out, {} count{}) {{\n"
-      "  Map<{}>(out, count, {}{});\n"
-      "}}\n",
-      kKernelName, TypeName(program.result_dtype()), small ? "uint32_t" : "uint64_t", parameters,
-      lanes, ProgramAsLambda(program), names);
-  return launch;
+Launch Generate(const Kernel& kernel, std::span<const Buffer* const> inputs, const Buffer& output) {
+  return Writer(kernel, inputs, output).Finish();
 }
 
 }  // namespace tensord::cuda

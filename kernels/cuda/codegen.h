@@ -1,4 +1,4 @@
-// Turns a map program into a kernel's source and arguments.
+// Turns a kernel into source and arguments.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/core/buffer.h"
-#include "kernels/core/map_program.h"
+#include "kernels/core/kernel.h"
 
 namespace tensord::cuda {
 
@@ -19,11 +19,10 @@ struct Launch {
   std::string source;
   // The bytes of each parameter.
   std::vector<std::string> arguments;
-  uint32_t blocks = 0;
+  int64_t blocks = 0;
 };
 
-// The buffers are those of Stream::Map.
-Launch GenerateMap(const MapProgram& program, std::span<const Buffer* const> inputs,
-                   const Buffer& output);
+// The buffers are those of Stream::Run.
+Launch Generate(const Kernel& kernel, std::span<const Buffer* const> inputs, const Buffer& output);
 
 }  // namespace tensord::cuda

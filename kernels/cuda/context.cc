@@ -38,6 +38,8 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, c
 }
 
 Context::~Context() {
+  MakeCurrent();
+  blas_.reset();
   kernels_.reset();
   driver_.cuDevicePrimaryCtxRelease(device_);
 }

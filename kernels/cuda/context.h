@@ -10,6 +10,7 @@
 
 #include "kernels/core/lru_cache.h"
 #include "kernels/cuda/api.h"
+#include "kernels/cuda/blas.h"
 
 namespace tensord::cuda {
 
@@ -36,6 +37,8 @@ class Context {
   // Compiles each source once, and makes no other source wait for it.
   absl::StatusOr<Kernel> KernelFor(const std::string& source);
 
+  Blas& blas() const { return *blas_; }
+
   absl::StatusOr<Queue> TakeQueue();
   void ReturnQueue(const Queue& queue);
 
@@ -60,6 +63,7 @@ class Context {
   CUmemoryPool pool_ = nullptr;
   // By source. The architecture, the options and NVRTC itself are the same for all of one context.
   std::unique_ptr<LruCache<CachedKernel>> kernels_;
+  std::unique_ptr<Blas> blas_ = std::make_unique<Blas>();
   std::mutex mutex_;
   std::vector<Queue> idle_queues_;
 };

@@ -9,6 +9,7 @@
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/stream.h"
+#include "kernels/cuda/tile_kernels.h"
 
 namespace tensord::cuda {
 namespace {
@@ -57,6 +58,7 @@ class CudaDevice final : public Device {
   }
   int memory() const override { return 1 + gpu_.ordinal; }
   size_t memory_limit() const override { return memory_limit_; }
+  int64_t sorted_at_once() const override { return kSortedAtOnce; }
 
   absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) override {
     return pinned_.Allocate(size, account);

@@ -1,6 +1,10 @@
-// The device code of a map. A generated kernel passes Map its inputs and its program as a lambda.
+// The device code of maps and scatters, and of the inputs that all kernels read.
 //
-// The host includes this header for Axis and Access alone.
+// A source is anything that, called with (Lanes<k>, first, valid), gives a Pack of the `valid`
+// elements from `first` on. Its other lanes repeat the first, so that they too are safe to compute
+// with. Inputs are sources, and so is a generated program over them.
+//
+// The host includes this header for its constants and argument types.
 #pragma once
 
 #include "kernels/core/scalar_math.h"
@@ -26,17 +30,30 @@ enum class Access {
 
 #ifdef __CUDACC_RTC__
 
+template <int kCount>
+struct Lanes {};
+
 template <class T, int kLanes>
-struct alignas(sizeof(T) * kLanes) Pack {
+struct alignas(sizeof(T) * kLanes < 16 ? sizeof(T) * kLanes : 16) Pack {
   T lane[kLanes];
 };
 
-template <class T, int kLanes>
-inline Pack<T, kLanes> Splat(T value) {
-  Pack<T, kLanes> pack;
+template <int kLanes, class Function>
+inline auto Fill(Function function) {
+  Pack<decltype(function(0)), kLanes> pack;
 #pragma unroll
-  for (int k = 0; k < kLanes; ++k) pack.lane[k] = value;
+  for (int k = 0; k < kLanes; ++k) pack.lane[k] = function(k);
   return pack;
+}
+
+template <int kLanes, class T>
+inline Pack<T, kLanes> Splat(T value) {
+  return Fill<kLanes>([&](int) { return value; });
+}
+
+template <class Program, int kLanes, class... Ts>
+inline auto Compute(Program program, const Pack<Ts, kLanes>... packs) {
+  return Fill<kLanes>([&](int k) { return program(packs.lane[k]...); });
 }
 
 inline uint32_t Quotient(uint32_t n, const Axis& axis) {
@@ -44,79 +61,150 @@ inline uint32_t Quotient(uint32_t n, const Axis& axis) {
 }
 inline uint64_t Quotient(uint64_t n, const Axis& axis) { return n / axis.extent; }
 
-// Each kind of input has a Load of `valid` elements from `first` on. Other lanes are zero.
+// Takes the innermost coordinate off `position`.
+template <class Index>
+inline Index Peel(Index& position, const Axis& axis) {
+  const Index whole = position;
+  position = Quotient(whole, axis);
+  return whole - position * Index(axis.extent);
+}
+
+// A layout. `Offset` is a signed integer that holds its offsets from the first element.
+template <class Offset, int kRank, Access kAccess>
+struct Walk {
+  Axis axes[kRank];
+
+  template <class Index>
+  Offset At(Index position) const {
+    Offset offset = 0;
+#pragma unroll
+    for (int axis = kRank - 1; axis > 0; --axis) {
+      offset += Offset(Peel(position, axes[axis])) * Offset(axes[axis].stride);
+    }
+    return offset + Offset(position) * Offset(axes[0].stride);
+  }
+
+  // `read` turns an offset into a lane.
+  template <int kLanes, class Index, class Read>
+  auto Each(Index first, int valid, Read read) const {
+    const Offset start = At(first);
+    if constexpr (kAccess == Access::kSplat) return Splat<kLanes>(read(start));
+    return Fill<kLanes>([&](int k) {
+      if (k >= valid) k = 0;
+      return read(kAccess == Access::kVector ? start + k : At(first + k));
+    });
+  }
+};
+
 template <class T>
 struct Immediate {
   T value;
 
   template <int kLanes, class Index>
-  Pack<T, kLanes> Load(Index /*first*/, int /*valid*/) const {
-    return Splat<T, kLanes>(value);
+  auto operator()(Lanes<kLanes>, Index /*first*/, int /*valid*/) const {
+    return Splat<kLanes>(value);
   }
 };
 
-template <class T, int kRank, Access kAccess>
+template <class T, class Offset, int kRank, Access kAccess>
 struct Strided {
   const T* data;
-  Axis axes[kRank];
-
-  template <class Index>
-  const T* At(Index position) const {
-    Index offset = 0;
-#pragma unroll
-    for (int axis = kRank - 1; axis > 0; --axis) {
-      const Index outer = Quotient(position, axes[axis]);
-      offset += (position - outer * Index(axes[axis].extent)) * Index(axes[axis].stride);
-      position = outer;
-    }
-    return data + (offset + position * Index(axes[0].stride));
-  }
+  Walk<Offset, kRank, kAccess> walk;
 
   template <int kLanes, class Index>
-  Pack<T, kLanes> Load(Index first, int valid) const {
-    if constexpr (kAccess == Access::kSplat) return Splat<T, kLanes>(*At(first));
+  Pack<T, kLanes> operator()(Lanes<kLanes>, Index first, int valid) const {
     // With more than one axis, rows hold whole packs, so that there is no short one.
     if (kAccess == Access::kVector && (kRank > 1 || valid == kLanes)) {
-      return *reinterpret_cast<const Pack<T, kLanes>*>(At(first));
+      return *reinterpret_cast<const Pack<T, kLanes>*>(data + walk.At(first));
     }
-    Pack<T, kLanes> pack{};
-#pragma unroll
-    for (int k = 0; k < kLanes; ++k) {
-      if (k < valid) pack.lane[k] = *At(first + k);
-    }
-    return pack;
+    return walk.template Each<kLanes>(first, valid, [&](Offset offset) { return data[offset]; });
+  }
+};
+
+// Gives addresses, for a gather to add its offsets to.
+template <class T, class Offset, int kRank, Access kAccess>
+struct Table {
+  const T* data;
+  Walk<Offset, kRank, kAccess> walk;
+
+  template <int kLanes, class Index>
+  auto operator()(Lanes<kLanes>, Index first, int valid) const {
+    return walk.template Each<kLanes>(first, valid, [&](Offset offset) { return data + offset; });
+  }
+};
+
+template <class T>
+inline T Gather(const T* table, int64_t offset) {
+  return table[offset];
+}
+
+// From a table of one element, which came as an argument.
+template <class T>
+inline T Gather(T only, int64_t /*offset*/) {
+  return only;
+}
+
+template <class T>
+inline T Where(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+
+template <class T, class Offset, int kRank, Access kAccess>
+struct Positions {
+  int64_t start;
+  Walk<Offset, kRank, kAccess> walk;
+
+  template <int kLanes, class Index>
+  auto operator()(Lanes<kLanes>, Index first, int valid) const {
+    return walk.template Each<kLanes>(first, valid,
+                                      [&](Offset offset) { return T(start + offset); });
   }
 };
 
 template <class Fn, class T, class... Rest>
-__noinline__ T ApplyOutOfLine(T x, Rest... rest) {
+__noinline__ auto ApplyOutOfLine(T x, Rest... rest) {
   return math::Apply<Fn>(x, rest...);
 }
 
-template <class Out, int kLanes, class Program, class... Packs>
-inline Pack<Out, kLanes> Compute(Program program, const Packs... packs) {
-  Pack<Out, kLanes> result;
-#pragma unroll
-  for (int k = 0; k < kLanes; ++k) result.lane[k] = program(packs.lane[k]...);
-  return result;
-}
-
-// Each thread computes one pack. It loads before it stores, so `out` may be one of the inputs.
-template <int kLanes, class Index, class Out, class Program, class... Inputs>
-inline void Map(Out* out, Index count, Program program, const Inputs&... inputs) {
-  const Index first = (Index(blockIdx.x) * kBlockThreads + threadIdx.x) * kLanes;
-  if (first >= count) return;
-  const int valid = count - first < kLanes ? int(count - first) : kLanes;
-  const Pack<Out, kLanes> result =
-      Compute<Out, kLanes>(program, inputs.template Load<kLanes>(first, valid)...);
-  if (valid == kLanes) {
-    *reinterpret_cast<Pack<Out, kLanes>*>(out + first) = result;
+template <class T, int kLanes>
+inline void Store(T* out, const Pack<T, kLanes>& pack, int valid, bool aligned) {
+  if (aligned && valid == kLanes) {
+    *reinterpret_cast<Pack<T, kLanes>*>(out) = pack;
     return;
   }
 #pragma unroll
   for (int k = 0; k < kLanes; ++k) {
-    if (k < valid) out[first + k] = result.lane[k];
+    if (k < valid) out[k] = pack.lane[k];
   }
+}
+
+// Calls `body(first, valid)` if there is a pack for this thread.
+template <int kLanes, class Index, class Body>
+inline void WithOwnPack(Index count, Body body) {
+  const Index first = (Index(blockIdx.x) * kBlockThreads + threadIdx.x) * kLanes;
+  if (first < count) body(first, count - first < kLanes ? int(count - first) : kLanes);
+}
+
+// A thread loads before it stores, so `out` may be one of the inputs.
+template <int kLanes, class T, class Index, class Source>
+inline void RunMap(T* out, Index count, Source source) {
+  WithOwnPack<kLanes>(count, [&](Index first, int valid) {
+    Store(out + first, source(Lanes<kLanes>(), first, valid), valid, /*aligned=*/true);
+  });
+}
+
+template <int kLanes, class T, class Index, class Source, class Places, class Offsets>
+inline void RunScatter(T* out, Index count, Source source, const Places& places,
+                       const Offsets& offsets) {
+  WithOwnPack<kLanes>(count, [&](Index first, int valid) {
+    const auto values = source(Lanes<kLanes>(), first, valid);
+    const auto place = places(Lanes<kLanes>(), first, valid);
+    const auto offset = offsets(Lanes<kLanes>(), first, valid);
+#pragma unroll
+    for (int k = 0; k < kLanes; ++k) {
+      if (k < valid && offset.lane[k] >= 0) out[place.lane[k] + offset.lane[k]] = values.lane[k];
+    }
+  });
 }
 
 #endif

@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include "kernels/core/errors.h"
 #include "kernels/cuda/codegen.h"
 #include "kernels/cuda/map_kernel.h"
@@ -31,7 +33,7 @@ class CudaStream final : public Stream {
         account_(std::move(account)) {}
 
   ~CudaStream() override {
-    if (!in_use_.empty()) Wait().IgnoreError();
+    if (!in_use_.empty() || queued_elements_ > 0) Wait().IgnoreError();
     context_.ReturnQueue(queue_);
   }
 
@@ -73,26 +75,34 @@ class CudaStream final : public Stream {
     in_use_.push_back(std::move(buffer));
   }
 
-  absl::Status Map(const MapProgram& program, std::span<const Buffer* const> inputs,
+  absl::Status Run(const Kernel& kernel, std::span<const Buffer* const> inputs,
                    Buffer& output) override {
+    const Stage& stage = kernel.stages.front();
     if (queued_elements_ >= kElementsPerWait) RETURN_IF_ERROR(Wait());
-    queued_elements_ += std::max(program.count, kElementsPerLaunch);
+    queued_elements_ += TakesAProgram(stage.primitive)
+                            ? std::max(stage.program.count, kElementsPerLaunch)
+                            : kElementsPerWait / 4;
     RETURN_IF_ERROR(CheckNotStopped(stop_));
-    Launch launch = GenerateMap(program, inputs, output);
-    ASSIGN_OR_RETURN(const Context::Kernel kernel, context_.KernelFor(launch.source));
-    in_use_.push_back(kernel);
+    if (Blas::Serves(stage)) {
+      return Timed(
+          [&] { return context_.blas().Multiply(stage, inputs, output, queue_.stream, stop_); });
+    }
+    Launch launch = Generate(kernel, inputs, output);
+    if (launch.blocks > INT32_MAX)
+      return Error(Reason::kLimit, "the work is too large for one launch");
+    ASSIGN_OR_RETURN(const Context::Kernel function, context_.KernelFor(launch.source));
+    in_use_.push_back(function);
     std::vector<void*> arguments;
     for (std::string& argument : launch.arguments) arguments.push_back(argument.data());
-
-    const auto check = [&](CUresult result) { return driver_.Check(result, "launching a kernel"); };
-    if (launches_++ == 0) {
-      RETURN_IF_ERROR(check(driver_.cuEventRecord(queue_.start, queue_.stream)));
-    }
-    RETURN_IF_ERROR(
-        check(driver_.cuLaunchKernel(kernel.get(), launch.blocks, 1, 1, kBlockThreads, 1, 1, 0,
-                                     queue_.stream, arguments.data(), nullptr)));
-    return check(driver_.cuEventRecord(queue_.end, queue_.stream));
+    return Timed([&] {
+      return driver_.Check(
+          driver_.cuLaunchKernel(function.get(), launch.blocks, 1, 1, kBlockThreads, 1, 1, 0,
+                                 queue_.stream, arguments.data(), nullptr),
+          "launching a kernel");
+    });
   }
+
+  void Commit() override { stop_ = {}; }
 
   absl::StatusOr<std::chrono::nanoseconds> Finish() override {
     RETURN_IF_ERROR(Wait());
@@ -105,6 +115,15 @@ class CudaStream final : public Stream {
   }
 
  private:
+  absl::Status Timed(absl::FunctionRef<absl::Status()> launch) {
+    const auto record = [&](CUevent event) {
+      return driver_.Check(driver_.cuEventRecord(event, queue_.stream), "launching a kernel");
+    };
+    if (launches_++ == 0) RETURN_IF_ERROR(record(queue_.start));
+    RETURN_IF_ERROR(launch());
+    return record(queue_.end);
+  }
+
   absl::Status Wait() {
     const CUresult result = driver_.cuStreamSynchronize(queue_.stream);
     in_use_.clear();

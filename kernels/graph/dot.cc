@@ -25,25 +25,24 @@ std::string ToDot(const Graph& graph, const Plan& plan) {
   const auto draw_constant = [&](int slot) {
     fmt::format_to(out, "  s{} [label=\"constant\", shape=plaintext];\n", slot);
   };
-  std::vector<bool> used(plan.slot_bytes.size());
+  std::vector<bool> used(plan.slots.size());
   for (const Plan::Step& step : plan.steps) {
     std::vector<std::string_view> ops;
     for (const int node : step.nodes) ops.push_back(graph.nodes[node].op->name);
     fmt::format_to(out, "  s{} [label=\"{}\\n{} x {}\", shape=box];\n", step.writes,
-                   fmt::join(ops, ", "), step.program.count, NameOf(step.program.result_dtype()));
+                   fmt::join(ops, ", "), plan.slots[step.writes].count,
+                   NameOf(plan.slots[step.writes].dtype));
     for (const int read : step.reads) {
       used[read] = true;
       fmt::format_to(out, "  s{} -> s{};\n", read, step.writes);
     }
   }
+  const std::vector<std::string_view> names = graph.ValueNames();
   for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    const size_t value = graph.outputs[i];
-    const size_t input_count = graph.inputs.size();
-    const std::string& name =
-        value < input_count ? graph.inputs[value] : graph.nodes[value - input_count].name;
     used[plan.outputs[i].term] = true;
     fmt::format_to(out, "  out{0} [label=\"{1}\\n{2}\", peripheries=2];\n  s{3} -> out{0};\n", i,
-                   Label(name), ToString(plan.outputs[i].type), plan.outputs[i].term);
+                   Label(names[graph.outputs[i]]), ToString(plan.outputs[i].type),
+                   plan.outputs[i].term);
   }
   for (const Plan::Constant& constant : plan.constants) {
     if (used[constant.slot]) draw_constant(constant.slot);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <absl/container/inlined_vector.h>
+
 #include "kernels/core/errors.h"
 
 namespace tensord {
@@ -32,13 +34,12 @@ absl::StatusOr<BufferPtr> OnHost(const BufferPtr& buffer, Stream& stream, const 
 }
 
 // All uploads come first, so that the kernels are timed without them.
-absl::Status UploadInputs(const std::vector<Plan::Step>& steps, std::vector<BufferPtr>& slots,
-                          Stream& stream) {
+absl::Status UploadInputs(const Plan& plan, const std::vector<Plan::Step>& steps,
+                          std::vector<BufferPtr>& slots, Stream& stream) {
   for (const Plan::Step& step : steps) {
-    for (size_t i = 0; i < step.reads.size(); ++i) {
-      BufferPtr& buffer = slots[step.reads[i]];
-      if (buffer != nullptr && buffer->on_host() &&
-          buffer->size() != SizeOf(step.program.inputs[i].dtype)) {
+    for (const int slot : step.reads) {
+      BufferPtr& buffer = slots[slot];
+      if (buffer != nullptr && buffer->on_host() && plan.slots[slot].count > 1) {
         RETURN_IF_ERROR(Upload(buffer, stream));
       }
     }
@@ -46,21 +47,51 @@ absl::Status UploadInputs(const std::vector<Plan::Step>& steps, std::vector<Buff
   return absl::OkStatus();
 }
 
-// `slots` outlives the stream.
-absl::Status RunSteps(const Plan& plan, const std::vector<Plan::Step>& steps,
-                      std::vector<BufferPtr>& slots, Stream& stream, const Device& device) {
-  for (const Plan::Constant& constant : plan.constants) slots[constant.slot] = constant.buffer;
-  if (!device.is_host()) RETURN_IF_ERROR(UploadInputs(steps, slots, stream));
-  std::vector<const Buffer*> inputs;
-  for (const Plan::Step& step : steps) {
-    inputs.clear();
-    for (const int slot : step.reads) inputs.push_back(slots[slot].get());
-    if (step.overwrites && IsSoleOwner(slots[*step.overwrites])) {
-      slots[step.writes] = std::move(slots[*step.overwrites]);
-    } else {
-      ASSIGN_OR_RETURN(slots[step.writes], stream.Allocate(step.result_bytes()));
+// On the host, so that no kernel ever meets a bad index.
+absl::Status Check(const Requirement& requirement, DType dtype, const BufferPtr& integer,
+                   Stream& stream, const Site& site) {
+  ASSIGN_OR_RETURN(const BufferPtr on_host, OnHost(integer, stream, site));
+  if (on_host != integer) RETURN_IF_ERROR(stream.Finish().status());
+  return requirement.Check(dtype, on_host->data());
+}
+
+absl::Status Compute(const Plan& plan, const Plan::Step& step, std::vector<BufferPtr>& slots,
+                     Stream& stream, const Site& site) {
+  absl::InlinedVector<const Buffer*, 4> inputs;
+  for (const int slot : step.reads) inputs.push_back(slots[slot].get());
+  BufferPtr& result = slots[step.writes];
+  if (step.overwrites && IsSoleOwner(slots[*step.overwrites])) {
+    result = std::move(slots[*step.overwrites]);
+  } else if (step.overwrites && site.claim && step.writes == plan.outputs[0].term &&
+             site.claim(slots[*step.overwrites])) {
+    RETURN_IF_ERROR(CheckNotStopped(site.stop));
+    stream.Commit();
+    result = std::move(slots[*step.overwrites]);
+  } else {
+    ASSIGN_OR_RETURN(result, stream.Allocate(plan.BytesOf(step.writes)));
+    if (const auto [dtype, count] = plan.slots[step.writes]; step.has_base) {
+      RETURN_IF_ERROR(stream.Run(Kernel::Copying(dtype, Layout::RowMajor({count})),
+                                 {&inputs.back(), 1}, *result));
     }
-    RETURN_IF_ERROR(stream.Map(step.program, inputs, *slots[step.writes]));
+  }
+  return stream.Run(step.kernel, inputs, *result);
+}
+
+// `slots` outlives the stream.
+absl::Status RunSteps(const Graph& graph, const Plan& plan, const std::vector<Plan::Step>& steps,
+                      std::vector<BufferPtr>& slots, Stream& stream, const Site& site) {
+  for (const Plan::Constant& constant : plan.constants) slots[constant.slot] = constant.buffer;
+  if (!site.device.is_host()) RETURN_IF_ERROR(UploadInputs(plan, steps, slots, stream));
+  for (const Plan::Step& step : steps) {
+    if (step.check) {
+      const int slot = step.reads[0];
+      const absl::Status status =
+          Check(*step.check, plan.slots[slot].dtype, slots[slot], stream, site);
+      if (absl::IsInvalidArgument(status)) return InContext(graph.Describe(step.nodes[0]), status);
+      RETURN_IF_ERROR(status);
+    } else {
+      RETURN_IF_ERROR(Compute(plan, step, slots, stream, site));
+    }
     for (const int slot : step.frees) {
       if (slots[slot] != nullptr) stream.Drop(std::move(slots[slot]));
     }
@@ -70,18 +101,18 @@ absl::Status RunSteps(const Plan& plan, const std::vector<Plan::Step>& steps,
 
 }  // namespace
 
-absl::Status FoldConstants(Plan& plan, const Site& site) {
+absl::Status FoldConstants(const Graph& graph, Plan& plan, const Site& site) {
   if (plan.folded_steps.empty()) return absl::OkStatus();
-  std::vector<BufferPtr> slots(plan.slot_bytes.size());
+  std::vector<BufferPtr> slots(plan.slots.size());
   ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
-  RETURN_IF_ERROR(RunSteps(plan, plan.folded_steps, slots, *stream, site.device));
+  RETURN_IF_ERROR(RunSteps(graph, plan, plan.folded_steps, slots, *stream, site));
   for (const Plan::Step& step : plan.folded_steps) {
     ASSIGN_OR_RETURN(slots[step.writes], OnHost(slots[step.writes], *stream, site));
   }
   RETURN_IF_ERROR(stream->Finish().status());
   for (const Plan::Step& step : plan.folded_steps) {
     // The plan outlives the run that paid for these.
-    BufferPtr copy = Buffer::OnHeap(step.result_bytes());
+    BufferPtr copy = Buffer::OnHeap(plan.BytesOf(step.writes));
     std::copy_n(slots[step.writes]->data(), copy->size(), copy->data());
     plan.constants.push_back({step.writes, std::move(copy)});
   }
@@ -92,15 +123,15 @@ absl::Status FoldConstants(Plan& plan, const Site& site) {
 size_t FoldingBytes(const Plan& plan) {
   size_t bytes = 0;
   for (const Plan::Step& step : plan.folded_steps) {
-    bytes += 2 * step.result_bytes();
-    for (const int slot : step.reads) bytes += plan.slot_bytes[slot];
+    bytes += 2 * plan.BytesOf(step.writes);
+    for (const int slot : step.reads) bytes += plan.BytesOf(slot);
   }
   return bytes;
 }
 
 absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan,
                                             std::vector<Argument> arguments) {
-  std::vector<BufferPtr> slots(plan.slot_bytes.size());
+  std::vector<BufferPtr> slots(plan.slots.size());
   for (const Plan::Input& input : plan.inputs) {
     Argument& argument = arguments[input.index];
     if (auto* buffer = std::get_if<BufferPtr>(&argument)) {
@@ -115,10 +146,11 @@ absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan
   return slots;
 }
 
-absl::StatusOr<Execution> Execute(const Plan& plan, std::vector<BufferPtr> slots,
+absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan,
+                                  std::vector<BufferPtr> slots,
                                   std::span<const Destination> destinations, const Site& site) {
   ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
-  RETURN_IF_ERROR(RunSteps(plan, plan.steps, slots, *stream, site.device));
+  RETURN_IF_ERROR(RunSteps(graph, plan, plan.steps, slots, *stream, site));
   const auto home = site.device.is_host() ? Buffer::Place::kHost : Buffer::Place::kDevice;
   Execution execution{std::vector<Execution::Output>(plan.outputs.size())};
   for (size_t i = 0; i < plan.outputs.size(); ++i) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <stop_token>
 #include <variant>
 #include <vector>
@@ -24,6 +25,9 @@ struct Site {
   Device& device;
   std::stop_token stop;
   AccountPtr account = Account::Unlimited();
+  // Asked, once all has been checked, whether the last step may write over a buffer that has
+  // another owner. If so, that step cannot be cancelled.
+  std::function<bool(const BufferPtr&)> claim;
 };
 
 // Where an output is wanted.
@@ -45,7 +49,7 @@ struct Execution {
 
 // Turns the plan's folded steps into constants. They run on the device that the plan is for, so
 // that they give the bits that it would give eagerly.
-absl::Status FoldConstants(Plan& plan, const Site& site);
+absl::Status FoldConstants(const Graph& graph, Plan& plan, const Site& site);
 // The most that this takes, of the device's memory and of the host's.
 size_t FoldingBytes(const Plan& plan);
 
@@ -55,7 +59,8 @@ absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan
                                             std::vector<Argument> arguments);
 
 // The plan's constants have been folded, `slots` come from Bind, and each output has a destination.
-absl::StatusOr<Execution> Execute(const Plan& plan, std::vector<BufferPtr> slots,
+absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan,
+                                  std::vector<BufferPtr> slots,
                                   std::span<const Destination> destinations, const Site& site);
 
 }  // namespace tensord

@@ -10,10 +10,11 @@ absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, size_t operand_count, Attribu
   absl::StatusOr<Attributes> checked = CheckSignature(op, operand_count, std::move(attributes));
   if (!checked.ok()) return InContext(op.name, checked.status());
   Graph graph;
-  graph.inputs.assign(op.inputs.begin(), op.inputs.end());
   Node& node = graph.nodes.emplace_back(Node{&op, {}, *std::move(checked), {}});
-  for (size_t i = 0; i < operand_count; ++i) node.operands.emplace_back(Reference{i});
-  graph.outputs = {operand_count};
+  for (size_t i = 0; i < operand_count; ++i) {
+    graph.inputs.push_back(op.NameOfOperand(i, operand_count));
+    node.operands.emplace_back(Reference{i});
+  }
   return graph;
 }
 
@@ -23,10 +24,26 @@ const std::string* Graph::Node::target_device() const {
   return found == attributes.end() ? nullptr : &std::get<std::string>(found->second.value);
 }
 
+absl::Status Graph::Node::CheckResultCount(size_t count) const {
+  if (count == names.size()) return absl::OkStatus();
+  return Error(Reason::kMalformed, "has {}, but {} came", Counted(count, "result"),
+               Counted(names.size(), "output name"));
+}
+
+absl::Status MissingOperand() {
+  return Error(Reason::kMalformed, "it has no tensor, name or scalar, and is not optional");
+}
+
 std::string Graph::Describe(size_t node) const {
   const std::string_view op = nodes[node].op->name;
   if (is_eager()) return std::string(op);
-  return fmt::format("node {} ({} = {})", node, Quote(nodes[node].name), op);
+  return fmt::format("node {} ({} = {})", node, Quote(nodes[node].names[0]), op);
+}
+
+std::vector<std::string_view> Graph::ValueNames() const {
+  std::vector<std::string_view> names(inputs.begin(), inputs.end());
+  for (const Node& node : nodes) names.insert(names.end(), node.names.begin(), node.names.end());
+  return names;
 }
 
 size_t Graph::Footprint() const {
@@ -34,7 +51,8 @@ size_t Graph::Footprint() const {
   size_t bytes = sizeof(Graph) + outputs.capacity() * sizeof(size_t);
   for (const std::string& input : inputs) bytes += kPerAllocation + input.size();
   for (const Node& node : nodes) {
-    bytes += sizeof(Node) + kPerAllocation + node.name.size();
+    bytes += sizeof(Node) + kPerAllocation;
+    for (const std::string& name : node.names) bytes += sizeof(std::string) + 2 * name.size();
     for (const Operand& operand : node.operands) {
       const Tensor* constant = std::get_if<Tensor>(&operand);
       bytes += sizeof(Operand) + (constant ? 3 * kPerAllocation + constant->bytes().size() : 0);
@@ -62,37 +80,42 @@ absl::Status GraphChecker::AddNode(std::string_view op_name, std::vector<NamedOp
   const absl::StatusOr<const Op*> op = FindOp(op_name);
   if (!op.ok()) return InContext(fmt::format("node {}", index), op.status());
   Graph::Node& node = graph_.nodes.emplace_back(Graph::Node{*op, {}, {}, {}});
-  if (!results.empty()) node.name = results[0];
-  absl::Status status = CompleteNode(node, std::move(operands), std::move(attributes), results);
+  node.names.assign(results.begin(), results.end());
+  absl::Status status = CompleteNode(node, std::move(operands), std::move(attributes));
   if (status.ok()) return status;
-  return InContext(node.name.empty() ? fmt::format("node {} ({})", index, node.op->name)
-                                     : graph_.Describe(index),
+  return InContext(results.empty() || results[0].empty()
+                       ? fmt::format("node {} ({})", index, node.op->name)
+                       : graph_.Describe(index),
                    status);
 }
 
 absl::Status GraphChecker::CompleteNode(Graph::Node& node, std::vector<NamedOperand> operands,
-                                        Attributes attributes,
-                                        const std::vector<std::string_view>& results) {
+                                        Attributes attributes) {
   ASSIGN_OR_RETURN(node.attributes,
                    CheckSignature(*node.op, operands.size(), std::move(attributes)));
   if (const std::string* device = node.target_device()) graph_.target_devices.insert(*device);
-  if (results.size() != 1) {
-    return Error(Reason::kMalformed, "has 1 result, but {} output names came", results.size());
+  if (!node.op->outputs[0].variadic || node.names.empty()) {
+    RETURN_IF_ERROR(node.CheckResultCount(node.op->outputs.size()));
   }
   for (NamedOperand& operand : operands) {
     if (const auto* name = std::get_if<std::string_view>(&operand)) {
-      if (*name == node.name && !values_.contains(node.name)) {
+      if (*name == node.names[0] && !values_.contains(node.names[0])) {
         return Error(Reason::kMalformed, "uses its own output {}", Quote(*name));
       }
       ASSIGN_OR_RETURN(const size_t value, Resolve(*name));
       node.operands.emplace_back(Graph::Reference{value});
     } else if (auto* constant = std::get_if<Tensor>(&operand)) {
       node.operands.emplace_back(std::move(*constant));
+    } else if (const auto* scalar = std::get_if<Scalar>(&operand)) {
+      node.operands.emplace_back(*scalar);
+    } else if (node.op->IsOptional(node.operands.size())) {
+      node.operands.emplace_back(std::monostate());
     } else {
-      node.operands.emplace_back(std::get<Scalar>(operand));
+      return InContext(fmt::format("operand {}", node.operands.size()), MissingOperand());
     }
   }
-  return Define(node.name);
+  for (const std::string& name : node.names) RETURN_IF_ERROR(Define(name));
+  return absl::OkStatus();
 }
 
 absl::Status GraphChecker::AddOutput(std::string_view name) {

@@ -12,19 +12,16 @@ namespace tensord {
 namespace {
 
 // Gives a slot to each term that has to be in memory, and renumbers kernels and outputs to match.
-// Returns the term in each slot.
-std::vector<const Term*> AssignSlots(const Terms& terms, std::vector<Kernel> kernels, Plan& plan) {
-  std::vector<const Term*> slots;
+void AssignSlots(const Terms& terms, std::vector<Fused> kernels, Plan& plan) {
   std::vector<int> slot_of(terms.terms.size(), -1);
   const auto renumber = [&](int& id) {
     const Term& term = terms.terms[id];
     int& slot = slot_of[id];
     if (slot < 0) {
-      slot = static_cast<int>(slots.size());
-      slots.push_back(&term);
-      plan.slot_bytes.push_back(term.bytes());
+      slot = static_cast<int>(plan.slots.size());
+      plan.slots.push_back({term.dtype, term.count});
       if (term.source == Term::Source::kInput) {
-        plan.inputs.push_back({term.input, slot, term.dtype, term.node});
+        plan.inputs.push_back({term.index, slot, term.dtype, term.node});
       } else if (term.source == Term::Source::kConstant) {
         plan.constants.push_back({slot, term.constant});
       }
@@ -35,49 +32,76 @@ std::vector<const Term*> AssignSlots(const Terms& terms, std::vector<Kernel> ker
   for (int id = 0; id < std::ssize(terms.terms); ++id) {
     if (int copy = id; terms.terms[id].source == Term::Source::kInput) renumber(copy);
   }
-  for (Kernel& kernel : kernels) {
+  for (Fused& kernel : kernels) {
     for (int& read : kernel.reads) renumber(read);
     renumber(kernel.writes);
     (kernel.foldable ? plan.folded_steps : plan.steps).push_back({std::move(kernel), {}, {}});
   }
   plan.outputs = terms.outputs;
   for (Output& output : plan.outputs) renumber(output.term);
-  return slots;
 }
 
-bool CanOverwrite(const Plan::Step& step, int slot, const Term& term) {
+// `read` is an index into the step's reads.
+bool CanOverwrite(const Plan& plan, const Plan::Step& step, int read) {
+  const Plan::Slot& old = plan.slots[step.reads[read]];
+  const Plan::Slot& result = plan.slots[step.writes];
   // A single element may be held on the host, where a GPU cannot write.
-  if (term.count == 1 || term.count != step.program.count || term.bytes() != step.result_bytes()) {
+  if (old.count == 1 || old.count != result.count || old.bytes() != result.bytes()) return false;
+  const std::vector<Stage>& stages = step.kernel.stages;
+  if (step.has_base)
+    return std::ranges::count(step.reads, step.reads[read]) == 1 &&
+           read + 1 == std::ssize(step.reads);
+  const Stage& last = stages.back();
+  if (!std::holds_alternative<Map>(last.primitive) || last.program.instructions.empty())
     return false;
-  }
-  for (size_t i = 0; i < step.reads.size(); ++i) {
-    if (step.reads[i] == slot && !step.program.inputs[i].layout.IsContiguous()) return false;
+  for (const Stage& stage : stages) {
+    if (stage.program.count > result.count) return false;
+    for (const MapInput& input : stage.program.inputs) {
+      const bool in_order = input.source == MapInput::Source::kBuffer &&
+                            input.layout == Layout::RowMajor({result.count});
+      if (input.in_memory() && input.index == read && !in_order) return false;
+    }
   }
   return true;
 }
 
-void PlanLifetimes(const std::vector<const Term*>& slots, Plan& plan) {
-  std::vector<bool> shared(slots.size());  // With the plan, for its next run.
+void PlanLifetimes(Plan& plan) {
+  std::vector<bool> shared(plan.slots.size());  // With the plan, for its next run.
   for (const Plan::Constant& constant : plan.constants) shared[constant.slot] = true;
   for (const Plan::Step& step : plan.folded_steps) shared[step.writes] = true;
 
   std::vector<bool> needed_later = shared;
   for (const Output& output : plan.outputs) needed_later[output.term] = true;
   for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
-    for (const int slot : step->reads) {
+    for (int read = 0; read < std::ssize(step->reads); ++read) {
+      const int slot = step->reads[read];
       if (needed_later[slot]) continue;
       needed_later[slot] = true;
       step->frees.push_back(slot);
-      if (!step->overwrites && CanOverwrite(*step, slot, *slots[slot])) step->overwrites = slot;
+      if (!step->overwrites && CanOverwrite(plan, *step, read)) step->overwrites = slot;
     }
   }
 }
 
+double WorkOf(const Stage& stage, int64_t results) {
+  constexpr double kPerSortedRecord = 32;
+  const auto count =
+      static_cast<double>(TakesAProgram(stage.primitive) ? stage.program.count : results);
+  if (std::holds_alternative<Matmul>(stage.primitive)) {
+    return count * static_cast<double>(stage.operands[0].layout.shape.back());
+  }
+  const bool sorts = std::holds_alternative<Sort>(stage.primitive) ||
+                     std::holds_alternative<Merge>(stage.primitive);
+  return count * (stage.program.register_count() + (sorts ? kPerSortedRecord : 0));
+}
+
 double EstimateWork(const Plan& plan) {
   constexpr double kWorkPerSlot = 32;
-  double work = kWorkPerSlot * static_cast<double>(plan.slot_bytes.size());
+  double work = kWorkPerSlot * static_cast<double>(plan.slots.size());
   for (const Plan::Step& step : plan.steps) {
-    work += static_cast<double>(step.program.count) * step.program.register_count();
+    work += static_cast<double>(plan.slots[step.writes].count) * (step.has_base ? 1 : 0);
+    for (const Stage& stage : step.kernel.stages)
+      work += WorkOf(stage, plan.slots[step.writes].count);
   }
   return work;
 }
@@ -85,9 +109,9 @@ double EstimateWork(const Plan& plan) {
 }  // namespace
 
 size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs) {
-  std::vector<Tenure> slots(plan.slot_bytes.size(), Tenure::kOwned);
+  std::vector<Tenure> slots(plan.slots.size(), Tenure::kOwned);
   const auto owned_bytes = [&](int slot) {
-    return slots[slot] == Tenure::kOwned ? plan.slot_bytes[slot] : 0;
+    return slots[slot] == Tenure::kOwned ? plan.BytesOf(slot) : 0;
   };
   absl::uint128 live = 0;
   for (const Plan::Input& input : plan.inputs) {
@@ -95,13 +119,13 @@ size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs) {
     live += owned_bytes(input.slot);
   }
   for (const Plan::Constant& constant : plan.constants) live += constant.buffer->size();
-  for (const Plan::Step& step : plan.folded_steps) live += step.result_bytes();
+  for (const Plan::Step& step : plan.folded_steps) live += plan.BytesOf(step.writes);
   absl::uint128 peak = live;
   for (const Plan::Step& step : plan.steps) {
     if (step.overwrites && slots[*step.overwrites] != Tenure::kBorrowed) {
       slots[step.writes] = std::exchange(slots[*step.overwrites], Tenure::kBorrowed);
     } else {
-      live += step.result_bytes();
+      live += plan.BytesOf(step.writes);
     }
     peak = std::max(peak, live);
     for (const int slot : step.frees) live -= owned_bytes(slot);
@@ -111,21 +135,26 @@ size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs) {
 
 size_t Plan::Footprint() const {
   constexpr size_t kPerItem = 128;
-  size_t bytes = sizeof(Plan) + kPerItem * inputs.size() + sizeof(size_t) * slot_bytes.capacity();
+  size_t bytes = sizeof(Plan) + kPerItem * inputs.size() + sizeof(Slot) * slots.capacity();
   for (const Constant& constant : constants) bytes += kPerItem + constant.buffer->size();
   for (const Output& output : outputs) bytes += kPerItem + 8 * output.type.shape.size();
   for (const Step& step : steps) {
-    bytes += sizeof(Step) + kPerItem * step.program.register_count();
-    for (const MapInput& input : step.program.inputs) bytes += 16 * input.layout.shape.size();
+    bytes += sizeof(Step) + (step.check ? 4 * kPerItem : 0);
+    for (const Stage& stage : step.kernel.stages) {
+      bytes +=
+          sizeof(Stage) + kPerItem * (stage.program.register_count() + 2 * stage.operands.size());
+      for (const MapInput& input : stage.program.inputs) bytes += 16 * input.layout.shape.size();
+    }
   }
   return bytes;
 }
 
-absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs) {
-  ASSIGN_OR_RETURN(const Terms terms, Simplify(graph, inputs));
-  Plan plan;
-  const std::vector<const Term*> slots = AssignSlots(terms, Fuse(terms), plan);
-  PlanLifetimes(slots, plan);
+absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs,
+                              const PlanOptions& options) {
+  ASSIGN_OR_RETURN(const Terms terms, Simplify(graph, inputs, options));
+  Plan plan{.measures = terms.measures};
+  AssignSlots(terms, Fuse(terms), plan);
+  PlanLifetimes(plan);
   plan.work = EstimateWork(plan);
   plan.peak_bytes = PeakBytes(plan, std::vector(inputs.size(), Tenure::kOwned));
   return plan;

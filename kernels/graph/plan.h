@@ -14,8 +14,15 @@
 
 namespace tensord {
 
-// Buffers live in numbered slots. Where a Kernel or an Output names a term, here it names a slot.
+// Buffers live in numbered slots. Where a Fused or an Output names a term, here it names a slot.
 struct Plan {
+  struct Slot {
+    DType dtype;
+    int64_t count;
+
+    size_t bytes() const { return static_cast<size_t>(count) * SizeOf(dtype); }
+  };
+
   struct Input {
     size_t index;
     int slot;
@@ -29,27 +36,29 @@ struct Plan {
     BufferPtr buffer;  // On the host.
   };
 
-  struct Step : Kernel {
+  struct Step : Fused {
     // Slots that nothing needs afterwards.
     std::vector<int> frees;
     // One of them that can take the result, unless its buffer turns out to be shared.
     std::optional<int> overwrites;
-
-    size_t result_bytes() const { return program.count * SizeOf(program.result_dtype()); }
   };
 
-  std::vector<size_t> slot_bytes;
+  std::vector<Slot> slots;
   std::vector<Input> inputs;
   std::vector<Constant> constants;
   // Steps that FoldConstants runs once, ahead of all others.
   std::vector<Step> folded_steps;
   std::vector<Step> steps;
   std::vector<Output> outputs;
+  // Terms::measures
+  bool measures = false;
 
   // The most memory that its tensors hold at once, inputs included.
   size_t peak_bytes = 0;
   // About how many operations on one element a run takes.
   double work = 0;
+
+  size_t BytesOf(int slot) const { return slots[slot].bytes(); }
 
   // About how much memory the plan itself holds.
   size_t Footprint() const;
@@ -69,7 +78,8 @@ enum class Tenure {
 size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs);
 
 // There is one of `inputs` per graph input. Takes about linear time, and needs no device.
-absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs);
+absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs,
+                              const PlanOptions& options = {});
 
 // The plan as a Graphviz picture.
 std::string ToDot(const Graph& graph, const Plan& plan);

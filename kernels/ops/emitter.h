@@ -1,30 +1,57 @@
-// What an op lowers to: views, which are plain arithmetic on a Value, and maps.
+// What an op lowers to: views, which are plain arithmetic on a Value, and the primitives.
 #pragma once
 
 #include <span>
+#include <string>
 #include <utility>
 
 #include <absl/status/statusor.h>
 
 #include "kernels/core/dtype.h"
+#include "kernels/core/kernel.h"
 #include "kernels/core/layout.h"
-#include "kernels/core/map_program.h"
+#include "kernels/core/reason.h"
+#include "kernels/core/tensor.h"
 
 namespace tensord {
 
-// An array in a graph that is being planned: a view of elements that the emitter knows by `id`.
+class Emitter;
+
+// An array in a graph that is being planned: a view of elements that its emitter knows by `id`.
 struct Value {
+  // Null for an optional operand that was left out.
+  Emitter* emit = nullptr;
   int id = 0;
   DType dtype = DType::kBool;
   Layout layout;
   // A scalar that has yet to get a dtype from Emitter::Convert. `dtype` is its default.
   bool weak = false;
+  // Of a weak value: Scalar::IntegersThatHoldIt.
+  uint8_t held_by = 0;
 
+  bool given() const { return emit != nullptr; }
+  bool IsHeldBy(DType integer) const {
+    return (held_by >> (static_cast<int>(integer) - 1) & 1U) != 0;
+  }
   const Shape& shape() const { return layout.shape; }
-  Value ViewedAs(Layout view) const { return {id, dtype, std::move(view)}; }
+  int64_t rank() const { return std::ssize(layout.shape); }
+  int64_t count() const { return ElementCount(layout.shape); }
+  Value ViewedAs(Layout view) const { return {emit, id, dtype, std::move(view)}; }
 };
 
-// Only Convert accepts weak values.
+// The range that an integer must lie in, and the error if it does not.
+struct Requirement {
+  int64_t least;
+  int64_t most;
+  Reason reason;
+  // The message, around the integer.
+  std::string before;
+  std::string after;
+
+  absl::Status Check(DType dtype, const std::byte* element) const;
+};
+
+// Only Convert accepts weak values. Most ops use the shorter forms in expression.h and along.h.
 class Emitter {
  public:
   virtual ~Emitter() = default;
@@ -32,17 +59,37 @@ class Emitter {
   // A row-major array of `dtype`. The operands have its shape.
   virtual Value Map(Opcode opcode, DType dtype, std::span<const Value> operands) = 0;
 
+  // A row-major result that is not empty. The first operand gives the elements to a primitive that
+  // takes a program.
+  virtual Value Run(const Primitive& primitive, const TensorType& result,
+                    std::span<const Value> operands) = 0;
+
+  // The same for a Scatter, whose result is `base` with some elements replaced. If that is not
+  // given, the others are undefined.
+  virtual Value Scatter(const Value& base, const TensorType& result,
+                        std::span<const Value> operands) = 0;
+
+  // Each element is the offset that `layout` gives it. `dtype` is an integer of 32 or 64 bits.
+  virtual Value Positions(Layout layout, DType dtype) = 0;
+
+  virtual Value Constant(const Tensor& tensor) = 0;
+
+  // Row-major, in a buffer of its own.
+  virtual Value Copy(const Value& x) = 0;
+
   // Gives a weak value its dtype. Fails if it does not fit.
   virtual absl::StatusOr<Value> Convert(const Value& weak, DType dtype) = 0;
 
-  Value Cast(const Value& x, DType dtype) { return Map(Opcode::kCast, dtype, {&x, 1}); }
+  // Checks a single integer before anything that is emitted later can run.
+  virtual absl::Status Require(const Value& integer, Requirement requirement) = 0;
 
-  // Free if `x` is row-major already, else a copy.
-  Value RowMajor(const Value& x) { return Cast(x, x.dtype); }
+  // The value of a single int64, for a shape that depends on it. An op may ask once, and passes on
+  // a failure: that is how the planner gets to compute it first. What was computed for `kept` is
+  // not computed again afterwards.
+  virtual absl::StatusOr<int64_t> Measure(const Value& integer, std::span<Value* const> kept) = 0;
 
-  Value Reshape(const Value& x, Shape shape) {
-    return RowMajor(x).ViewedAs(Layout::RowMajor(std::move(shape)));
-  }
+  // Device::sorted_at_once
+  virtual int64_t sorted_at_once() const = 0;
 };
 
 }  // namespace tensord

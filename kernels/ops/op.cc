@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include <absl/strings/match.h>
+#include <absl/strings/ascii.h>
 #include <fmt/format.h>
 
 #include "kernels/core/errors.h"
@@ -14,11 +14,22 @@ namespace {
 
 constexpr std::array<std::string_view, std::variant_size_v<Attribute::Value>> kTypeNames = {
     "a bool",  "an integer", "a float", "a string", "a dtype such as float32", "a list of integers",
-    "a scalar"};
+    "a number"};
 
 absl::Status Coerce(const AttributeSpec& spec, Attribute& attribute) {
-  const int64_t* single = std::get_if<int64_t>(&attribute.value);
-  if (single != nullptr && spec.type == AttributeType::kInts) attribute.value = Ints{*single};
+  const auto convert = [&]<class T>(const T& from) -> std::optional<Attribute> {
+    if constexpr (kSame<T, int64_t>) {
+      if (spec.type == AttributeType::kInts) return Ints{from};
+      if (spec.type == AttributeType::kFloat) return static_cast<double>(from);
+    }
+    if constexpr (OneOf<T, bool, int64_t, double>) {
+      if (spec.type == AttributeType::kScalar) return Scalar(from);
+    }
+    return std::nullopt;
+  };
+  if (std::optional<Attribute> converted = std::visit(convert, attribute.value)) {
+    attribute = *std::move(converted);
+  }
   const auto expected = static_cast<size_t>(spec.type);
   if (attribute.value.index() == expected) return absl::OkStatus();
   const auto* text = std::get_if<std::string>(&attribute.value);
@@ -34,12 +45,54 @@ std::string JoinNames(std::span<const Row> rows) {
   return names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "));
 }
 
+absl::Status CheckOperandCount(const Op& op, size_t count) {
+  const size_t least = op.inputs.size() - std::ranges::count_if(op.inputs, &Slot::optional);
+  const bool variadic = std::ranges::any_of(op.inputs, &Slot::variadic);
+  const size_t most = variadic ? kMaxSlots : op.inputs.size();
+  if (count >= least && count <= most) return absl::OkStatus();
+  return Error(Reason::kMalformed, "takes {}{} ({}), but {} came",
+               least == most ? "" : fmt::format("{} to ", least), Counted(most, "operand"),
+               JoinNames<Slot>(op.inputs), count);
+}
+
+// The ops whose names have the longest stretch in common with `name`.
+std::vector<std::string_view> NamesLike(std::string_view name) {
+  constexpr size_t kShortest = 3;
+  constexpr size_t kMostNames = 8;
+  std::vector<std::string_view> names;
+  for (size_t length = name.size(); length >= kShortest && names.empty(); --length) {
+    for (const Op& op : AllOps()) {
+      for (size_t start = 0; start + length <= name.size() && names.size() < kMostNames; ++start) {
+        if (op.name.find(name.substr(start, length)) == std::string_view::npos) continue;
+        names.push_back(op.name);
+        break;
+      }
+    }
+  }
+  return names;
+}
+
 }  // namespace
+
+Slot::Slot(const char* text)
+    : name(text), optional(name.ends_with('?')), variadic(name.ends_with("...")) {
+  name = name.substr(0, name.find_first_of("?."));
+}
+
+std::string Op::NameOfOperand(size_t index, size_t operand_count) const {
+  const size_t many = std::ranges::find_if(inputs, &Slot::variadic) - inputs.begin();
+  if (index < many) return std::string(inputs[index].name);
+  const size_t extra = operand_count - inputs.size();
+  if (index > many + extra) return std::string(inputs[index - extra].name);
+  return fmt::format("{}[{}]", inputs[many].name, index - many);
+}
 
 std::span<const Op> AllOps() {
   static const std::vector<Op> kOps = [] {
     std::vector<Op> ops;
-    for (const auto& family : {ElementwiseOps(), ManipulationOps()}) {
+    for (const auto& family :
+         {CreationOps(), ElementwiseOps(), IndexingOps(), JoiningOps(), ManipulationOps(),
+          ModelOps(), ProductOps(), ReductionOps(), SortingOps()}) {
       ops.insert(ops.end(), family.begin(), family.end());
     }
     std::sort(ops.begin(), ops.end(), [](const Op& a, const Op& b) { return a.name < b.name; });
@@ -49,21 +102,19 @@ std::span<const Op> AllOps() {
 }
 
 absl::StatusOr<const Op*> FindOp(std::string_view name) {
-  for (const Op& op : AllOps()) {
-    if (absl::EqualsIgnoreCase({op.name.data(), op.name.size()}, {name.data(), name.size()})) {
-      return &op;
-    }
-  }
-  return Error(Reason::kUnknownOp, "unknown op {}; there are: {}", Quote(name),
-               JoinNames(AllOps()));
+  constexpr size_t kLongerThanAny = 32;
+  const std::string lower = absl::AsciiStrToLower(std::string(name.substr(0, kLongerThanAny)));
+  const auto found = std::ranges::lower_bound(AllOps(), std::string_view(lower), {}, &Op::name);
+  if (found != AllOps().end() && found->name == lower) return &*found;
+  const std::vector<std::string_view> similar = NamesLike(lower);
+  return Error(Reason::kUnknownOp, "unknown op {}; {}ListOps and `tensorctl ops` list all",
+               Quote(name),
+               similar.empty() ? "" : fmt::format("similar: {}; ", fmt::join(similar, ", ")));
 }
 
 absl::StatusOr<Attributes> CheckSignature(const Op& op, size_t operand_count,
                                           Attributes attributes) {
-  if (operand_count != op.inputs.size()) {
-    return Error(Reason::kMalformed, "takes {} ({}), but {} came",
-                 Counted(op.inputs.size(), "operand"), fmt::join(op.inputs, ", "), operand_count);
-  }
+  RETURN_IF_ERROR(CheckOperandCount(op, operand_count));
   for (auto& entry : attributes) {
     const auto spec = std::find_if(op.attributes.begin(), op.attributes.end(),
                                    [&](const AttributeSpec& s) { return s.name == entry.first; });
@@ -78,6 +129,7 @@ absl::StatusOr<Attributes> CheckSignature(const Op& op, size_t operand_count,
       return Error(Reason::kMalformed, "needs the attribute {}, {}", Quote(spec.name),
                    kTypeNames[static_cast<size_t>(spec.type)]);
     }
+    if (spec.fallback) attributes.emplace(spec.name, *spec.fallback);
   }
   return attributes;
 }

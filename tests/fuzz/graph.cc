@@ -61,14 +61,20 @@ class Choices {
   Attributes AttributesFor(const Op& op) {
     Attributes attributes;
     for (const AttributeSpec& spec : op.attributes) {
-      if (Below(8) == 7) continue;
-      attributes.emplace(spec.name, spec.type == AttributeType::kDType ? Attribute(AnyDType())
-                                                                       : Attribute(Integers()));
+      if (spec.required || Below(2) == 1) attributes.emplace(spec.name, AttributeOf(spec.type));
     }
     return attributes;
   }
 
  private:
+  Attribute AttributeOf(AttributeType type) {
+    if (type == AttributeType::kBool) return Below(2) == 1;
+    if (type == AttributeType::kDType) return AnyDType();
+    if (type == AttributeType::kInts) return Integers();
+    if (type == AttributeType::kString) return std::array{"right", "ij", "tanh"}[Below(3)];
+    return Integer();
+  }
+
   std::span<const uint8_t> bytes_;
 };
 
@@ -93,7 +99,7 @@ absl::StatusOr<std::vector<Tensor>> Run(const Graph& graph, const std::vector<Gi
   std::vector<std::pair<Tensor, Tensor>> borrowed;  // Each, and the copy that was lent.
   for (const Given& operand : operands) {
     if (const auto* scalar = std::get_if<Scalar>(&operand)) {
-      types.push_back({{scalar->default_dtype(), {}}, true});
+      types.push_back({{scalar->default_dtype(), {}}, true, scalar->IntegersThatHoldIt()});
       tenures.push_back(Tenure::kOwned);
       arguments.emplace_back(*scalar);
       continue;
@@ -110,12 +116,15 @@ absl::StatusOr<std::vector<Tensor>> Run(const Graph& graph, const std::vector<Gi
     arguments.emplace_back(std::move(buffer));
   }
   ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, types));
-  if (plan.peak_bytes > max_bytes) return absl::ResourceExhaustedError("too large to try");
-  RETURN_IF_ERROR(FoldConstants(plan, {*kCpu}));
+  if (plan.measures) return absl::InvalidArgumentError("cannot be in a graph");
+  if (plan.peak_bytes > max_bytes || plan.work > 100.0 * static_cast<double>(max_bytes)) {
+    return absl::ResourceExhaustedError("too large to try");
+  }
+  RETURN_IF_ERROR(FoldConstants(graph, plan, {*kCpu}));
   ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, plan, std::move(arguments)));
   const std::vector<Destination> everywhere(plan.outputs.size(), {.device = true});
   ASSIGN_OR_RETURN(const Execution run,
-                   Execute(plan, std::move(slots), everywhere, {*kCpu, {}, meter}));
+                   Execute(graph, plan, std::move(slots), everywhere, {*kCpu, {}, meter}));
   Require(meter->peak <= PeakBytes(plan, tenures), "a run takes no more than its plan says");
   for (const auto& [original, lent] : borrowed) {
     Require(std::ranges::equal(original.bytes(), lent.bytes()), "a borrowed input is left alone");
@@ -162,7 +171,9 @@ void Compare(Choices choices) {
     const Attributes attributes = choices.AttributesFor(op);
     std::vector<Given> operands;
     std::vector<GraphChecker::NamedOperand> uses;
-    while (operands.size() < op.inputs.size()) {
+    const size_t count =
+        op.inputs.size() + std::array{0, 0, 1, -1}[choices.Below(op.inputs.empty() ? 1 : 4)];
+    while (operands.size() < count) {
       if (const size_t back = choices.Below(values.size() + 1); back < values.size()) {
         operands.push_back(values.rbegin()[back]);
         uses.emplace_back(names.rbegin()[back]);
@@ -174,11 +185,14 @@ void Compare(Choices choices) {
     const absl::StatusOr<Graph> alone = Graph::OfOneOp(op, operands.size(), attributes);
     if (!alone.ok()) continue;
     const auto result = Run(*alone, operands, choices, 4 * kMaxBytes);
-    if (!result.ok()) continue;
-    Require(checker.AddNode(op.name, uses, attributes, {std::to_string(names.size())}).ok(),
+    if (!result.ok() || result->empty() || result->size() > 8) continue;
+    std::vector<std::string> results;
+    while (results.size() < result->size())
+      results.push_back(std::to_string(names.size() + results.size()));
+    Require(checker.AddNode(op.name, uses, attributes, {results.begin(), results.end()}).ok(),
             "an op that runs is a valid node");
-    values.emplace_back(result->front());
-    name_next();
+    values.insert(values.end(), result->begin(), result->end());
+    names.insert(names.end(), results.begin(), results.end());
   }
   std::vector<Given> expected;
   for (size_t i = values.size(); i-- > 0; i -= std::min(i, values.size() % 7)) {

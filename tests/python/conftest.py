@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from remote import Remote
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("TENSORD_BUILD", ROOT / "build/release")) / "bin"
@@ -25,9 +26,9 @@ class Server:
         return self.log_file.read_text()
 
 
-def start(stack, folder, *flags):
+def start(stack, folder, *flags, **variables):
     command = [BIN / "tensord", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0", *flags]
-    env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "TENSORD_MEMORY_LIMIT": "8GiB"}
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "TENSORD_MEMORY_LIMIT": "8GiB", **variables}
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
     stack.enter_context(process)
@@ -43,6 +44,37 @@ def start(stack, folder, *flags):
 def address(tmp_path_factory):
     with ExitStack() as stack:
         yield start(stack, tmp_path_factory.mktemp("server")).address
+
+
+@pytest.fixture(scope="session")
+def cpu(address):
+    return Remote(address, "cpu")
+
+
+@pytest.fixture(scope="session", params=["cpu", "AVX2", "SSE4", "emulator", "gpu"])
+def remote(request, tmp_path_factory):
+    """A client of each device. `sampled` asks a test to compile few kernels."""
+    target = request.param
+    flags, variables = [], {}
+    if target == "emulator":
+        if not (BIN.parent / "emulator").exists():
+            pytest.skip("built without the CUDA emulator")
+        variables = {"CUDA_VISIBLE_DEVICES": "0,1", "LD_LIBRARY_PATH": str(BIN.parent / "emulator")}
+    elif target == "gpu":
+        variables = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
+    elif target != "cpu":
+        flags = [f"--instruction-set={target}"]
+    with ExitStack() as stack:
+        server = start(stack, tmp_path_factory.mktemp("server"), *flags, **variables)
+        if flags and not server.address:
+            pytest.skip(f"needs {target}")
+        remote = Remote(server.address, "cuda" if variables else "cpu")
+        remote.target = target
+        remote.sampled = target == "emulator" and "TENSORD_TEST_ALL" not in os.environ
+        if target == "gpu" and len(remote.call("GetServerInfo").devices) == 1:
+            pytest.skip("needs a GPU")
+        yield remote
+        remote.channel.close()
 
 
 @pytest.fixture

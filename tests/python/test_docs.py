@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import op_reference
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -52,3 +53,9 @@ def test_grpcurl_calls(run, address, page, expected):
 def test_grpcurl_in_a_session(run, address):
     script = block("docs/protocol.md", "call").replace("127.0.0.1:50051", address)
     assert b"5.43656365691809" in run("bash", "-ec", script).stdout
+
+
+def test_the_op_reference_is_not_stale(cpu):
+    assert op_reference.PAGE.read_text() == op_reference.page(cpu), (
+        "run tests/python/op_reference.py"
+    )

@@ -32,7 +32,8 @@ class Nvrtc : public ::testing::TestWithParam<int> {
 
   static std::string Source(const MapProgram& program) {
     const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
-    return cuda::GenerateMap(program, std::vector(program.inputs.size(), &on_device), on_device)
+    return cuda::Generate({{{Map(), program}}}, std::vector(program.inputs.size(), &on_device),
+                          on_device)
         .source;
   }
 
@@ -117,8 +118,8 @@ TEST_P(Nvrtc, OnlyTheIndexWidthFollowsFromSizes) {
     return Dense(kFloat32, 1, {{Opcode::kSin, kFloat32, {0}}}, count);
   };
   EXPECT_EQ(Source(sine(5)), Source(sine((int64_t{1} << 31) - 1)));
-  EXPECT_THAT(Source(sine(5)), HasSubstr("uint32_t count"));
-  EXPECT_THAT(Source(sine(int64_t{1} << 31)), HasSubstr("uint64_t count"));
+  EXPECT_THAT(Source(sine(5)), HasSubstr("Index = uint32_t"));
+  EXPECT_THAT(Source(sine(int64_t{1} << 31)), HasSubstr("Index = uint64_t"));
 }
 
 TEST_P(Nvrtc, TheLargestKernelsArgumentsFit) {

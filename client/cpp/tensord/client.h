@@ -53,8 +53,8 @@ struct RemoteTensor {
 };
 
 // A tensor, or a plain number, which takes its dtype from the tensors beside it. For Explain, a
-// TensorType serves as well as a tensor.
-using Operand = std::variant<Tensor, Scalar, TensorType, RemoteTensor>;
+// TensorType serves as well as a tensor. std::nullopt leaves an optional operand out.
+using Operand = std::variant<Tensor, Scalar, TensorType, RemoteTensor, std::nullopt_t>;
 
 struct CallOptions {
   // "cpu", "cuda" or "cuda:N". Empty: where the resident operands are, else the server's default.

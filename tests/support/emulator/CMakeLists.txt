@@ -1,18 +1,25 @@
-# Stand-ins for CUDA's two libraries, under their names, in a folder that only tests put on the path.
+# Stand-ins for CUDA's libraries, under their names, in a folder that only tests put on the path.
 set(folder ${PROJECT_BINARY_DIR}/emulator)
 
 add_library(emulated_driver SHARED driver.cc)
 set_target_properties(emulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
+add_library(emulated_cublas SHARED cublas.cc)
+set_target_properties(emulated_cublas PROPERTIES
+  OUTPUT_NAME cublas SOVERSION ${CUDAToolkit_VERSION_MAJOR})
+target_link_libraries(emulated_cublas PRIVATE emulated_driver)
+
+find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS context)
 add_library(emulated_nvrtc SHARED nvrtc.cc)
 set_target_properties(emulated_nvrtc PROPERTIES
   OUTPUT_NAME nvrtc SOVERSION ${CUDAToolkit_VERSION_MAJOR})
 target_compile_definitions(emulated_nvrtc PRIVATE
   REAL_NVRTC="${CUDA_nvrtc_LIBRARY}" HOST_COMPILER="${CMAKE_CXX_COMPILER}"
-  PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/prelude.h" KERNEL_CACHE="${folder}/kernels")
+  PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/prelude.h" KERNEL_CACHE="${folder}/kernels"
+  BOOST_CONTEXT="$<TARGET_FILE:Boost::context>")
 target_link_libraries(emulated_nvrtc PRIVATE fmt::fmt)
 
-foreach(target emulated_driver emulated_nvrtc)
+foreach(target emulated_cublas emulated_driver emulated_nvrtc)
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

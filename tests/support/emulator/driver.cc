@@ -310,6 +310,12 @@ CUresult cuModuleUnload(CUmodule module) {
   return CUDA_SUCCESS;
 }
 
+// How the emulator's cuBLAS gets into a stream. Unlike a real one, its function sees device memory.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+  const std::lock_guard lock(mutex);
+  return Enqueue(stream, [=] { function(data); });
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
                         unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void** arguments, void** /*extra*/) {
@@ -317,7 +323,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   Require(blocks >= 1 && blocks < 1U << 31 && threads >= 1 && threads <= 1024,
           "a launch is within CUDA's limits");
   Require(grid_y * grid_z * block_y * block_z == 1 && shared_bytes == 0,
-          "launches have one axis and no shared memory, as nothing else is emulated");
+          "launches have one axis and no dynamic shared memory, as nothing else is emulated");
   Require(function->context == stream->context, "a kernel runs on the GPU it was loaded on");
   std::vector<std::string> copies;  // As the driver does, at once.
   for (const unsigned* size = function->sizes; *size != 0; ++size) {

@@ -52,8 +52,8 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier, readability-iden
     const std::string command = fmt::format(
         "cd '{}' && '{}' -std=c++20 -O1 -shared -fPIC -nostdinc -nostdlib -I. -include prelude.h "
         "-ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error "
-        "kernel.cc -o kernel.so -lm -lc 2>log",
-        folder.string(), HOST_COMPILER);
+        "-fno-gnu-unique kernel.cc -o kernel.so '{}' -lm -lc 2>log",
+        folder.string(), HOST_COMPILER, BOOST_CONTEXT);
     const bool built = std::system(command.c_str()) == 0;
     log = Contents(folder / "log");
     if (built) fs::rename(folder / "kernel.so", library);

@@ -6,18 +6,46 @@
 #define __global__
 #define __noinline__
 #define __launch_bounds__(threads)
+#define __shared__ static
+
+#define EMULATOR_UNARY(name) \
+  double name(double);       \
+  float name##f(float);
+#define EMULATOR_BINARY(name)  \
+  double name(double, double); \
+  float name##f(float, float);
 
 extern "C" {
 void* memcpy(void*, const void*, __SIZE_TYPE__);
-double sin(double), cos(double), exp(double), sinh(double), cosh(double), tanh(double);
-double fabs(double), copysign(double, double);
-float sinf(float), cosf(float), expf(float), tanhf(float);
+// clang-format off
+EMULATOR_UNARY(sin) EMULATOR_UNARY(cos) EMULATOR_UNARY(tan) EMULATOR_UNARY(asin)
+EMULATOR_UNARY(acos) EMULATOR_UNARY(atan) EMULATOR_UNARY(sinh) EMULATOR_UNARY(cosh)
+EMULATOR_UNARY(tanh) EMULATOR_UNARY(asinh) EMULATOR_UNARY(acosh) EMULATOR_UNARY(atanh)
+EMULATOR_UNARY(exp) EMULATOR_UNARY(expm1) EMULATOR_UNARY(log) EMULATOR_UNARY(log1p)
+EMULATOR_UNARY(log2) EMULATOR_UNARY(log10) EMULATOR_UNARY(erf) EMULATOR_UNARY(erfc)
+EMULATOR_UNARY(sqrt) EMULATOR_UNARY(fabs) EMULATOR_UNARY(floor) EMULATOR_UNARY(ceil)
+EMULATOR_UNARY(trunc) EMULATOR_UNARY(rint) EMULATOR_BINARY(copysign) EMULATOR_BINARY(fmod)
+EMULATOR_BINARY(hypot) EMULATOR_BINARY(atan2) EMULATOR_BINARY(pow)
+
+// Boost.Context's switch between stacks.
+struct Transfer { void* context; void* data; };
+// clang-format on
+Transfer jump_fcontext(void* to, void* data);
+void* make_fcontext(void* top, __SIZE_TYPE__ size, void (*start)(Transfer));
 }
 
 static struct { unsigned x; } blockIdx, threadIdx;
 
 inline unsigned __umulhi(unsigned a, unsigned b) {
   return static_cast<unsigned>(static_cast<unsigned long long>(a) * b >> 32);
+}
+
+// Where a thread that has a stack of its own goes to wait.
+static void* scheduler;
+
+static void __syncthreads() {
+  if (scheduler == nullptr) __builtin_trap();  // The block's first thread passed no barrier.
+  scheduler = jump_fcontext(scheduler, &scheduler).context;
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
@@ -30,17 +58,42 @@ const unsigned* SizesOf(void (* /*kernel*/)(Parameters...)) {
   return kSizes;
 }
 
-// Threads run one after another. In reverse too, which shows up any that depend on each other.
+// Threads take turns from barrier to barrier. In reverse too, which shows up a missing one.
+template <class Body>
+void RunBlock(unsigned threads, bool reverse, Body body) {
+  constexpr unsigned kStackBytes = 64 << 10;
+  static char stacks[1024][kStackBytes];
+  void* contexts[1024];
+  const auto start = [](Transfer from) {
+    scheduler = from.context;
+    (*static_cast<Body*>(from.data))();
+    jump_fcontext(scheduler, nullptr);
+  };
+  for (bool first = true, waiting = true; waiting; first = false) {
+    for (unsigned thread = 0; thread < threads; ++thread) {
+      threadIdx.x = reverse ? threads - 1 - thread : thread;
+      if (first && !waiting) {
+        body();
+        continue;
+      }
+      if (first) contexts[thread] = make_fcontext(stacks[thread] + kStackBytes, kStackBytes, start);
+      const Transfer back = jump_fcontext(contexts[thread], &body);
+      scheduler = nullptr;
+      contexts[thread] = back.context;
+      if (thread > 0 && waiting != (back.data != nullptr))
+        __builtin_trap();  // A barrier that only some reach.
+      waiting = back.data != nullptr;
+    }
+  }
+}
+
 template <class... Parameters>
 void Run(void (*kernel)(Parameters...), void** arguments, unsigned blocks, unsigned threads,
          bool reverse) {
   const auto run = [&](const Parameters&... values) {
     for (unsigned block = 0; block < blocks; ++block) {
       blockIdx.x = reverse ? blocks - 1 - block : block;
-      for (unsigned thread = 0; thread < threads; ++thread) {
-        threadIdx.x = reverse ? threads - 1 - thread : thread;
-        kernel(values...);
-      }
+      RunBlock(threads, reverse, [&] { kernel(values...); });
     }
   };
   // Braces make the arguments be taken in order.

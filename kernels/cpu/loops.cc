@@ -1,0 +1,160 @@
+#include "kernels/cpu/loops.h"
+
+#include <algorithm>
+#include <type_traits>
+
+// Highway compiles the part up to HWY_ONCE again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/loops.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tensord::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class Fn, class T>
+HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int64_t count) {
+  TENSORD_INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] = Fn::Of(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i]);
+  }
+}
+
+// Lays the second half of the lines onto the first until one is left, which is a pairwise sum.
+template <class Fn, class T>
+void Halve(T* out, const T* in, T* room, int64_t length, int64_t width) {
+  for (; length > 2; length -= length / 2, in = room) {
+    const int64_t half = length / 2 * width;
+    Pairs<Fn, T>(room, in, in + length * width - half, half);
+    if (length % 2 == 1 && in != room) std::copy_n(in + half, width, room + half);
+  }
+  if (length == 2) return Pairs<Fn, T>(out, in, in + width, width);
+  std::copy_n(in, width, out);
+}
+
+template <class Fn, class T, size_t kLanes>
+HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
+  if constexpr (kLanes == 1) {
+    return lanes[0];
+  } else {
+    std::array<T, kLanes / 2> half;
+    TENSORD_KEEP_AS_A_LOOP
+    for (size_t i = 0; i < kLanes / 2; ++i) half[i] = Fn::Of(lanes[i], lanes[kLanes / 2 + i]);
+    return FoldLanes<Fn>(half);
+  }
+}
+
+// Each lane takes up to 16 elements in turn, and such blocks are combined in turn. A row has at
+// least kLanes elements.
+template <class Fn, size_t kLanes, class T>
+HWY_INLINE T FoldRow(const T* in, int64_t length) {
+  const T* const end = in + length;
+  const auto combine = [](std::array<T, kLanes>& lanes, const T* more) HWY_ATTR {
+    TENSORD_KEEP_AS_A_LOOP
+    for (size_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], more[i]);
+  };
+  const auto next_block = [&]() HWY_ATTR {
+    std::array<T, kLanes> lanes;
+    std::copy_n(in, kLanes, lanes.begin());
+    const T* const last = in + std::min<int64_t>((end - in) / kLanes, 16) * kLanes;
+    for (in += kLanes; in < last; in += kLanes) combine(lanes, in);
+    return lanes;
+  };
+  std::array<T, kLanes> lanes = next_block();
+  while (end - in >= static_cast<int64_t>(kLanes)) combine(lanes, next_block().data());
+  if (in == end) return FoldLanes<Fn>(lanes);
+  T rest = *in++;
+  while (in < end) rest = Fn::Of(rest, *in++);
+  return Fn::Of(FoldLanes<Fn>(lanes), rest);
+}
+
+template <class Fn, class T>
+HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t rows, int64_t length,
+                      int64_t width) {
+  constexpr int64_t kLanes = std::min<size_t>(128 / sizeof(T), 32);
+  T* const out = static_cast<T*>(results);
+  const T* const in = static_cast<const T*>(elements);
+  if (width == 1 && length >= kLanes) {
+    for (int64_t row = 0; row < rows; ++row)
+      out[row] = FoldRow<Fn, kLanes>(in + row * length, length);
+  } else if (width == 1 && length == 2) {
+    for (int64_t row = 0; row < rows; ++row) out[row] = Fn::Of(in[2 * row], in[2 * row + 1]);
+  } else if (length * width < kLanes) {
+    // Too short for vectors. The rows go innermost, so that no addition waits for the last.
+    const int64_t step = length * width;
+    for (int64_t column = 0; column < width; ++column) {
+      for (int64_t row = 0; row < rows; ++row) out[row * width + column] = in[row * step + column];
+      for (int64_t at = column + width; at < step; at += width) {
+        for (int64_t row = 0; row < rows; ++row) {
+          out[row * width + column] = Fn::Of(out[row * width + column], in[row * step + at]);
+        }
+      }
+    }
+  } else {
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t start = row * length * width;
+      Halve<Fn>(out + row * width, in + start, static_cast<T*>(room) + start, length, width);
+    }
+  }
+}
+
+template <class Fn, class T>
+constexpr Folds FoldsOf() {
+  constexpr bool kArithmetic = OneOf<Fn, math::Add, math::Multiply>;
+  if constexpr (kSame<T, bool>) {
+    return FoldsOf<Either<OneOf<Fn, math::Add, math::Maximum>, math::Maximum, math::Minimum>,
+                   uint8_t>();
+  } else if constexpr (SignedInteger<T> && kArithmetic) {
+    return FoldsOf<Fn, BitsOf<T>>();
+  } else if constexpr (math::Defines<Fn, T, T>) {
+    return {Pairs<Fn, T>, Rows<Fn, T>};
+  } else {
+    return {};
+  }
+}
+
+template <class T>
+void MultiplyAddLoop(void* c, const void* a, const void* b, int64_t m, int64_t k, int64_t n) {
+  for (int64_t i = 0; i < m; ++i) {
+    T* const sums = static_cast<T*>(c) + i * n;
+    for (int64_t p = 0; p < k; ++p) {
+      const T factor = static_cast<const T*>(a)[i * k + p];
+      const T* const row = static_cast<const T*>(b) + p * n;
+      TENSORD_INDEPENDENT_ITERATIONS
+      for (int64_t j = 0; j < n; ++j) sums[j] += factor * row[j];
+    }
+  }
+}
+
+template <class T>
+constexpr MultiplyAdd MultiplyAddOf() {
+  if constexpr (OneOf<T, uint32_t, uint64_t, float, double>) return MultiplyAddLoop<T>;
+  return nullptr;
+}
+
+template <class... Ts>
+Loops Tabulate(std::tuple<Ts...> /*types*/) {
+  return {{{{FoldsOf<math::Add, Ts>()...},
+            {FoldsOf<math::Multiply, Ts>()...},
+            {FoldsOf<math::Maximum, Ts>()...},
+            {FoldsOf<math::Minimum, Ts>()...}}},
+          {MultiplyAddOf<Ts>()...}};
+}
+
+}  // namespace
+
+Loops AllLoops() { return Tabulate(ElementTypes()); }
+
+}  // namespace tensord::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensord::cpu {
+
+HWY_EXPORT(AllLoops);
+
+Loops LoopsAt(size_t index) { return HWY_DISPATCH_TABLE(AllLoops)[index](); }
+
+}  // namespace tensord::cpu
+#endif

@@ -1,0 +1,176 @@
+// Matrix products, a tile of the result at a time. BLAS reads operands of its own dtypes where they
+// lie; others are converted a panel at a time, so no operand is ever widened whole.
+#include <climits>
+#include <cstring>
+
+#include <cblas.h>
+
+#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/primitives.h"
+#include "kernels/cpu/scratch.h"
+
+namespace tensord::cpu {
+namespace {
+
+// Part of a matrix, in the dtype of the sums.
+struct Panel {
+  const std::byte* data;
+  // Between rows or, if it is transposed, between columns.
+  int64_t stride;
+  bool transposed;
+};
+
+// c[m, n] += a[m, k] @ b[k, n]
+void Blas(DType dtype, int m, int k, int n, const Panel& a, const Panel& b, void* c,
+          int64_t stride) {
+  const auto call = [&]<class T>(auto gemm, auto one, T* sums) {
+    gemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
+         b.transposed ? CblasTrans : CblasNoTrans, m, n, k, one, reinterpret_cast<const T*>(a.data),
+         static_cast<int>(a.stride), reinterpret_cast<const T*>(b.data), static_cast<int>(b.stride),
+         one, sums, static_cast<int>(stride));
+  };
+  const Complex64 one{1, 0};
+  const Complex128 wide_one{1, 0};
+  if (dtype == DType::kFloat32) return call(cblas_sgemm, 1.0F, static_cast<float*>(c));
+  if (dtype == DType::kFloat64) return call(cblas_dgemm, 1.0, static_cast<double*>(c));
+  if (dtype == DType::kComplex64) return call(cblas_cgemm, &one, c);
+  call(cblas_zgemm, &wide_one, c);
+}
+
+class Product {
+ public:
+  Product(DType dtype, const Job& job)
+      : job_(job),
+        a_(job.stage.operands[0]),
+        b_(job.stage.operands[1]),
+        m_(a_.layout.shape.end()[-2]),
+        k_(a_.layout.shape.back()),
+        n_(b_.layout.shape.back()),
+        batch_(ElementCount(a_.layout.shape) / (m_ * k_)),
+        dtype_(dtype),
+        sum_dtype_(SumDType(dtype, k_)),
+        size_(static_cast<int64_t>(SizeOf(sum_dtype_))),
+        // A call to BLAS costs as much as some hundred multiplications.
+        by_blas_(IsComplex(dtype) || (IsInexact(dtype) && m_ * k_ * n_ > 128)) {
+    // Large tiles spare BLAS repacking, and many keep threads busy. Neither count is the threads',
+    // which may not change a result.
+    const int64_t side = by_blas_ ? 512 : 128;
+    height_ = std::min(m_, side);
+    width_ = std::min(n_, side);
+    while (std::max(height_, width_) > 128 && batch_ * down() * across() < 4) {
+      int64_t& longer = height_ >= width_ ? height_ : width_;
+      longer = DivideRoundingUp(longer, 2);
+    }
+    depth_ = std::min(k_, by_blas_ ? 4096 / size_ : 256);
+  }
+
+  void Run() const {
+    job_.InParallel(batch_ * down() * across(), height_ * width_ * k_ + 64,
+                    [&](int64_t first, int64_t count) {
+                      for (int64_t tile = first; tile < first + count; ++tile) {
+                        RunTile(tile / across() / down(), tile / across() % down() * height_,
+                                tile % across() * width_);
+                      }
+                    });
+  }
+
+ private:
+  // Integers wrap, so the low bits of a wider sum are right. For bools it must not come round to 0.
+  static DType SumDType(DType dtype, int64_t k) {
+    if (IsInexact(dtype)) return Widened(dtype);
+    return SizeOf(dtype) == 8 || k > UINT32_MAX ? DType::kUint64 : DType::kUint32;
+  }
+
+  int64_t down() const { return DivideRoundingUp(m_, height_); }
+  int64_t across() const { return DivideRoundingUp(n_, width_); }
+
+  bool HasTheBitsOfASum(DType dtype) const {
+    return dtype == sum_dtype_ ||
+           (IsInteger(dtype) && IsInteger(sum_dtype_) && SizeOf(dtype) == SizeOf(sum_dtype_));
+  }
+
+  void Convert(const std::byte* data, DType from, const Layout& layout, DType to,
+               std::byte* out) const {
+    MapProgram program{{{from, layout.Collapsed()}}, {}, ElementCount(layout.shape)};
+    if (from != to) program.instructions.push_back({Opcode::kCast, to, {0}});
+    Interpreter(program, job_.kernels).Run({&data, 1}, 0, program.count, out);
+  }
+
+  // `offset` is that of its first element.
+  Panel PanelOf(const MapInput& x, int64_t offset, int64_t rows, int64_t columns,
+                std::byte* room) const {
+    int64_t outer = x.layout.strides.end()[-2];
+    int64_t inner = x.layout.strides.back();
+    const bool transposed = by_blas_ && (inner != 1 || outer < x.layout.shape.back());
+    if (transposed) {
+      std::swap(outer, inner);
+      std::swap(rows, columns);
+    }
+    const std::byte* data = job_.buffers[x.index] + offset * SizeOf(x.dtype);
+    if (HasTheBitsOfASum(x.dtype) && inner == 1 &&
+        (by_blas_ ? outer <= INT_MAX : outer == columns)) {
+      return {data, outer, transposed};
+    }
+    Convert(data, x.dtype, {{rows, columns}, {outer, inner}}, sum_dtype_, room);
+    return {room, columns, transposed};
+  }
+
+  void RunTile(int64_t matrix, int64_t row, int64_t column) const {
+    const int64_t rows = std::min(height_, m_ - row);
+    const int64_t columns = std::min(width_, n_ - column);
+    const auto result_size = static_cast<int64_t>(SizeOf(dtype_));
+    std::byte* const out = job_.output + ((matrix * m_ + row) * n_ + column) * result_size;
+    std::byte* const room = Scratch((rows * columns + (rows + columns) * depth_) * size_);
+    std::byte* const room_a = room + rows * columns * size_;
+    std::byte* const room_b = room_a + rows * depth_ * size_;
+    const bool in_place = HasTheBitsOfASum(dtype_) && (by_blas_ ? n_ <= INT_MAX : columns == n_);
+    std::byte* const sums = in_place ? out : room;
+    const int64_t stride = in_place ? n_ : columns;
+    const int64_t lines = stride == columns ? 1 : rows;
+    for (int64_t i = 0; i < lines; ++i)
+      std::memset(sums + i * stride * size_, 0, rows / lines * columns * size_);
+
+    for (int64_t done = 0; done < k_ && !job_.stop.stop_requested(); done += depth_) {
+      const int64_t depth = std::min(depth_, k_ - done);
+      const Panel a =
+          PanelOf(a_, a_.layout.OffsetOf((matrix * m_ + row) * k_ + done), rows, depth, room_a);
+      const Panel b = PanelOf(b_, b_.layout.OffsetOf((matrix * k_ + done) * n_ + column), depth,
+                              columns, room_b);
+      if (by_blas_) {
+        Blas(sum_dtype_, rows, depth, columns, a, b, sums, stride);
+      } else {
+        job_.kernels.loops.multiply_add[static_cast<size_t>(sum_dtype_)](sums, a.data, b.data, rows,
+                                                                         depth, columns);
+      }
+    }
+    const int64_t pieces = in_place ? 0 : (columns == n_ ? 1 : rows);
+    for (int64_t i = 0; i < pieces; ++i) {
+      Convert(sums + i * columns * size_, sum_dtype_, Layout::RowMajor({rows / pieces * columns}),
+              dtype_, out + i * n_ * result_size);
+    }
+  }
+
+  const Job& job_;
+  const MapInput& a_;
+  const MapInput& b_;
+  int64_t m_;
+  int64_t k_;
+  int64_t n_;
+  int64_t batch_;
+  DType dtype_;
+  DType sum_dtype_;
+  int64_t size_;
+  bool by_blas_;
+  // Of a tile, and how much of k it takes at once.
+  int64_t height_;
+  int64_t width_;
+  int64_t depth_;
+};
+
+}  // namespace
+
+void Compute(const Matmul& matmul, const Job& job) { Product(matmul.dtype, job).Run(); }
+
+void KeepBlasOnItsCallersThread() { openblas_set_num_threads(1); }
+
+}  // namespace tensord::cpu

@@ -1,0 +1,202 @@
+// Reductions, scans, and kernels that work row by row.
+#include <array>
+#include <cstring>
+#include <deque>
+
+#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/loops.h"
+#include "kernels/cpu/primitives.h"
+#include "kernels/cpu/scratch.h"
+
+namespace tensord::cpu {
+namespace {
+
+// From this many columns on, a chunk is taken a line at a time and not whole.
+constexpr int64_t kWide = 256;
+constexpr int64_t kWidestTile = 2048;
+// The elements that are computed at once, and should stay in cache while they are used.
+constexpr int64_t kBand = 4096;
+
+// The same chunk of `rows` neighbouring rows, each `length` lines of `width` columns. There are
+// several rows only if each is one chunk, and narrow.
+struct Tile {
+  int64_t rows;
+  int64_t length;
+  int64_t width;
+  int64_t chunk;
+  // The position of its first element, and of the first of its chunk's totals.
+  int64_t begin;
+  int64_t total;
+};
+
+template <class Body>
+void ForEachTile(const Span& span, const Job& job, const Body& body) {
+  const int64_t chunks = span.chunks();
+  const int64_t width = std::min(span.inner, kWidestTile);
+  const int64_t across = DivideRoundingUp(span.inner, width);
+  const bool banded = chunks == 1 && span.inner < kWide;
+  const int64_t rows = banded ? std::max<int64_t>(kBand / (span.length * width), 1) : 1;
+  const int64_t work = rows * span.chunk * width * job.stage.program.register_count();
+  job.InParallel(DivideRoundingUp(span.outer, rows) * chunks * across, work,
+                 [&](int64_t first, int64_t count) {
+                   for (int64_t index = first; index < first + count; ++index) {
+                     const int64_t column = index % across * width;
+                     const int64_t chunk = index / across % chunks;
+                     const int64_t row = index / across / chunks * rows;
+                     body(Tile{std::min(rows, span.outer - row), span.LengthOf(chunk),
+                               std::min(width, span.inner - column), chunk,
+                               (row * span.length + chunk * span.chunk) * span.inner + column,
+                               (row * chunks + chunk) * span.inner + column});
+                   }
+                 });
+}
+
+template <class Total>
+const Total* CarriesOf(const Job& job) {
+  return reinterpret_cast<const Total*>(job.buffers[job.stage.operands[0].index]);
+}
+
+template <class Fn, class T>
+void ScanTiles(const Scan& scan, const Job& job) {
+  using Total = Running<T>;
+  const Interpreter interpreter(job.stage.program, job.kernels);
+  const int64_t inner = scan.span.inner;
+  ForEachTile(scan.span, job, [&](const Tile& tile) {
+    const Total* carry = tile.chunk > 0 ? CarriesOf<Total>(job) + tile.total - inner : nullptr;
+    const auto finished = [carry](Total total, int64_t column) {
+      return CastTo<T>(carry != nullptr ? Fn::Of(carry[column], total) : total);
+    };
+    const int64_t count = inner < kWide ? tile.rows * tile.length * inner : tile.width;
+    std::byte* const room = Scratch((count + 2 * tile.width) * sizeof(Total));
+    const auto elements = [&](int64_t begin) {
+      return reinterpret_cast<const T*>(interpreter.Elements(job.buffers, begin, count, room));
+    };
+    T* out = reinterpret_cast<T*>(job.output) + tile.begin;
+    if (inner >= kWide) {
+      Total* const totals = reinterpret_cast<Total*>(room) + count;
+      for (int64_t line = 0; line < tile.length; ++line, out += inner) {
+        const T* in = elements(tile.begin + line * inner);
+        for (int64_t i = 0; i < count; ++i) {
+          totals[i] = line == 0 ? CastTo<Total>(in[i]) : Fn::Of(totals[i], CastTo<Total>(in[i]));
+          out[i] = finished(totals[i], i);
+        }
+      }
+      return;
+    }
+    const T* in = elements(tile.begin);
+    const int64_t row_size = tile.length * inner;
+    for (int64_t row = 0; row < count; row += row_size) {
+      for (int64_t column = 0; column < inner; ++column) {
+        auto total = CastTo<Total>(in[row + column]);
+        out[row + column] = finished(total, column);
+        for (int64_t i = row + column + inner; i < row + row_size; i += inner) {
+          total = Fn::Of(total, CastTo<Total>(in[i]));
+          out[i] = finished(total, column);
+        }
+      }
+    }
+  });
+}
+
+void ListOnes(const Span& span, const Job& job) {
+  const Interpreter interpreter(job.stage.program, job.kernels);
+  ForEachTile(span, job, [&](const Tile& tile) {
+    auto* const found = reinterpret_cast<int64_t*>(Scratch(tile.length * sizeof(int64_t)));
+    interpreter.Run(job.buffers, tile.begin, tile.length, reinterpret_cast<std::byte*>(found));
+    int64_t count = 0;
+    for (int64_t i = 0; i < tile.length; ++i) {
+      const int64_t one = found[i];
+      found[count] = tile.begin + i;  // Whether it counts or not, which needs no branch.
+      count += one;
+    }
+    const int64_t before = tile.chunk > 0 ? CarriesOf<int64_t>(job)[tile.total - 1] : 0;
+    std::copy_n(found, count, reinterpret_cast<int64_t*>(job.output) + before);
+  });
+}
+
+}  // namespace
+
+void Compute(const Reduce& reduce, const Job& job) {
+  const Interpreter interpreter(job.stage.program, job.kernels);
+  const DType dtype = job.stage.program.result_dtype();
+  const size_t size = SizeOf(dtype);
+  const Folds folds = job.kernels.loops.FoldsFor(reduce.combine, dtype);
+  const int64_t inner = reduce.span.inner;
+  ForEachTile(reduce.span, job, [&](const Tile& tile) {
+    std::byte* const out = job.output + tile.total * size;
+    if (inner < kWide) {
+      const int64_t count = tile.rows * tile.length * inner;
+      std::byte* const room = Scratch(count * size);
+      return folds.rows(out, interpreter.Elements(job.buffers, tile.begin, count, room), room,
+                        tile.rows, tile.length, inner);
+    }
+    std::byte* const room = Scratch(tile.width * size);
+    interpreter.Run(job.buffers, tile.begin, tile.width, out);
+    for (int64_t line = 1; line < tile.length; ++line) {
+      folds.pairs(out, out,
+                  interpreter.Elements(job.buffers, tile.begin + line * inner, tile.width, room),
+                  tile.width);
+    }
+  });
+}
+
+void Compute(const Scan& scan, const Job& job) {
+  if (scan.lists_ones) return ListOnes(scan.span, job);
+  if (scan.combine == Opcode::kMaximum) return ScanTiles<math::Maximum, int64_t>(scan, job);
+  Visit(job.stage.program.result_dtype(), [&]<class T>(T) {
+    if constexpr (kSame<T, int64_t> || NativeFloat<T> || ComplexFloat<T>) {
+      (scan.combine == Opcode::kAdd ? ScanTiles<math::Add, T> : ScanTiles<math::Multiply, T>)(scan,
+                                                                                              job);
+    }
+  });
+}
+
+// All stages run on one band of rows before any goes on to the next.
+void ComputeRows(const Job& job) {
+  const std::vector<Stage>& stages = job.kernel.stages;
+  const Span& span = job.kernel.reduction()->span;
+  const int64_t band = std::clamp<int64_t>(kBand / span.length, 1, span.outer);
+  std::deque<Interpreter> interpreters;
+  std::vector<size_t>
+      starts;  // Of each stage's results in scratch memory. First comes room for a fold.
+  size_t bytes = band * span.length * sizeof(Complex128);
+  int64_t registers = 0;
+  const auto results_per_row = [&](const Stage& stage) {
+    return std::holds_alternative<Map>(stage.primitive) ? stage.program.count / span.outer : 1;
+  };
+  for (const Stage& stage : stages) {
+    interpreters.emplace_back(stage.program, job.kernels);
+    starts.push_back(bytes = DivideRoundingUp(bytes, 64) * 64);
+    bytes += band * results_per_row(stage) * SizeOf(stage.program.result_dtype());
+    registers += stage.program.register_count();
+  }
+
+  job.InParallel(DivideRoundingUp(span.outer, band), band * span.length * registers,
+                 [&](int64_t first, int64_t count) {
+                   std::byte* const room = Scratch(starts.back());
+                   absl::InlinedVector<const std::byte*, 10> results;
+                   for (const size_t start : starts) results.push_back(room + start);
+                   for (int64_t row = first * band; row < (first + count) * band; row += band) {
+                     const int64_t rows = std::min(band, span.outer - row);
+                     for (size_t i = 0; i < stages.size(); ++i) {
+                       const DType dtype = stages[i].program.result_dtype();
+                       const int64_t per_row = stages[i].program.count / span.outer;
+                       std::byte* const out =
+                           i + 1 < stages.size()
+                               ? room + starts[i]
+                               : job.output + row * results_per_row(stages[i]) * SizeOf(dtype);
+                       if (const auto* reduce = std::get_if<Reduce>(&stages[i].primitive)) {
+                         const std::byte* in = interpreters[i].Elements(
+                             job.buffers, row * per_row, rows * per_row, room, results);
+                         job.kernels.loops.FoldsFor(reduce->combine, dtype)
+                             .rows(out, in, room, rows, per_row, 1);
+                       } else {
+                         interpreters[i].Run(job.buffers, row * per_row, rows * per_row, out,
+                                             results);
+                       }
+                     }
+                   }
+                 });
+}
+
+}  // namespace tensord::cpu

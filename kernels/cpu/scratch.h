@@ -1,0 +1,24 @@
+// Working memory that each thread keeps for itself. No use needs more than a few mebibytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace tensord::cpu {
+
+enum class Use { kRegisters, kTile };
+
+// Aligned to a cache line, and good until the thread next asks for the same use.
+template <Use kUse = Use::kTile>
+std::byte* Scratch(size_t bytes) {
+  struct alignas(64) CacheLine {
+    std::byte bytes[64];  // NOLINT(modernize-avoid-c-arrays)
+  };
+  thread_local std::vector<CacheLine> lines;
+  if (lines.size() * sizeof(CacheLine) <= bytes)
+    lines = std::vector<CacheLine>(bytes / sizeof(CacheLine) + 1);
+  return lines.data()->bytes;
+}
+
+}  // namespace tensord::cpu

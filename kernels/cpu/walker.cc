@@ -1,0 +1,123 @@
+#include "kernels/cpu/walker.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tensord::cpu {
+namespace {
+
+constexpr int64_t kWorthACall = 8;
+
+template <class T>
+inline void CopyRun(const T* in, int64_t in_stride, T* out, int64_t out_stride, int64_t count) {
+  if (count >= kWorthACall && out_stride == 1 && in_stride == 1) {
+    std::memcpy(out, in, count * sizeof(T));
+  } else if (count >= kWorthACall && out_stride == 1 && in_stride == 0) {
+    std::fill_n(out, count, T(*in));
+  } else {
+    for (int64_t i = 0; i < count; ++i) out[i * out_stride] = in[i * in_stride];
+  }
+}
+
+// As they are where whole rows are selected.
+bool AllEqual(const int64_t* offsets, int64_t count) {
+  return count >= kWorthACall && offsets[0] == offsets[count - 1] &&
+         std::memcmp(offsets, offsets + 1, (count - 1) * sizeof(int64_t)) == 0;
+}
+
+}  // namespace
+
+Walker::Walker(const MapInput& input, int64_t position)
+    : layout_(input.layout),
+      element_size_(static_cast<int64_t>(SizeOf(input.dtype))),
+      row_length_(layout_.shape.back()),
+      stride_(layout_.strides.back()),
+      row_(layout_.offset),
+      column_(position % row_length_),
+      row_index_(layout_.shape.size() - 1) {
+  position /= row_length_;
+  for (size_t axis = row_index_.size(); axis-- > 0;) {
+    row_index_[axis] = position % layout_.shape[axis];
+    position /= layout_.shape[axis];
+    row_ += row_index_[axis] * layout_.strides[axis];
+  }
+}
+
+void Walker::NextRow() {
+  column_ = 0;
+  for (size_t axis = row_index_.size(); axis-- > 0;) {
+    if (++row_index_[axis] < layout_.shape[axis]) {
+      row_ += layout_.strides[axis];
+      return;
+    }
+    row_ -= (layout_.shape[axis] - 1) * layout_.strides[axis];
+    row_index_[axis] = 0;
+  }
+}
+
+template <class Body>
+void Walker::ForEachRun(int64_t count, const Body& body) {
+  const int64_t length = row_length_;
+  for (int64_t done = 0; done < count;) {
+    if (column_ == 0 && count - done >= 2 * length) {  // Short rows, with the state in registers.
+      const size_t axis = row_index_.size() - 1;
+      const int64_t step = layout_.strides[axis];
+      const int64_t rows =
+          std::min((count - done) / length, layout_.shape[axis] - row_index_[axis]) - 1;
+      const int64_t first = row_;
+      for (int64_t row = 0; row < rows; ++row, done += length)
+        body(done, first + row * step, length);
+      row_ += rows * step;
+      row_index_[axis] += rows;
+    }
+    const int64_t run = std::min(count - done, length - column_);
+    body(done, row_ + column_ * stride_, run);
+    done += run;
+    Advance(run);
+  }
+}
+
+void Walker::Read(const std::byte* data, std::byte* out, int64_t count) {
+  VisitSize(element_size_, [=, this, stride = stride_]<class T>(T) {
+    T* const results = reinterpret_cast<T*>(out);
+    if (data != nullptr) {
+      ForEachRun(count, [=](int64_t done, int64_t offset, int64_t run) {
+        CopyRun(reinterpret_cast<const T*>(data) + offset, stride, results + done, 1, run);
+      });
+    } else if constexpr (OneOf<T, uint32_t, uint64_t>) {
+      ForEachRun(count, [=](int64_t done, int64_t offset, int64_t run) {
+        auto position = static_cast<T>(offset);
+        for (int64_t i = 0; i < run; ++i, position += static_cast<T>(stride))
+          results[done + i] = position;
+      });
+    }
+  });
+}
+
+void Walker::Gather(const std::byte* data, const int64_t* offsets, std::byte* out, int64_t count) {
+  VisitSize(element_size_, [=, this, stride = stride_]<class T>(T) {
+    ForEachRun(count, [=](int64_t done, int64_t offset, int64_t run) {
+      const T* table = reinterpret_cast<const T*>(data);
+      T* results = reinterpret_cast<T*>(out) + done;
+      if (AllEqual(offsets + done, run))
+        return CopyRun(table + (offset + offsets[done]), stride, results, 1, run);
+      for (int64_t i = 0; i < run; ++i) results[i] = table[offset + i * stride + offsets[done + i]];
+    });
+  });
+}
+
+void Walker::Write(std::byte* data, const int64_t* offsets, const std::byte* in, size_t size,
+                   int64_t count) {
+  VisitSize(size, [=, this, stride = stride_]<class T>(T) {
+    ForEachRun(count, [=](int64_t done, int64_t offset, int64_t run) {
+      const T* values = reinterpret_cast<const T*>(in) + done;
+      T* places = reinterpret_cast<T*>(data) + offset;
+      if (offsets == nullptr) return CopyRun(values, 1, places, stride, run);
+      for (int64_t i = 0; i < run; ++i) {
+        if (offsets[done + i] >= 0) places[i * stride + offsets[done + i]] = values[i];
+      }
+    });
+  });
+}
+
+}  // namespace tensord::cpu

@@ -1,0 +1,33 @@
+// Matrix products through cuBLAS, which takes half a second to load and so is loaded at first use.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <stop_token>
+
+#include <absl/status/status.h>
+#include <cuda.h>
+
+#include "kernels/core/buffer.h"
+#include "kernels/core/kernel.h"
+
+namespace tensord::cuda {
+
+// For one context, which is current. Thread-safe.
+class Blas {
+ public:
+  Blas();
+  ~Blas();
+
+  // Whether `stage` is a Matmul in dtypes that cuBLAS has.
+  static bool Serves(const Stage& stage);
+
+  absl::Status Multiply(const Stage& stage, std::span<const Buffer* const> inputs, Buffer& output,
+                        CUstream stream, const std::stop_token& stop);
+
+ private:
+  struct Library;
+  std::unique_ptr<Library> library_;
+};
+
+}  // namespace tensord::cuda

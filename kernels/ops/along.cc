@@ -1,0 +1,171 @@
+#include "kernels/ops/along.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/core/errors.h"
+#include "kernels/ops/expression.h"
+
+namespace tensord {
+namespace {
+
+int64_t ProductOf(const Shape& shape, int64_t begin, int64_t end) {
+  return ElementCount({shape.begin() + begin, shape.begin() + end});
+}
+
+// Along the axes from `begin` up to `end`, as one chunk.
+Span SpanOf(const Shape& shape, int64_t begin, int64_t end) {
+  const int64_t length = ProductOf(shape, begin, end);
+  return {ProductOf(shape, 0, begin), length, ProductOf(shape, end, std::ssize(shape)), length};
+}
+
+int64_t PowerOfTwoFrom(int64_t n) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(n)); }
+
+// Whole rows if they fit in cache and can fill the device; else hundreds of chunks. A device adds
+// up to 64 elements of a column in turn, which is too few for a sum to stall.
+int64_t ReductionChunk(const Span& span) {
+  constexpr int64_t kTile = 1 << 14;
+  if (span.inner > 1) return std::max<int64_t>(kTile / PowerOfTwoFrom(span.inner), 64);
+  if (span.length <= (span.outer >= 16 ? kLongestRow : kTile)) return span.length;
+  return std::clamp(PowerOfTwoFrom(span.outer * span.length / 512), kTile / 4, kTile);
+}
+
+int64_t ScanChunk(const Span& span) { return std::max<int64_t>(4096 / span.inner, 256); }
+
+// Of shape [outer, chunks, inner].
+Value ReduceChunks(Opcode combine, const Value& x, const Span& span) {
+  return x.emit->Run(Reduce{span, combine}, {x.dtype, {span.outer, span.chunks(), span.inner}},
+                     {&x, 1});
+}
+
+// The running total at the end of each chunk.
+Value ChunkTotals(Opcode combine, const Value& x, const Span& span) {
+  const DType running = IsInexact(x.dtype) ? Promote(x.dtype, DType::kFloat64) : x.dtype;
+  return ScanAlong(combine, ReduceChunks(combine, Cast(x, running), span), 1);
+}
+
+}  // namespace
+
+int64_t CountOver(const Shape& shape, const Axes& axes) {
+  int64_t count = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) count *= axes[axis] ? shape[axis] : 1;
+  return count;
+}
+
+// Each run of neighbouring axes in turn, from the last. No elements are moved for it.
+Value ReduceOver(Opcode combine, const Value& x, const Axes& axes) {
+  Shape shape = x.shape();
+  Value result = x;
+  for (int64_t end = x.rank(); end > 0;) {
+    int64_t begin = end;
+    while (begin > 0 && (axes[begin - 1] || shape[begin - 1] == 1)) --begin;
+    for (Span span = SpanOf(shape, begin, end); span.length > 1 && x.count() > 0;) {
+      span.chunk = std::min(span.length, ReductionChunk(span));
+      result = ReduceChunks(combine, result, span);
+      span.length = span.chunks();
+    }
+    std::fill(shape.begin() + begin, shape.begin() + end, 1);
+    end = begin - 1;
+  }
+  if (x.count() == 0) return Filled(*x.emit, {x.dtype, shape}, combine == Opcode::kAdd ? 0 : 1);
+  return Reshape(result, shape);
+}
+
+Value MeanOver(const Value& x, const Axes& axes) {
+  const Value sum = ReduceOver(Opcode::kAdd, x, axes);
+  const int64_t count = CountOver(x.shape(), axes);
+  if (!IsComplex(x.dtype)) return sum / count;
+  return Apply(Opcode::kMakeComplex, RealPart(sum) / count, ImaginaryPart(sum) / count);
+}
+
+// Calls itself on the chunks' totals, which are at least 256 times fewer.
+Value ScanAlong(Opcode combine, const Value& x, int64_t axis) {
+  Span span = SpanOf(x.shape(), axis, axis + 1);
+  if (x.count() == 0 || span.length == 1) return x;
+  span.chunk = std::min(span.length, ScanChunk(span));
+  std::vector operands = {x};
+  if (span.chunks() > 1) operands.push_back(ChunkTotals(combine, x, span));
+  return x.emit->Run(Scan{span, combine}, {x.dtype, x.shape()}, operands);
+}
+
+absl::StatusOr<Value> ListTrue(const Value& mask, std::vector<Value*> kept) {
+  Emitter& emit = *mask.emit;
+  Span span = SpanOf(mask.shape(), 0, 1);
+  if (span.length == 0) return Counting(emit, 0);
+  span.chunk = std::min(span.length, ScanChunk(span));
+  Value bools = mask;
+  Value totals = Flatten(ChunkTotals(Opcode::kAdd, Cast(bools, DType::kInt64), span));
+  kept.insert(kept.end(), {&bools, &totals});
+  ASSIGN_OR_RETURN(const int64_t count, emit.Measure(Slice(totals, 0, span.chunks() - 1, 1), kept));
+  if (count == 0) return Counting(emit, 0);
+  std::vector operands = {Cast(bools, DType::kInt64)};
+  if (span.chunks() > 1) operands.push_back(totals);
+  return emit.Run(Scan{span, Opcode::kAdd, /*lists_ones=*/true}, {DType::kInt64, {count}},
+                  operands);
+}
+
+absl::Status RequireAll(const Value& integers, const Requirement& requirement) {
+  if (integers.count() == 0) return absl::OkStatus();
+  Value distinct = integers;  // What a broadcast repeats needs looking at only once.
+  for (int64_t axis = 0; axis < integers.rank(); ++axis) {
+    if (integers.layout.strides[axis] == 0) distinct.layout.shape[axis] = 1;
+  }
+  const auto require = [&](Opcode extreme) {
+    return integers.emit->Require(ReduceOver(extreme, distinct, Axes(integers.rank(), true)),
+                                  requirement);
+  };
+  const bool is_signed = KindOf(integers.dtype) == Kind::kSigned;
+  if (is_signed) RETURN_IF_ERROR(require(Opcode::kMinimum));
+  if (is_signed && (distinct.count() == 1 || requirement.most == INT64_MAX))
+    return absl::OkStatus();
+  return require(Opcode::kMaximum);
+}
+
+// A key joined with its index is a record that no other equals, so any sort of them is stable.
+Value OrderOf(const Value& keys, int64_t keep) {
+  Emitter& emit = *keys.emit;
+  Shape shape = keys.shape();
+  shape.back() = keep;
+  if (ElementCount(shape) == 0) return Filled(emit, {DType::kInt64, shape}, 0);
+  Span span = SpanOf(keys.shape(), keys.rank() - 1, keys.rank());
+  const DType half = span.length >> 32 == 0 ? keys.dtype : DType::kUint64;
+  Value records = Apply(Opcode::kJoin, Cast(keys, half),
+                        IndicesAlong(emit, keys.shape(), keys.rank() - 1, half));
+  const auto run = [&](auto primitive) {
+    span.length = span.Kept(primitive.keep);
+    records = emit.Run(primitive, {records.dtype, {span.outer, span.length}}, {&records, 1});
+  };
+
+  // While the best few are wanted, each round keeps them from each chunk and forgets the rest.
+  const int64_t chunk = std::min(emit.sorted_at_once(), std::max<int64_t>(1 << 14, 64 * keep));
+  int64_t chunks = 0;
+  do {
+    span.chunk = std::min(chunk, span.length);
+    chunks = span.chunks();
+    run(Sort{span, std::min(keep, span.chunk)});
+  } while (chunks > 1 && 4 * keep <= chunk);
+  for (; chunks > 1; chunks = DivideRoundingUp(chunks, 2)) {
+    span.chunk = 2 * std::min(keep, span.chunk);
+    run(Merge{span, std::min(keep, span.chunk)});
+  }
+  return Reshape(Apply(Opcode::kLowHalf, records), shape);
+}
+
+// Every element takes the same steps of a binary search, so that they are a map, and many are under
+// way at once.
+Value Search(const Value& sorted, const Value& x, bool after_equals) {
+  const auto key_of = [&](const Value& value) {
+    return IsInexact(x.dtype) ? Apply(Opcode::kOrderKey, Cast(value, x.dtype))
+                              : Cast(value, x.dtype);
+  };
+  const Value key = key_of(x);
+  Value found = Filled(*x.emit, {DType::kInt64, x.shape()}, 0);
+  for (int64_t left = sorted.count(); left > 0; left /= 2) {
+    const int64_t step = left - left / 2;
+    const Value probe = key_of(Take(Slice(sorted, 0, step - 1, 1), found));
+    found = Where(after_equals ? LessEqual(probe, key) : Less(probe, key), found + step, found);
+  }
+  return found;
+}
+
+}  // namespace tensord

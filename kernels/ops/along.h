@@ -1,0 +1,42 @@
+// Reductions, scans, sorts and searches of any size, built from primitives that work on chunks. How
+// the work is cut follows from shapes alone, so neither threads nor fusion change a result.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/ops/emitter.h"
+
+namespace tensord {
+
+// A flag for each axis of some shape.
+using Axes = std::vector<bool>;
+
+// Combines over `axes`, which keep an extent of 1. `x` is of no half type. Over no elements a sum
+// is 0 and a product 1; the caller rules that out for the others.
+Value ReduceOver(Opcode combine, const Value& x, const Axes& axes);
+Value MeanOver(const Value& x, const Axes& axes);
+
+// How many elements that combines into each result.
+int64_t CountOver(const Shape& shape, const Axes& axes);
+
+// Running totals, for int64, float32, float64 and the complex types.
+Value ScanAlong(Opcode combine, const Value& x, int64_t axis);
+
+// Where a mask of one axis is true. Calls Emitter::Measure.
+absl::StatusOr<Value> ListTrue(const Value& mask, std::vector<Value*> kept = {});
+
+// Fails the run unless every element of `integers` is within the requirement's range.
+absl::Status RequireAll(const Value& integers, const Requirement& requirement);
+
+// Along the last axis, the indices of the `keep` smallest keys, in order and with ties in theirs.
+// Keys come from the opcode OrderKey.
+Value OrderOf(const Value& keys, int64_t keep);
+
+// For each element of `x`, how many of `sorted` come before it or, with `after_equals`, not after
+// it. The dtype of `x` is real, and holds those.
+Value Search(const Value& sorted, const Value& x, bool after_equals);
+
+}  // namespace tensord

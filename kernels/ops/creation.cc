@@ -1,0 +1,256 @@
+// Ops that make a tensor from attributes, or from another's type.
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include <absl/numeric/int128.h>
+
+#include "kernels/core/errors.h"
+#include "kernels/ops/expression.h"
+#include "kernels/ops/op.h"
+
+namespace tensord {
+namespace {
+
+using enum DType;
+
+template <class T>
+T As(const Scalar& scalar) {
+  return std::visit([](auto number) { return CastTo<T>(number); }, scalar.number());
+}
+
+absl::int128 Exactly(const Scalar& integer) {
+  if (integer.default_dtype() == kUint64) return As<uint64_t>(integer);
+  return As<int64_t>(integer);
+}
+
+// From the attributes, where they do not give it from the operand, and else `fallback`.
+absl::StatusOr<TensorType> TypeOf(const OpCall& call, DType fallback) {
+  if (!call.operands.empty()) {
+    return TensorType{call.DTypeOr(call.operands[0].dtype), call.operands[0].shape()};
+  }
+  TensorType type{call.DTypeOr(fallback), call.Get<Ints>("shape")};
+  RETURN_IF_ERROR(CheckShape(type.shape));
+  RETURN_IF_ERROR(call.CheckDType(type.dtype));
+  return type;
+}
+
+Lowered Full(const OpCall& call) {
+  const auto& value = call.Get<Scalar>("fill_value");
+  ASSIGN_OR_RETURN(const TensorType type, TypeOf(call, value.default_dtype()));
+  RETURN_IF_ERROR(value.ToTensor(type.dtype).status());
+  return Filled(call.emit, type, value);
+}
+
+template <int kValue>
+Lowered FullOf(const OpCall& call) {
+  ASSIGN_OR_RETURN(const TensorType type, TypeOf(call, kFloat64));
+  return Filled(call.emit, type, kValue);
+}
+
+absl::Status TooLong() { return Error(Reason::kShape, "the range has more than 2^58 elements"); }
+
+// Wrapping arithmetic gives the right element wherever the dtype holds it.
+Lowered IntegerRange(Emitter& emit, absl::int128 start, absl::int128 stop, absl::int128 step,
+                     DType dtype) {
+  const absl::int128 count =
+      std::max<absl::int128>((stop - start + step - (step > 0 ? 1 : -1)) / step, 0);
+  if (count > kMaxElements) return TooLong();
+  const auto scalar = [](absl::int128 n) {
+    return n < 0 ? Scalar(static_cast<int64_t>(n)) : Scalar(static_cast<uint64_t>(n));
+  };
+  for (const absl::int128 end : {start, start + (count - 1) * step}) {
+    if (count > 0) RETURN_IF_ERROR(scalar(end).ToTensor(dtype).status());
+  }
+  const Value index = Counting(emit, static_cast<int64_t>(count));
+  return Cast(index * scalar(step) + scalar(start), dtype);
+}
+
+Lowered Arange(const OpCall& call) {
+  const auto* first = call.Find<Scalar>("start");
+  const auto* second = call.Find<Scalar>("stop");
+  if (first == nullptr && second == nullptr) {
+    return Error(Reason::kMalformed, R"(needs the attribute "start" or "stop")");
+  }
+  const Scalar start = first != nullptr && second != nullptr ? *first : Scalar(0);
+  const Scalar& stop = second != nullptr ? *second : *first;
+  const auto& step = call.Get<Scalar>("step");
+  const DType given = std::max({start.default_dtype(), stop.default_dtype(), step.default_dtype()});
+  const DType dtype = call.DTypeOr(IsInexact(given) ? kFloat64 : kInt64);
+  RETURN_IF_ERROR(call.CheckDType(dtype));
+  const double count = std::ceil((As<double>(stop) - As<double>(start)) / As<double>(step));
+  if (IsComplex(given) || As<double>(step) == 0 || !std::isfinite(As<double>(step)) ||
+      std::isnan(count)) {
+    return Error(Reason::kValue, "cannot count from {} to {} in steps of {}", ToString(start),
+                 ToString(stop), ToString(step));
+  }
+  if (!IsInexact(given) && (IsInteger(dtype) || given != kUint64)) {
+    return IntegerRange(call.emit, Exactly(start), Exactly(stop), Exactly(step), dtype);
+  }
+  if (count > static_cast<double>(kMaxElements)) return TooLong();
+  const Value index = Counting(call.emit, static_cast<int64_t>(std::max(count, 0.0)));
+  return Cast(Cast(index, kFloat64) * step + start, dtype);
+}
+
+Lowered Linspace(const OpCall& call) {
+  const auto& start = call.Get<Scalar>("start");
+  const auto& stop = call.Get<Scalar>("stop");
+  const int64_t count = call.Get<int64_t>("num");
+  RETURN_IF_ERROR(InContext("num", CheckShape({count})));
+  const bool complex = IsComplex(std::max(start.default_dtype(), stop.default_dtype()));
+  const DType dtype = call.DTypeOr(complex ? kComplex128 : kFloat64);
+  RETURN_IF_ERROR(call.CheckDType(dtype));
+  if (complex && !IsComplex(dtype)) {
+    return Error(Reason::kDType, "complex ends need a complex dtype, not {}", NameOf(dtype));
+  }
+  const int64_t steps = std::max<int64_t>(count - (call.Get<bool>("endpoint") ? 1 : 0), 1);
+  const Value index = Counting(call.emit, count);
+  const auto between = [&](double from, double to) {
+    const double scale = std::isinf(to - from) ? 2 : 1;  // The distance alone may overflow.
+    const double step = (to / scale - from / scale) / static_cast<double>(steps);
+    return Where(Equal(index, steps), to, (Cast(index, kFloat64) * step + from / scale) * scale);
+  };
+  const auto from = As<Complex128>(start);
+  const auto to = As<Complex128>(stop);
+  const Value real = between(from.re, to.re);
+  if (complex) return Cast(Apply(Opcode::kMakeComplex, real, between(from.im, to.im)), dtype);
+  return Cast(IsInexact(dtype) ? real : Apply(Opcode::kFloor, real), dtype);
+}
+
+// Each element's column less its row.
+Value Diagonals(Emitter& emit, const Shape& shape) {
+  const Layout matrix{{shape.end() - 2, shape.end()}, {-1, 1}};
+  return emit.Positions(matrix.BroadcastTo(shape), kInt64);
+}
+
+Lowered Eye(const OpCall& call) {
+  const int64_t rows = call.Get<int64_t>("n_rows");
+  const auto* columns = call.Find<int64_t>("n_cols");
+  const Shape shape = {rows, columns != nullptr ? *columns : rows};
+  RETURN_IF_ERROR(CheckShape(shape));
+  return Cast(Equal(Diagonals(call.emit, shape), call.Get<int64_t>("k")), call.DTypeOr(kFloat64));
+}
+
+template <bool kLower>
+Lowered Triangle(const OpCall& call) {
+  const Value& x = call.operands[0];
+  RETURN_IF_ERROR(CheckRankAtLeast(x, 2));
+  const Value diagonal = Diagonals(call.emit, x.shape());
+  const int64_t k = call.Get<int64_t>("k");
+  return Where(kLower ? LessEqual(diagonal, k) : LessEqual(k, diagonal), x, 0);
+}
+
+Lowered Meshgrid(const OpCall& call) {
+  const auto& indexing = call.Get<std::string>("indexing");
+  if (indexing != "xy" && indexing != "ij") {
+    return Error(Reason::kValue, R"(indexing must be "xy" or "ij", not {})", Quote(indexing));
+  }
+  const size_t rank = call.operands.size();
+  const auto axis_of = [&](size_t i) { return indexing == "xy" && rank > 1 && i < 2 ? 1 - i : i; };
+  Shape shape(rank);
+  for (size_t i = 0; i < rank; ++i) shape[axis_of(i)] = call.operands[i].count();
+  RETURN_IF_ERROR(CheckShape(shape));
+  Values grids;
+  for (size_t i = 0; i < rank; ++i) {
+    Shape line(rank, 1);
+    line[axis_of(i)] = call.operands[i].count();
+    grids.push_back(BroadcastTo(Reshape(call.operands[i], line), shape));
+  }
+  return grids;
+}
+
+// 64 bits for each element, from the counter `index * stride + offset`.
+Value RandomBits(const OpCall& call, const Shape& shape, int64_t stride = 1, int64_t offset = 0) {
+  const Value counter = call.emit.Positions({{ElementCount(shape)}, {stride}, offset}, kUint64);
+  return Reshape(Apply(Opcode::kRandomBits, counter, call.Get<int64_t>("seed")), shape);
+}
+
+// The first `digits` bits as a fraction, which `dtype` holds exactly.
+Value Fraction(const Value& bits, int digits, DType dtype) {
+  const Value top = Apply(Opcode::kShiftRight, bits, 64 - digits);
+  return Cast(Cast(top, digits < 32 ? kInt32 : kInt64), dtype) * std::ldexp(1.0, -digits);
+}
+
+Lowered RandomUniform(const OpCall& call) {
+  ASSIGN_OR_RETURN(const TensorType type, TypeOf(call, kFloat64));
+  constexpr std::array kDigits = {11, 8, 24, 53};
+  const int digits = kDigits[static_cast<int>(type.dtype) - static_cast<int>(kFloat16)];
+  return Cast(Fraction(RandomBits(call, type.shape), digits, Widened(type.dtype)), type.dtype);
+}
+
+// Box and Muller's method. Below float64, one draw has bits enough for the radius and the angle.
+Lowered RandomNormal(const OpCall& call) {
+  ASSIGN_OR_RETURN(const TensorType type, TypeOf(call, kFloat64));
+  const DType dtype = Widened(type.dtype);
+  const bool wide = dtype == kFloat64;
+  const int digits = wide ? 53 : 31;
+  const Value first = RandomBits(call, type.shape, wide ? 2 : 1);
+  const Value second =
+      wide ? RandomBits(call, type.shape, 2, 1) : Apply(Opcode::kShiftLeft, first, 32);
+  const Value above_zero = Fraction(first, digits, dtype) + std::ldexp(1.0, -digits);
+  const Value radius = Apply(Opcode::kSqrt, Apply(Opcode::kLog, above_zero) * -2);
+  const Value angle = Fraction(second, digits, dtype) * (2 * std::numbers::pi);
+  return Cast(radius * Apply(Opcode::kCos, angle), type.dtype);
+}
+
+}  // namespace
+
+std::vector<Op> CreationOps() {
+  using Spec = AttributeSpec;
+  using Type = AttributeType;
+  const Spec dtype = Spec::Optional("dtype", Type::kDType);
+  const Spec shape = Spec::Required("shape", Type::kInts);
+  const Spec fill = Spec::Required("fill_value", Type::kScalar);
+  const Spec seed = Spec::Required("seed", Type::kInt);
+  const Spec k = Spec::Defaulted("k", 0);
+  return {
+      {"arange",
+       "start, start + step, ... short of stop. With only one of the two, from 0 up to that.",
+       {},
+       {Spec::Optional("start", Type::kScalar), Spec::Optional("stop", Type::kScalar),
+        Spec::Defaulted("step", Scalar(1)), dtype},
+       Arange,
+       Domain::kNumeric},
+      {"linspace",
+       "num evenly spaced numbers from start to stop.",
+       {},
+       {Spec::Required("start", Type::kScalar), Spec::Required("stop", Type::kScalar),
+        Spec::Required("num", Type::kInt), dtype, Spec::Defaulted("endpoint", true)},
+       Linspace,
+       Domain::kNumeric},
+      {"eye",
+       "A matrix of zeros with ones on the diagonal k.",
+       {},
+       {Spec::Required("n_rows", Type::kInt), Spec::Optional("n_cols", Type::kInt), k, dtype},
+       Eye},
+      {"full", "fill_value at every place.", {}, {shape, fill, dtype}, Full},
+      {"zeros", "0 at every place.", {}, {shape, dtype}, FullOf<0>},
+      {"ones", "1 at every place.", {}, {shape, dtype}, FullOf<1>},
+      {"full_like", "fill_value at every place of x.", {"x"}, {fill, dtype}, Full},
+      {"zeros_like", "0 at every place of x.", {"x"}, {dtype}, FullOf<0>},
+      {"ones_like", "1 at every place of x.", {"x"}, {dtype}, FullOf<1>},
+      {"tril", "Each matrix of x with zeros above the diagonal k.", {"x"}, {k}, Triangle<true>},
+      {"triu", "Each matrix of x with zeros below the diagonal k.", {"x"}, {k}, Triangle<false>},
+      {"meshgrid",
+       R"(Each vector spread over the grid that all span. "xy" exchanges the first two axes; "ij" does not.)",
+       {"arrays..."},
+       {Spec::Defaulted("indexing", "xy")},
+       Meshgrid,
+       Domain::kAny,
+       {"grids..."}},
+      {"random_uniform",
+       "Numbers from 0 up to 1, the same for one seed on every device.",
+       {},
+       {shape, seed, dtype},
+       RandomUniform,
+       Domain::kFloat},
+      {"random_normal",
+       "Numbers from the normal distribution with mean 0 and variance 1.",
+       {},
+       {shape, seed, dtype},
+       RandomNormal,
+       Domain::kFloat},
+  };
+}
+
+}  // namespace tensord

@@ -1,0 +1,169 @@
+#include "kernels/ops/expression.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace tensord {
+namespace {
+
+DType ResultDType(Opcode opcode, DType operand) {
+  using enum Opcode;
+  switch (opcode) {
+    case kEqual:
+    case kNotEqual:
+    case kLess:
+    case kLessEqual:
+    case kSignBit:
+    case kIsFinite:
+    case kIsInfinite:
+      return DType::kBool;
+    case kAbs:
+    case kRealPart:
+    case kImaginaryPart:
+      return PartOf(operand);
+    case kMakeComplex:
+      return Promote(operand, DType::kComplex64);
+    case kOrderKey:
+      return SizeOf(operand) == 8 ? DType::kUint64 : DType::kUint32;
+    case kJoin:
+      return operand == DType::kUint32 ? DType::kUint64 : DType::kComplex128;
+    case kLowHalf:
+      return DType::kInt64;
+    default:
+      return operand;
+  }
+}
+
+template <size_t kCount>
+Value MapBroadcast(Opcode opcode, DType dtype, std::array<Value, kCount> operands) {
+  Shape shape;
+  for (const Value& operand : operands) shape = *BroadcastShapes(shape, operand.shape());
+  for (Value& operand : operands) operand.layout = operand.layout.BroadcastTo(shape);
+  return operands[0].emit->Map(opcode, dtype, operands);
+}
+
+}  // namespace
+
+Value BroadcastTo(const Value& x, const Shape& shape) {
+  return x.ViewedAs(x.layout.BroadcastTo(shape));
+}
+
+Value Reshape(const Value& x, const Shape& shape) {
+  if (std::optional<Layout> view = x.layout.Reshaped(shape)) return x.ViewedAs(*std::move(view));
+  return RowMajor(x).ViewedAs(Layout::RowMajor(shape));
+}
+
+Value Flatten(const Value& x) { return Reshape(x, {x.count()}); }
+
+Value Slice(const Value& x, int64_t axis, int64_t start, int64_t count) {
+  return x.ViewedAs(x.layout.Sliced(axis, start, count));
+}
+
+Value MoveAxis(const Value& x, int64_t from, int64_t to) {
+  std::vector<int64_t> axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  axes.erase(axes.begin() + from);
+  axes.insert(axes.begin() + to, from);
+  return x.ViewedAs(x.layout.Permuted(axes));
+}
+
+Value RowMajor(const Value& x) { return x.emit->Map(Opcode::kCast, x.dtype, {&x, 1}); }
+
+Value Cast(const Value& x, DType dtype) {
+  return x.dtype == dtype ? x : x.emit->Map(Opcode::kCast, dtype, {&x, 1});
+}
+
+Value Filled(Emitter& emit, const TensorType& type, const Scalar& number) {
+  BufferPtr element = Buffer::OnHeap(SizeOf(type.dtype));
+  number.Store(type.dtype, element->data()).IgnoreError();
+  return BroadcastTo(emit.Constant({{type.dtype, {}}, std::move(element)}), type.shape);
+}
+
+Value IndicesAlong(Emitter& emit, const Shape& shape, int64_t axis, DType dtype) {
+  Layout layout{shape, std::vector<int64_t>(shape.size())};
+  layout.strides[axis] = 1;
+  return emit.Positions(std::move(layout), dtype);
+}
+
+Value ValueOrNumber::Beside(const ValueOrNumber& other) const {
+  if (value_ != nullptr) return *value_;
+  return Filled(*other.value_->emit, {other.value_->dtype, {}}, number_);
+}
+
+Value Apply(Opcode opcode, const Value& x) {
+  return x.emit->Map(opcode, ResultDType(opcode, x.dtype), {&x, 1});
+}
+
+Value Apply(Opcode opcode, const ValueOrNumber& a, const ValueOrNumber& b) {
+  std::array operands = {a.Beside(b), b.Beside(a)};
+  const DType dtype = ResultDType(opcode, operands[0].dtype);
+  return MapBroadcast(opcode, dtype, std::move(operands));
+}
+
+Value Where(const Value& condition, const ValueOrNumber& a, const ValueOrNumber& b) {
+  std::array operands = {condition, a.Beside(b), b.Beside(a)};
+  const DType dtype = operands[1].dtype;
+  return MapBroadcast(Opcode::kWhere, dtype, std::move(operands));
+}
+
+Value RealPart(const Value& x) { return IsComplex(x.dtype) ? Apply(Opcode::kRealPart, x) : x; }
+
+Value ImaginaryPart(const Value& x) {
+  return IsComplex(x.dtype) ? Apply(Opcode::kImaginaryPart, x) : FilledLike(x, 0);
+}
+
+Value Conjugate(const Value& x) {
+  return IsComplex(x.dtype) ? Apply(Opcode::kMakeComplex, RealPart(x), -ImaginaryPart(x)) : x;
+}
+
+Value Sigmoid(const Value& x) {
+  const Value small = Apply(Opcode::kExp, Apply(Opcode::kCopySign, x, -1));
+  return Where(Less(x, 0), small, 1) / (small + 1);
+}
+
+Value Gather(const Value& table, const Value& offsets) {
+  return MapBroadcast(Opcode::kGather, table.dtype, std::array{table, offsets});
+}
+
+Value Take(const Value& x, const Value& indices, int64_t axis) {
+  Layout table = x.layout.WithAxesReplaced(axis, axis + 1, indices.shape());
+  Shape aligned = indices.shape();
+  aligned.resize(table.shape.size() - axis, 1);
+  const int64_t stride = x.layout.strides[axis];
+  return Gather(x.ViewedAs(std::move(table)),
+                Reshape(stride == 1 ? indices : indices * stride, aligned));
+}
+
+Value TakeAlong(const Value& x, const Value& indices, int64_t axis) {
+  const int64_t stride = x.layout.strides[axis];
+  return Gather(Slice(x, axis, 0, 1), stride == 1 ? indices : indices * stride);
+}
+
+Value Replace(const Value& base, const Layout& places, const Value& values, const Value& offsets) {
+  if (ElementCount(places.shape) == 0) return base;
+  std::vector operands = {Cast(BroadcastTo(values, places.shape), base.dtype),
+                          base.emit->Positions(places, DType::kInt64)};
+  if (offsets.given()) operands.push_back(BroadcastTo(offsets, places.shape));
+  return base.emit->Scatter(RowMajor(base), {base.dtype, base.shape()}, operands);
+}
+
+Value Concat(std::span<const Value> parts, int64_t axis, DType dtype) {
+  Emitter& emit = *parts[0].emit;
+  TensorType type{dtype, parts[0].shape()};
+  for (const Value& part : parts.subspan(1)) type.shape[axis] += part.shape()[axis];
+  const Layout whole = Layout::RowMajor(type.shape);
+  Value result;
+  int64_t start = 0;
+  for (const Value& part : parts) {
+    const int64_t extent = part.shape()[axis];
+    if (extent == type.shape[axis]) return Cast(part, dtype);
+    if (part.count() == 0) continue;
+    const Value places = emit.Positions(whole.Sliced(axis, start, extent), DType::kInt64);
+    result = emit.Scatter(result, type, std::array{Cast(part, dtype), places});
+    start += extent;
+  }
+  return result.given() ? result : Filled(emit, type, 0);
+}
+
+}  // namespace tensord

@@ -1,0 +1,232 @@
+// Reductions and running totals.
+#include <array>
+#include <cmath>
+
+#include "kernels/core/errors.h"
+#include "kernels/ops/expression.h"
+#include "kernels/ops/op.h"
+
+namespace tensord {
+namespace {
+
+using enum Opcode;
+
+using Reduction = absl::StatusOr<Value> (*)(const OpCall& call, const Value& x, const Axes& axes);
+
+Value Squeezed(const Value& x, const Axes& axes) {
+  Ints kept;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (!axes[axis]) kept.push_back(axis);
+  }
+  return x.ViewedAs(x.layout.Permuted(kept));
+}
+
+// Takes care of `axis` and `keepdims`.
+template <Reduction kReduction>
+Lowered Over(const OpCall& call) {
+  ASSIGN_OR_RETURN(const Axes axes, call.AxesOf(call.operands[0].rank()));
+  ASSIGN_OR_RETURN(const Value result, kReduction(call, call.operands[0], axes));
+  return call.Get<bool>("keepdims") ? result : Squeezed(result, axes);
+}
+
+DType TotalDType(const OpCall& call, DType dtype) {
+  if (IsInexact(dtype)) return call.DTypeOr(dtype);
+  return call.DTypeOr(KindOf(dtype) == Kind::kUnsigned ? DType::kUint64 : DType::kInt64);
+}
+
+DType StatisticDType(DType dtype) { return IsInexact(dtype) ? dtype : DType::kFloat64; }
+
+absl::Status CheckNotEmpty(const Value& x, const Axes& axes) {
+  if (CountOver(x.shape(), axes) > 0) return absl::OkStatus();
+  return Error(Reason::kValue, "has no value over no elements, and the shape is {}",
+               ToString(x.shape()));
+}
+
+template <Opcode kCombine>
+absl::StatusOr<Value> Total(const OpCall& call, const Value& x, const Axes& axes) {
+  const DType dtype = TotalDType(call, x.dtype);
+  return Cast(ReduceOver(kCombine, Widen(Cast(x, dtype)), axes), dtype);
+}
+
+template <Opcode kCombine>
+absl::StatusOr<Value> Extreme(const OpCall& /*call*/, const Value& x, const Axes& axes) {
+  RETURN_IF_ERROR(CheckNotEmpty(x, axes));
+  return Cast(ReduceOver(kCombine, Widen(x), axes), x.dtype);
+}
+
+// On bools, adding is or and multiplying is and.
+template <Opcode kCombine>
+absl::StatusOr<Value> Truth(const OpCall& /*call*/, const Value& x, const Axes& axes) {
+  return ReduceOver(kCombine, Cast(x, DType::kBool), axes);
+}
+
+absl::StatusOr<Value> CountNonzero(const OpCall& /*call*/, const Value& x, const Axes& axes) {
+  const DType counter = CountOver(x.shape(), axes) <= INT32_MAX ? DType::kInt32 : DType::kInt64;
+  return Cast(ReduceOver(kAdd, Cast(Cast(x, DType::kBool), counter), axes), DType::kInt64);
+}
+
+absl::StatusOr<Value> Mean(const OpCall& /*call*/, const Value& x, const Axes& axes) {
+  const DType dtype = StatisticDType(x.dtype);
+  return Cast(MeanOver(Cast(x, Widened(dtype)), axes), dtype);
+}
+
+Value SquaredSize(const Value& x) {
+  if (!IsComplex(x.dtype)) return x * x;
+  return RealPart(x) * RealPart(x) + ImaginaryPart(x) * ImaginaryPart(x);
+}
+
+// In two passes, since the mean of the squares less the square of the mean cancels.
+template <bool kRoot>
+absl::StatusOr<Value> Spread(const OpCall& call, const Value& given, const Axes& axes) {
+  const DType dtype = StatisticDType(given.dtype);
+  const Value x = Cast(given, Widened(dtype));
+  const double freedom =
+      static_cast<double>(CountOver(x.shape(), axes)) - call.Get<double>("correction");
+  const Value variance =
+      ReduceOver(kAdd, SquaredSize(x - MeanOver(x, axes)), axes) / (freedom > 0 ? freedom : NAN);
+  return Cast(kRoot ? Apply(kSqrt, variance) : variance, PartOf(dtype));
+}
+
+Value Norm(const Value& x, const Axes& axes, double order) {
+  if (order == 2) return Apply(kSqrt, ReduceOver(kAdd, SquaredSize(x), axes));
+  const Value size = Apply(kAbs, x);
+  if (order == 0) return ReduceOver(kAdd, Cast(NotEqual(size, 0), size.dtype), axes);
+  if (order == 1 || size.count() == 0) return ReduceOver(kAdd, size, axes);
+  if (std::isinf(order)) return ReduceOver(order > 0 ? kMaximum : kMinimum, size, axes);
+  return Apply(kPow, ReduceOver(kAdd, Apply(kPow, size, order), axes), 1 / order);
+}
+
+absl::StatusOr<Value> VectorNorm(const OpCall& call, const Value& x, const Axes& axes) {
+  const double order = call.Get<double>("ord");
+  if (std::isnan(order)) return Error(Reason::kValue, "ord may not be NaN");
+  if (order < 0) RETURN_IF_ERROR(CheckNotEmpty(x, axes));
+  const DType dtype = StatisticDType(x.dtype);
+  return Cast(Norm(Cast(x, Widened(dtype)), axes, order), PartOf(dtype));
+}
+
+absl::StatusOr<Value> LogSumExp(const OpCall& /*call*/, const Value& given, const Axes& axes) {
+  const DType dtype = PromoteToInexact(given.dtype);
+  const Value x = Cast(given, Widened(dtype));
+  const Value largest = ReduceOver(kMaximum, x, axes);
+  const Value shift = Where(Apply(kIsFinite, largest), largest, 0);
+  return Cast(Apply(kLog, ReduceOver(kAdd, Apply(kExp, x - shift), axes)) + shift, dtype);
+}
+
+// The lowest index at which the extreme stands. If that is NaN, it stands at each NaN.
+template <Opcode kCombine>
+Lowered WhereExtreme(const OpCall& call) {
+  const Value& given = call.operands[0];
+  const bool flat = call.Find<int64_t>("axis") == nullptr;
+  const Value x = Widen(flat ? Flatten(given) : given);
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
+  Axes axes(x.rank());
+  axes[axis] = true;
+  RETURN_IF_ERROR(CheckNotEmpty(given, flat ? Axes(given.rank(), true) : axes));
+  const int64_t extent = x.shape()[axis];
+  const Value equal = Equal(x, ReduceOver(kCombine, x, axes));
+  const Value index =
+      IndicesAlong(call.emit, x.shape(), axis, extent <= INT32_MAX ? DType::kInt32 : DType::kInt64);
+  const Value candidates =
+      Where(IsInexact(x.dtype) ? equal | NotEqual(x, x) : equal, index, extent);
+  const Value first = Cast(ReduceOver(kMinimum, candidates, axes), DType::kInt64);
+  if (!call.Get<bool>("keepdims")) return Squeezed(first, axes);
+  return flat ? Reshape(first, Shape(given.rank(), 1)) : first;
+}
+
+template <Opcode kCombine>
+Lowered Cumulative(const OpCall& call) {
+  const Value x = call.operands[0].rank() == 0 ? Flatten(call.operands[0]) : call.operands[0];
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
+  const DType dtype = TotalDType(call, x.dtype);
+  const Value terms = Cast(Cast(x, dtype), IsInexact(dtype) ? Widened(dtype) : DType::kInt64);
+  const Value totals = Cast(ScanAlong(kCombine, terms, axis), dtype);
+  if (!call.Get<bool>("include_initial")) return totals;
+  Shape shape = x.shape();
+  ++shape[axis];
+  RETURN_IF_ERROR(CheckShape(shape));
+  shape[axis] = 1;
+  const Value initial = Filled(call.emit, {dtype, shape}, kCombine == kAdd ? 0 : 1);
+  return Concat(std::array{initial, totals}, axis, dtype);
+}
+
+}  // namespace
+
+std::vector<Op> ReductionOps() {
+  using Spec = AttributeSpec;
+  const Spec axes = Spec::Optional("axis", AttributeType::kInts);
+  const Spec axis = Spec::Optional("axis", AttributeType::kInt);
+  const Spec keep = Spec::Defaulted("keepdims", false);
+  const Spec dtype = Spec::Optional("dtype", AttributeType::kDType);
+  const Spec correction = Spec::Defaulted("correction", 0.0);
+  const Spec initial = Spec::Defaulted("include_initial", false);
+  constexpr Domain kReal = Domain::kReal;
+  return {
+      {"sum",
+       "The sum over axes; integers give 64 bits.",
+       {"x"},
+       {axes, dtype, keep},
+       Over<Total<kAdd>>},
+      {"prod",
+       "The product over axes; integers give 64 bits.",
+       {"x"},
+       {axes, dtype, keep},
+       Over<Total<kMultiply>>},
+      {"mean", "The mean over axes; integers give float64.", {"x"}, {axes, keep}, Over<Mean>},
+      {"var",
+       "The squared deviations' sum over axes, divided by their count less correction.",
+       {"x"},
+       {axes, correction, keep},
+       Over<Spread<false>>},
+      {"std", "The square root of var.", {"x"}, {axes, correction, keep}, Over<Spread<true>>},
+      {"max",
+       "The largest over axes; NaN if any is.",
+       {"x"},
+       {axes, keep},
+       Over<Extreme<kMaximum>>,
+       kReal},
+      {"min",
+       "The smallest over axes; NaN if any is.",
+       {"x"},
+       {axes, keep},
+       Over<Extreme<kMinimum>>,
+       kReal},
+      {"argmax",
+       "The first index of the largest, or of a NaN, along an axis or in the flattened x.",
+       {"x"},
+       {axis, keep},
+       WhereExtreme<kMaximum>,
+       kReal},
+      {"argmin",
+       "The first index of the smallest, or of a NaN, along an axis or in the flattened x.",
+       {"x"},
+       {axis, keep},
+       WhereExtreme<kMinimum>,
+       kReal},
+      {"all", "Whether all are nonzero over axes.", {"x"}, {axes, keep}, Over<Truth<kMultiply>>},
+      {"any", "Whether any is nonzero over axes.", {"x"}, {axes, keep}, Over<Truth<kAdd>>},
+      {"count_nonzero", "How many are nonzero over axes.", {"x"}, {axes, keep}, Over<CountNonzero>},
+      {"vector_norm",
+       "sum(abs(x) ** ord) ** (1 / ord) over axes. ord may be 0, inf or -inf.",
+       {"x"},
+       {axes, keep, Spec::Defaulted("ord", 2.0)},
+       Over<VectorNorm>},
+      {"logsumexp",
+       "log(sum(exp(x))) over axes, without overflow.",
+       {"x"},
+       {axes, keep},
+       Over<LogSumExp>,
+       kReal},
+      {"cumulative_sum",
+       "Running sums along an axis.",
+       {"x"},
+       {axis, dtype, initial},
+       Cumulative<kAdd>},
+      {"cumulative_prod",
+       "Running products along an axis.",
+       {"x"},
+       {axis, dtype, initial},
+       Cumulative<kMultiply>},
+  };
+}
+
+}  // namespace tensord

@@ -1,0 +1,210 @@
+// Sorting, and the ops that rest on it.
+#include <array>
+
+#include "kernels/core/errors.h"
+#include "kernels/ops/expression.h"
+#include "kernels/ops/op.h"
+
+namespace tensord {
+namespace {
+
+using enum Opcode;
+
+Value KeysOf(const Value& x) { return Apply(kOrderKey, x); }
+
+Value OrderOfAll(const Value& keys) { return OrderOf(keys, keys.shape().back()); }
+
+// The values and the indices of the `keep` smallest keys along an axis.
+Values Best(const Value& x, int64_t axis, int64_t keep, Value (*keys_of)(const Value&)) {
+  const int64_t last = x.rank() - 1;
+  const Value rows = MoveAxis(x, axis, last);
+  const Value order = OrderOf(keys_of(rows), keep);
+  return {MoveAxis(TakeAlong(rows, order, last), last, axis), MoveAxis(order, last, axis)};
+}
+
+Value LargestFirst(const Value& x) { return Apply(kNot, KeysOf(x)); }
+Value LargestFirstButNan(const Value& x) {
+  return IsInexact(x.dtype) ? KeysOf(-x) : LargestFirst(x);
+}
+
+template <int kResult>
+Lowered Sorted(const OpCall& call) {
+  const Value& x = call.operands[0];
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
+  const bool descending = call.Get<bool>("descending");
+  return Best(x, axis, x.shape()[axis], descending ? LargestFirstButNan : KeysOf)[kResult];
+}
+
+Lowered TopK(const OpCall& call) {
+  const Value& x = call.operands[0];
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
+  const int64_t k = call.Get<int64_t>("k");
+  if (k < 0 || k > x.shape()[axis]) {
+    return Error(Reason::kValue, "k must be from 0 to {}, the extent of axis {}, not {}",
+                 x.shape()[axis], axis, k);
+  }
+  return Best(x, axis, k, call.Get<bool>("largest") ? LargestFirst : KeysOf);
+}
+
+Lowered SearchSorted(const OpCall& call) {
+  const auto& side = call.Get<std::string>("side");
+  if (side != "left" && side != "right") {
+    return Error(Reason::kValue, R"(side must be "left" or "right", not {})", Quote(side));
+  }
+  Value sorted = call.operands[0];
+  if (sorted.rank() != 1) {
+    return Error(Reason::kShape, "x1 must have one axis, not shape {}", ToString(sorted.shape()));
+  }
+  if (const Value& sorter = call.operands[2]; sorter.given()) {
+    if (sorter.shape() != sorted.shape()) {
+      return Error(Reason::kShape, "sorter must have the shape of x1, {}, not {}",
+                   ToString(sorted.shape()), ToString(sorter.shape()));
+    }
+    ASSIGN_OR_RETURN(const Value order, CheckIndices(sorter, sorted.shape(), 0));
+    sorted = Take(sorted, order);
+  }
+  ASSIGN_OR_RETURN(const Values both, Comparable(call, call.operands.first(2)));
+  const DType dtype = Promote(both[0].dtype, both[1].dtype);
+  return Search(sorted, Cast(both[1], dtype), side == "right");
+}
+
+// Keys for the elements of `x` that order them as those of `reference` are ordered. For a complex
+// number that is by its real part and then by its imaginary part, each of which counts by its rank.
+Value KeysAmong(const Value& x, const Value& reference) {
+  if (!IsComplex(x.dtype)) return KeysOf(x);
+  const auto rank = [&](Value (*part)(const Value&)) {
+    const Value parts = part(reference);
+    return Cast(Search(Take(parts, OrderOfAll(KeysOf(parts))), part(x), false), DType::kUint32);
+  };
+  return Apply(kJoin, rank(RealPart), rank(ImaginaryPart));
+}
+
+absl::Status CheckRanksFit(const Value& reference) {
+  if (!IsComplex(reference.dtype) || reference.count() <= UINT32_MAX) return absl::OkStatus();
+  return Error(Reason::kLimit, "takes fewer than 2^32 complex numbers, not {}", reference.count());
+}
+
+Lowered IsIn(const OpCall& call) {
+  ASSIGN_OR_RETURN(const Values both, Comparable(call, call.operands));
+  // Then equal values have equal bits, with the top one clear.
+  const bool signs_differ = NoIntegerHoldsBoth(both[0].dtype, both[1].dtype);
+  const Value x =
+      Cast(both[0], signs_differ ? DType::kInt64 : Promote(both[0].dtype, both[1].dtype));
+  const Value set = Flatten(Cast(both[1], x.dtype));
+  RETURN_IF_ERROR(CheckRanksFit(set));
+  Value found = Filled(call.emit, {DType::kBool, x.shape()}, false);
+  if (set.count() > 0) {
+    const Value keys = KeysAmong(set, set);
+    const Value order = OrderOfAll(keys);
+    // Without the last, so that the place is always one of the set's.
+    const Value all_but_last = Slice(Take(keys, order), 0, 0, set.count() - 1);
+    found = Equal(Take(Take(set, order), Search(all_but_last, KeysAmong(x, set), false)), x);
+  }
+  if (signs_differ) found = found & LessEqual(0, x);
+  return call.Get<bool>("invert") ? Apply(kNot, found) : found;
+}
+
+// Gives those of values, indices, inverse_indices and counts that the op's row names.
+Lowered Unique(const OpCall& call) {
+  const Value flat = Flatten(call.operands[0]);
+  const int64_t count = flat.count();
+  RETURN_IF_ERROR(CheckRanksFit(flat));
+  Value order = OrderOfAll(KeysAmong(flat, flat));
+  const Value sorted = Take(flat, order);
+  const int64_t pairs = std::max<int64_t>(count - 1, 0);
+  Value is_first =
+      Concat(std::array{Filled(call.emit, {DType::kBool, {count - pairs}}, true),
+                        NotEqual(Slice(sorted, 0, 1, pairs), Slice(sorted, 0, 0, pairs))},
+             0, DType::kBool);
+  ASSIGN_OR_RETURN(const Value starts, ListTrue(is_first, {&order, &is_first}));
+  const Value indices = Take(order, starts);
+
+  const auto inverse = [&] {
+    const Value group = ScanAlong(kAdd, Cast(is_first, DType::kInt64), 0) - 1;
+    return Reshape(Replace(FilledLike(order, 0), {{count}, {0}}, group, order),
+                   call.operands[0].shape());
+  };
+  const auto counts = [&] {
+    const Value end = Filled(call.emit, {DType::kInt64, {1}}, count);
+    return Slice(Concat(std::array{starts, end}, 0, DType::kInt64), 0, 1, starts.count()) - starts;
+  };
+  Values results;
+  for (const Slot& output : call.op.outputs) {
+    if (output.name == "values") results.push_back(Take(flat, indices));
+    if (output.name == "indices") results.push_back(indices);
+    if (output.name == "inverse_indices") results.push_back(inverse());
+    if (output.name == "counts") results.push_back(counts());
+  }
+  return results;
+}
+
+}  // namespace
+
+std::vector<Op> SortingOps() {
+  using Spec = AttributeSpec;
+  using enum Domain;
+  const Spec axis = Spec::Defaulted("axis", -1);
+  const std::vector order = {axis, Spec::Defaulted("descending", false),
+                             Spec::Defaulted("stable", true)};
+  return {
+      {"sort",
+       "x in order along an axis, with NaN last. It is always stable.",
+       {"x"},
+       order,
+       Sorted<0>,
+       kReal},
+      {"argsort", "The indices that sort x along an axis.", {"x"}, order, Sorted<1>, kReal},
+      {"top_k",
+       "The k largest or smallest along an axis, best first and ties by index. NaN counts as "
+       "largest.",
+       {"x"},
+       {Spec::Required("k", AttributeType::kInt), axis, Spec::Defaulted("largest", true)},
+       TopK,
+       kReal,
+       {"values", "indices"}},
+      {.name = "searchsorted",
+       .summary =
+           R"(Where each of x2 would go in the sorted x1: before its equals, or with "right" after.)",
+       .inputs = {"x1", "x2", "sorter?"},
+       .attributes = {Spec::Defaulted("side", "left")},
+       .lower = SearchSorted,
+       .dtypes = kReal,
+       .promotes = true},
+      {.name = "isin",
+       .summary = "Whether each element of x1 equals any of x2.",
+       .inputs = {"x1", "x2"},
+       .attributes = {Spec::Defaulted("invert", false)},
+       .lower = IsIn,
+       .promotes = true},
+      {"unique_values",
+       "The distinct elements of x, sorted. Each NaN is distinct.",
+       {"x"},
+       {},
+       Unique,
+       kAny,
+       {"values"}},
+      {"unique_counts",
+       "unique_values, and how often each comes.",
+       {"x"},
+       {},
+       Unique,
+       kAny,
+       {"values", "counts"}},
+      {"unique_inverse",
+       "unique_values, and which of them each element is.",
+       {"x"},
+       {},
+       Unique,
+       kAny,
+       {"values", "inverse_indices"}},
+      {"unique_all",
+       "unique_values, where each first comes in the flattened x, its inverse and its counts.",
+       {"x"},
+       {},
+       Unique,
+       kAny,
+       {"values", "indices", "inverse_indices", "counts"}},
+  };
+}
+
+}  // namespace tensord

@@ -1,0 +1,125 @@
+"""A client for the tests: NumPy arrays in and out, with the messages found by reflection."""
+
+import secrets
+
+import grpc
+import ml_dtypes
+import numpy as np
+from google.protobuf import descriptor_pool, message_factory
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+# In the order of the wire's DataType, from 1.
+DTYPES = [*map(np.dtype, "?bhilBHILe"), BFLOAT16, *map(np.dtype, "fdFD")]
+
+
+class RefusedError(Exception):
+    """Its text is the reason and the message: "INDEX: take: ..."."""
+
+
+def scalar(x):
+    if isinstance(x, complex):
+        return {"complex_value": {"real": x.real, "imag": x.imag}}
+    return {"uint_value" if type(x) is int and x >= 2**63 else f"{type(x).__name__}_value": x}
+
+
+def operand(x):
+    if isinstance(x, np.ndarray | np.generic):
+        dtype = DTYPES.index(x.dtype) + 1
+        return {"tensor": {"dtype": dtype, "shape": x.shape, "data": x.tobytes()}}
+    if isinstance(x, str):
+        return {"name": x}
+    return {} if x is None else {"scalar": scalar(x)}
+
+
+def attribute(x):
+    if isinstance(x, np.dtype):
+        return {"dtype": DTYPES.index(x) + 1}
+    if isinstance(x, list | tuple):
+        return {"ints": {"values": x}}
+    if isinstance(x, str):
+        return {"string_value": x}
+    value = scalar(x)
+    return {"scalar": value} if value.keys() & {"complex_value", "uint_value"} else value
+
+
+def node(op, operands, attributes):
+    attributes = {name: attribute(x) for name, x in attributes.items() if x is not None}
+    return {"op": op, "inputs": [operand(x) for x in operands], "attributes": attributes}
+
+
+def array(tensor, data=None):
+    data = tensor.data if data is None else data
+    return np.frombuffer(data, DTYPES[tensor.dtype - 1]).reshape(tensor.shape)
+
+
+class Graph:
+    def __init__(self):
+        self.inputs = {}
+        self.nodes = []
+
+    def input(self, x):
+        self.inputs[name := f"in{len(self.inputs)}"] = x
+        return name
+
+    def add(self, op, *operands, results=None, **attributes):
+        """Returns the result's name or, if told how many there are, a list."""
+        names = [f"v{len(self.nodes)}.{i}" for i in range(results or 1)]
+        self.nodes.append({**node(op, operands, attributes), "outputs": names})
+        return names if results else names[0]
+
+    def request(self, outputs):
+        graph = {"inputs": list(self.inputs), "nodes": self.nodes, "outputs": outputs}
+        return {"graph": graph, "inputs": [operand(x) for x in self.inputs.values()]}
+
+
+class Remote:
+    def __init__(self, address, device):
+        self.channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
+        self.service = pool.FindServiceByName("tensord.v1.TensorService")
+        self.device = device
+        self.metadata = [("tensord-session", secrets.token_hex(16))]
+        self.call("OpenSession")
+
+    def call(self, name, /, timeout=None, **fields):
+        method = self.service.FindMethodByName(name)
+        request = message_factory.GetMessageClass(method.input_type)
+        reply = message_factory.GetMessageClass(method.output_type)
+        kind = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
+        send = kind(
+            f"/{self.service.full_name}/{name}", request.SerializeToString, reply.FromString
+        )
+        try:
+            return send(request(**fields), metadata=self.metadata, timeout=timeout)
+        except grpc.RpcError as error:
+            reason = dict(error.trailing_metadata() or ()).get("tensord-reason", error.code().name)
+            raise RefusedError(
+                f"{reason.removeprefix('ERROR_REASON_')}: {error.details()}"
+            ) from None
+
+    def all(self, op, *operands, **attributes):
+        options = {"device": self.device}
+        reply = self.call("Execute", **node(op, operands, attributes), options=options)
+        return [array(tensor) for tensor in reply.outputs]
+
+    def one(self, op, *operands, **attributes):
+        (result,) = self.all(op, *operands, **attributes)
+        return result
+
+    def store(self, name, op, *operands, timeout=None, **attributes):
+        options = {"device": self.device, "store_as": [name]}
+        self.call("Execute", timeout, **node(op, operands, attributes), options=options)
+
+    def download(self, name):
+        parts = list(self.call("Download", name=name))
+        return array(parts[0].header.tensor, b"".join(part.chunk for part in parts))
+
+    def run(self, graph, outputs):
+        reply = self.call("Run", **graph.request(outputs), options={"device": self.device})
+        return [array(tensor) for tensor in reply.outputs]
+
+    def explain(self, graph, outputs):
+        return self.call("Explain", **graph.request(outputs), device=self.device)
