@@ -6,9 +6,10 @@ build=$1 archive=$2
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 root=$stage/tensord-bundle
-mkdir -p "$root"/{lib,bench,licenses}
+mkdir -p "$root"/{lib,bench,licenses,tests/python}
 cp -r "$build/bin" "$build/share" LICENSE "$root"
 cp bench/*.py "$root/bench"
+cp tests/python/*.py "$root/tests/python"
 cp scripts/check_bundle.py "$root/check"
 strip "$root"/bin/*
 

@@ -8,6 +8,7 @@ import argparse
 import ctypes.util
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -35,6 +36,31 @@ def run_shard(program: str, index: int, total: int) -> list[tuple[str, str]]:
     return [(f"{s['name']}.{t['name']}", outcome(t)) for s in suites for t in s["testsuite"]]
 
 
+def run_op_shard(index: int, total: int) -> list[tuple[str, str]]:
+    """The same for the tests of every op, which are in Python."""
+    env = {**os.environ, "TENSORD_BUILD": str(ROOT), "TENSORD_TEST_SHARD": f"{index}/{total}"}
+    files = map(str, (ROOT / "tests/python").glob("test_op*.py"))
+    command = [
+        "timeout",
+        "420",
+        sys.executable,
+        "-m",
+        "pytest",
+        "-v",
+        "--tb=short",
+        "-k",
+        "gpu",
+        *sorted(files),
+    ]
+    run = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
+    found = re.findall(r"::(test_.*\]) (PASSED|FAILED|SKIPPED)", run.stdout)
+    results = [(f"{name}/gpu", result.lower()) for name, result in found]
+    if run.returncode != 0:
+        print(run.stdout[-3000:], run.stderr[-1000:], sep="\n", flush=True)
+        results.append((f"the ops' tests, shard {index}", "failed"))
+    return results
+
+
 def outcome(test: dict[str, Any]) -> str:
     if "failures" in test:
         return "failed"
@@ -58,12 +84,14 @@ def main() -> int:
         folders = [os.environ.get("LD_LIBRARY_PATH"), str(toolkit / "lib64"), str(toolkit / "lib")]
         os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
 
-    cores = min(len(os.sched_getaffinity(0)), 12)
+    cores = min(len(os.sched_getaffinity(0)), 13)
     # A prime, or each device's tests would all fall to the same few shards.
     shards = [("integration_tests", i, 29) for i in range(29)] + [("unit_tests", 0, 1)]
     print(f"Testing on {cores} cores", flush=True)
     with ThreadPoolExecutor(cores) as pool:
         results = [test for shard in pool.map(lambda s: run_shard(*s), shards) for test in shard]
+        for shard in pool.map(run_op_shard, range(13), [13] * 13):
+            results += shard
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for name, result in results:
         counts[group_of(name)][result] += 1
@@ -72,8 +100,9 @@ def main() -> int:
     benchmark_ran = True
     if not arguments.no_bench:
         print("Benchmarking", flush=True)
-        command = [sys.executable, str(ROOT / "bench/run.py"), str(ROOT), "--rounds=3"]
-        benchmark_ran = subprocess.run(["timeout", "300", *command]).returncode == 0
+        for script in ("bench/run.py", "bench/ops.py"):
+            command = [sys.executable, str(ROOT / script), str(ROOT), "--rounds=3"]
+            benchmark_ran &= subprocess.run(["timeout", "300", *command]).returncode == 0
 
     print("\n| Tests | passed | failed | skipped |\n|---|---|---|---|")
     for group, count in sorted(counts.items()):

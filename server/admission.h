@@ -30,6 +30,12 @@ class Bytes {
 
   // Saturates, far above any limit.
   Bytes& Add(int memory, size_t bytes);
+  // How much more than `other` it is, of each memory.
+  Bytes Beyond(const Bytes& other) const {
+    Bytes more = *this;
+    for (size_t i = 0; i < bytes_.size(); ++i) more.bytes_[i] -= std::min(bytes_[i], other[i]);
+    return more;
+  }
   size_t operator[](size_t memory) const { return memory < bytes_.size() ? bytes_[memory] : 0; }
 
  private:

@@ -177,9 +177,8 @@ class Job {
   // effects, and returns the plan for the rest.
   absl::StatusOr<std::shared_ptr<const Plan>> Measure(const Graph& graph, const Plan& plan,
                                                       Operands& operands, const Site& site) {
-    const Bytes memory =
-        operands.MemoryFor(plan, site.device, {}).Add(kHostMemory, sizeof(int64_t));
-    RETURN_IF_ERROR(call_.ticket->Reserve(LaneFor(plan, operands, site.device), memory));
+    measuring_ = operands.MemoryFor(plan, site.device, {}).Add(kHostMemory, sizeof(int64_t));
+    RETURN_IF_ERROR(call_.ticket->Reserve(LaneFor(plan, operands, site.device), measuring_));
     ASSIGN_OR_RETURN(std::vector<Argument> arguments, Operands(operands).Load(&site));
     ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, plan, std::move(arguments)));
     std::vector<Destination> destinations(plan.outputs.size(), {.host = false, .device = true});
@@ -220,7 +219,7 @@ class Job {
     const Bytes memory =
         operands.MemoryFor(plan, device, dying).Add(kHostMemory, results.HostBytes(device));
     const auto reserve = [&](const Bytes& freed) {
-      return call_.ticket->Reserve(lane, memory, freed);
+      return call_.ticket->Reserve(lane, memory.Beyond(measuring_), freed);
     };
     RETURN_IF_ERROR(unreleased_.empty() ? reserve({})
                                         : call_.session->ReleaseIf(unreleased_, reserve));
@@ -288,7 +287,9 @@ class Job {
   // Empty for an eager op.
   std::string graph_id_;
   std::chrono::nanoseconds planned_{};
-  std::chrono::nanoseconds computed_{};  // By Measure.
+  // What Measure has reserved, and how long it computed.
+  Bytes measuring_;
+  std::chrono::nanoseconds computed_{};
 };
 
 template <class Request>

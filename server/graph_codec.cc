@@ -77,6 +77,8 @@ size_t DecodedBytes(const v1::Graph& graph, const Payloads& payloads) {
   constexpr size_t kPerNode = 256;
   size_t bytes = kPerNode * std::min(graph.nodes_size(), kMaxGraphSize);
   for (const v1::Node& node : graph.nodes()) {
+    bytes +=
+        kPerNode * (std::max(node.inputs_size() - 2, 0) + std::max(node.outputs_size() - 1, 0));
     for (const v1::Operand& operand : node.inputs()) {
       bytes += payloads.SizeOf(operand.tensor().data());
     }

@@ -38,17 +38,27 @@ if(CUDAToolkit_FOUND)
     FAIL_REGULAR_EXPRESSION SKIPPED)
 endif()
 
-# NumPy is the oracle for .npy files and for promotion. `./dev test` makes this environment.
+# NumPy is the oracle for ops and for .npy files. `./dev test` makes this environment.
 set(TENSORD_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
   "A Python that has tests/requirements.txt")
 if(NOT EXISTS ${TENSORD_PYTHON})
   message(STATUS "No ${TENSORD_PYTHON}: the Python tests will be reported as not run")
 endif()
-foreach(name docs monitoring npy promotion security tensorctl tensorctl_sessions)
-  add_test(NAME Python.${name} COMMAND ${TENSORD_PYTHON} -m pytest -q -rs tests/python/test_${name}.py
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+function(add_python_test name)
+  add_test(NAME Python.${name} COMMAND ${TENSORD_PYTHON} -m pytest -q -rs ${ARGN}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/python)
   set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT TENSORD_BUILD=${PROJECT_BINARY_DIR})
   if(NOT EXISTS ${TENSORD_PYTHON})
     set_tests_properties(Python.${name} PROPERTIES DISABLED TRUE)
   endif()
+endfunction()
+
+# The emulator's share spends its time compiling kernels, so it starts first and runs beside the rest.
+foreach(name ops op_accuracy op_plans op_rules op_sizes)
+  add_python_test(${name}/emulator test_${name}.py -k emulator)
+  set_tests_properties(Python.${name}/emulator PROPERTIES COST 100 TIMEOUT 7200)
+  add_python_test(${name} test_${name}.py -k "not emulator")
+endforeach()
+foreach(name docs monitoring npy promotion security tensorctl tensorctl_sessions)
+  add_python_test(${name} test_${name}.py)
 endforeach()

@@ -6,6 +6,7 @@
 #include <set>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <google/protobuf/util/time_util.h>
@@ -141,8 +142,26 @@ absl::StatusOr<Work> ReadWork(const CommandLine& line) {
   return work;
 }
 
+// Storing results takes their true count, which only the server knows of an op.
+absl::StatusOr<size_t> AskResultCount(const Work& work, const Session& session) {
+  if (work.graph) return work.result_count();
+  const CommandLine& line = work.line;
+  const bool named = !line.outputs.empty() || !line.store_as.empty();
+  ASSIGN_OR_RETURN(const v1::ListOpsResponse list, session.ListOps(OptionsOf(line)));
+  for (const v1::OpInfo& op : list.ops()) {
+    if (!absl::EqualsIgnoreCase(op.name(), line.subject)) continue;
+    const size_t count = op.outputs_size();
+    if (!named && !op.outputs(0).variadic()) return count;
+    if (named && (op.outputs(0).variadic() || count == work.result_count())) break;
+    return Error(Reason::kMalformed, "{} has {}; give -o or --store-as for each", op.name(),
+                 op.outputs(0).variadic() ? "any number of results" : Counted(count, "result"));
+  }
+  return work.result_count();
+}
+
 // For operands or results that are too large for one message.
 absl::StatusOr<Result> ComputeInPieces(const Work& work, const Session& session) {
+  ASSIGN_OR_RETURN(const size_t count, AskResultCount(work, session));
   CallOptions options = OptionsOf(work.line);
   std::vector<Operand> inputs = work.operands;
   for (Operand& input : inputs) {
@@ -151,7 +170,7 @@ absl::StatusOr<Result> ComputeInPieces(const Work& work, const Session& session)
                                            OptionsWithProgress(work.line, "upload")));
     options.release.push_back(std::get<RemoteTensor>(input).name);
   }
-  options.store_as.resize(work.result_count());
+  options.store_as.resize(count);
   std::ranges::replace(options.store_as, std::string(), std::string(kTemporary));
   ASSIGN_OR_RETURN(Result result, work.Send(session, inputs, options));
   std::vector<RemoteTensor> all = std::exchange(result.stored, {});

@@ -172,7 +172,6 @@ TENSORD_UNARY(Erf, erf)
 TENSORD_UNARY(Erfc, erfc)
 TENSORD_BINARY(CopySign, copysign)
 TENSORD_BINARY(Fmod, fmod)
-TENSORD_BINARY(Hypot, hypot)
 TENSORD_BINARY(Atan2, atan2)
 TENSORD_ALSO_COMPLEX(Sqrt, sqrt)
 TENSORD_ALSO_COMPLEX(Sin, sin)
@@ -232,6 +231,16 @@ struct FloorDivide {
   }
 };
 
+// Here and in Pow, the C library forgets its special cases if the other operand is a signalling
+// NaN.
+struct Hypot {
+  template <NativeFloat T>
+  static T Of(T a, T b) {
+    if (IsInfinite::Of(a) || IsInfinite::Of(b)) return Abs::Of(IsNan(a) || IsFinite::Of(a) ? b : a);
+    return TENSORD_C_MATH(hypot, a, b);
+  }
+};
+
 struct Pow {
   // The op has refused negative exponents.
   template <Integer T>
@@ -244,6 +253,7 @@ struct Pow {
   }
   template <NativeFloat T>
   static T Of(T a, T b) {
+    if (a == 1 || b == 0) return 1;
     return b == 2 ? a * a : TENSORD_C_MATH(pow, a, b);
   }
   static Complex128 Of(Complex128 a, Complex128 b) { return complex_math::Pow(a, b); }

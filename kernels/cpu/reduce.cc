@@ -74,7 +74,8 @@ void ScanTiles(const Scan& scan, const Job& job) {
     T* out = reinterpret_cast<T*>(job.output) + tile.begin;
     if (inner >= kWide) {
       Total* const totals = reinterpret_cast<Total*>(room) + count;
-      for (int64_t line = 0; line < tile.length; ++line, out += inner) {
+      for (int64_t line = 0; line < tile.length && !job.stop.stop_requested();
+           ++line, out += inner) {
         const T* in = elements(tile.begin + line * inner);
         for (int64_t i = 0; i < count; ++i) {
           totals[i] = line == 0 ? CastTo<Total>(in[i]) : Fn::Of(totals[i], CastTo<Total>(in[i]));
@@ -132,7 +133,7 @@ void Compute(const Reduce& reduce, const Job& job) {
     }
     std::byte* const room = Scratch(tile.width * size);
     interpreter.Run(job.buffers, tile.begin, tile.width, out);
-    for (int64_t line = 1; line < tile.length; ++line) {
+    for (int64_t line = 1; line < tile.length && !job.stop.stop_requested(); ++line) {
       folds.pairs(out, out,
                   interpreter.Elements(job.buffers, tile.begin + line * inner, tile.width, room),
                   tile.width);
@@ -178,7 +179,7 @@ void ComputeRows(const Job& job) {
                    for (const size_t start : starts) results.push_back(room + start);
                    for (int64_t row = first * band; row < (first + count) * band; row += band) {
                      const int64_t rows = std::min(band, span.outer - row);
-                     for (size_t i = 0; i < stages.size(); ++i) {
+                     for (size_t i = 0; i < stages.size() && !job.stop.stop_requested(); ++i) {
                        const DType dtype = stages[i].program.result_dtype();
                        const int64_t per_row = stages[i].program.count / span.outer;
                        std::byte* const out =

@@ -34,6 +34,7 @@ void SortBest(Record* records, int64_t count, int64_t keep) {
 
 template <class Record>
 void SortChunks(const Sort& sort, const Job& job) {
+  constexpr int64_t kSlice = 1 << 14;  // Between looks for a stop: the keys may be costly.
   const Interpreter interpreter(job.stage.program, job.kernels);
   const Span& span = sort.span;
   const int64_t chunks = span.chunks();
@@ -47,7 +48,11 @@ void SortChunks(const Sort& sort, const Job& job) {
     const bool keeps_all = sort.keep == span.chunk;
     Record* records =
         keeps_all ? out + begin : reinterpret_cast<Record*>(Scratch(total * sizeof(Record)));
-    interpreter.Run(job.buffers, begin, total, reinterpret_cast<std::byte*>(records));
+    for (int64_t done = 0; done < total; done += kSlice) {
+      if (job.stop.stop_requested()) return;
+      interpreter.Run(job.buffers, begin + done, std::min(kSlice, total - done),
+                      reinterpret_cast<std::byte*>(records + done));
+    }
     for (int64_t index = first; index < first + count; ++index) {
       const int64_t length = span.LengthOf(index % chunks);
       SortBest(records, length, sort.keep);

@@ -238,6 +238,21 @@ struct Fast<math::Exp> {
   }
 };
 
+// exp(-x^2) times a function that is nearly linear in t. Rounding the square costs x^2 ULP, as much
+// as rounding x did; gelu, which alone uses this, is by then tiny beside its input.
+template <>
+struct Fast<math::Erfc> {
+  static constexpr float kLimit = 9.2F;
+  static HWY_INLINE Floats Of(Floats x) {
+    const Floats t = Splat(1) / hn::MulAdd(hn::Abs(x), Splat(0.375F), Splat(1));
+    const Floats slope = Polynomial(t - Splat(0.625F), 0x1.f545fcp-2F, 0x1.b217ccp-1F,
+                                    0x1.08126ap+0F, 0x1.a15984p-1F, 0x1.2b8368p-2F, -0x1.fa368ep-4F,
+                                    -0x1.36b638p-3F, 0x1.4e8ebep-6F, 0x1.fbe330p-5F);
+    const Floats tail = t * slope * Fast<math::Exp>::Of(hn::Neg(x * x));
+    return hn::IfThenElse(x < Splat(0), Splat(2) - tail, tail);
+  }
+};
+
 template <>
 struct Fast<math::Tanh> {
   static constexpr float kLimit = 0x1p127F;

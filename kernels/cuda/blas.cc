@@ -33,6 +33,25 @@ std::pair<cublasOperation_t, int64_t> OperationAndStride(const Layout& layout) {
   return {CUBLAS_OP_T, inner};
 }
 
+// One call takes the last batch axes, as far as they have one stride, forwards.
+struct Batch {
+  int64_t together = 1;
+  std::array<int64_t, 2> strides = {0, 0};
+  int64_t calls = 1;
+};
+
+Batch BatchOf(const Layout& a, const Layout& b) {
+  Batch batch;
+  auto& [together, strides, calls] = batch;
+  for (size_t axis = a.shape.size() - 2; axis-- > 0;) {
+    if (together * calls == 1) strides = {std::abs(a.strides[axis]), std::abs(b.strides[axis])};
+    const bool follows = calls == 1 && a.strides[axis] == together * strides[0] &&
+                         b.strides[axis] == together * strides[1];
+    (follows ? together : calls) *= a.shape[axis];
+  }
+  return batch;
+}
+
 }  // namespace
 
 struct Blas::Library {
@@ -80,6 +99,12 @@ Blas::~Blas() {
 bool Blas::Serves(const Stage& stage) {
   const auto* matmul = std::get_if<Matmul>(&stage.primitive);
   if (matmul == nullptr) return false;
+  // Calls with less to do than this would cost more than our own kernel, which needs just one.
+  constexpr int64_t kProductsPerCall = 1 << 22;
+  const Layout& a = stage.operands[0].layout;
+  const Layout& b = stage.operands[1].layout;
+  const int64_t calls = BatchOf(a, b).calls;
+  if (calls > 16 && ElementCount(a.shape) / calls * b.shape.back() < kProductsPerCall) return false;
   const DType given = stage.operands[0].dtype;
   return IsInexact(given) && given == stage.operands[1].dtype &&
          (matmul->dtype == given || matmul->dtype == Widened(given));
@@ -94,26 +119,17 @@ absl::Status Blas::Multiply(const Stage& stage, std::span<const Buffer* const> i
   const Layout& b = stage.operands[1].layout;
   const auto [m, k, n] = std::array{a.shape.end()[-2], a.shape.back(), b.shape.back()};
 
-  // One call takes the last batch axes, as far as they have one stride, forwards.
-  int64_t together = 1;
-  std::array<int64_t, 2> strides = {0, 0};
-  for (size_t axis = a.shape.size() - 2; axis-- > 0;) {
-    if (a.shape[axis] == 1) continue;
-    if (together == 1) strides = {std::abs(a.strides[axis]), std::abs(b.strides[axis])};
-    if (a.strides[axis] != together * strides[0] || b.strides[axis] != together * strides[1]) break;
-    together *= a.shape[axis];
-  }
-
+  const auto [together, strides, calls] = BatchOf(a, b);
   const bool wide = PartOf(dtype) == DType::kFloat64;
-  const Complex64 one{1, 0};
-  const Complex128 wide_one{1, 0};
-  const Complex128 zero{0, 0};
+  alignas(16) const Complex64 one{1, 0};
+  alignas(16) const Complex128 wide_one{1, 0};
+  alignas(16) const Complex128 zero{0, 0};
   const auto [op_a, stride_a] = OperationAndStride(a);
   const auto [op_b, stride_b] = OperationAndStride(b);
   const auto at = [&](const MapInput& x, int64_t position) {
     return inputs[x.index]->data() + x.layout.OffsetOf(position) * SizeOf(given);
   };
-  for (int64_t matrix = 0; matrix < ElementCount(a.shape) / (m * k); matrix += together) {
+  for (int64_t matrix = 0; matrix < calls * together; matrix += together) {
     RETURN_IF_ERROR(CheckNotStopped(stop));
     // The transpose of the result is the product of the transposes in reverse order.
     RETURN_IF_ERROR(Check(library_->gemm(

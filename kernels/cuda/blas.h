@@ -19,7 +19,7 @@ class Blas {
   Blas();
   ~Blas();
 
-  // Whether `stage` is a Matmul in dtypes that cuBLAS has.
+  // Whether `stage` is a Matmul in dtypes and a batch that suit cuBLAS.
   static bool Serves(const Stage& stage);
 
   absl::Status Multiply(const Stage& stage, std::span<const Buffer* const> inputs, Buffer& output,

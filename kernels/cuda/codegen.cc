@@ -34,6 +34,27 @@ bool IsBulky(const MapProgram& program, const Instruction& instruction) {
           IsComplex(program.dtype_of(instruction.operands[0])));
 }
 
+// A map's instructions count again for each stage that reads it.
+int CountBulky(const std::vector<Stage>& stages) {
+  std::vector<int> in_source;  // By stage.
+  int total = 0;
+  for (const Stage& stage : stages) {
+    int count = 0;
+    for (const Instruction& instruction : stage.program.instructions) {
+      count += IsBulky(stage.program, instruction) ? 1 : 0;
+    }
+    for (const MapInput& input : stage.program.inputs) {
+      if (input.source == MapInput::Source::kStage) count += in_source[input.index];
+    }
+    const bool runs_anew = std::holds_alternative<Map>(stage.primitive) &&
+                           &stage != &stages.back() &&
+                           stage.program.count == stages.back().program.count;
+    in_source.push_back(runs_anew ? count : 0);
+    total += runs_anew ? 0 : count;
+  }
+  return total;
+}
+
 std::string_view NameOf(Opcode opcode) {
 #define TENSORD_NAME(name) "math::" #name,
   constexpr std::array<std::string_view, kOpcodeCount> kNames = {
@@ -110,15 +131,12 @@ uint32_t BitsFor(int64_t count, uint32_t most) {
 class Writer {
  public:
   Writer(const Kernel& kernel, std::span<const Buffer* const> inputs, const Buffer& output)
-      : stages_(kernel.stages), last_(stages_.back()), inputs_(inputs), output_(output) {
-    int bulky = 0;
-    for (const Stage& stage : stages_) {
-      small_ &= stage.program.count < kSmallCount;
-      for (const Instruction& instruction : stage.program.instructions) {
-        bulky += IsBulky(stage.program, instruction) ? 1 : 0;
-      }
-    }
-    inline_all_ = bulky <= kMaxInlinedBulky;
+      : stages_(kernel.stages),
+        last_(stages_.back()),
+        inputs_(inputs),
+        output_(output),
+        inline_all_(CountBulky(stages_) <= kMaxInlinedBulky) {
+    for (const Stage& stage : stages_) small_ &= stage.program.count < kSmallCount;
     if (const Reduce* reduce = kernel.reduction()) {
       Write(*reduce);
     } else {
@@ -300,7 +318,7 @@ class Writer {
   std::span<const Buffer* const> inputs_;
   const Buffer& output_;
   bool small_ = true;
-  bool inline_all_ = true;
+  bool inline_all_;
   std::vector<std::string> parameters_;
   std::string body_;
   Launch launch_;

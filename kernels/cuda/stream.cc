@@ -21,6 +21,22 @@ constexpr int64_t kElementsPerLaunch = kElementsPerWait / 32;
 
 CUdeviceptr AddressOf(const Buffer& buffer) { return reinterpret_cast<CUdeviceptr>(buffer.data()); }
 
+// How many elements a map would get through in the kernel's time.
+int64_t ElementsOf(const Kernel& kernel) {
+  constexpr int64_t kProductsPerElement = 16;
+  int64_t most = 0;
+  for (const Stage& stage : kernel.stages) {
+    const int64_t count = TakesAProgram(stage.primitive)
+                              ? stage.program.count
+                              : ElementCount(stage.operands[0].layout.shape);
+    const bool multiplies = std::holds_alternative<Matmul>(stage.primitive);
+    most = std::max(most, multiplies
+                              ? count * stage.operands[1].layout.shape.back() / kProductsPerElement
+                              : count);
+  }
+  return most;
+}
+
 class CudaStream final : public Stream {
  public:
   CudaStream(Context& context, const Context::Queue& queue, int memory, std::stop_token stop,
@@ -79,9 +95,7 @@ class CudaStream final : public Stream {
                    Buffer& output) override {
     const Stage& stage = kernel.stages.front();
     if (queued_elements_ >= kElementsPerWait) RETURN_IF_ERROR(Wait());
-    queued_elements_ += TakesAProgram(stage.primitive)
-                            ? std::max(stage.program.count, kElementsPerLaunch)
-                            : kElementsPerWait / 4;
+    queued_elements_ += std::max(ElementsOf(kernel), kElementsPerLaunch);
     RETURN_IF_ERROR(CheckNotStopped(stop_));
     if (Blas::Serves(stage)) {
       return Timed(

@@ -28,9 +28,9 @@ auto IdentityOf(const Term& term) {
     content = {reinterpret_cast<const char*>(large->data()), large->size()};
     large = nullptr;
   }
-  return std::tuple_cat(
-      std::tie(term.source, term.dtype, term.index, term.opcode, term.base, term.operands),
-      std::tuple(content, large));
+  return std::tuple_cat(std::tie(term.source, term.dtype, term.count, term.index, term.opcode,
+                                 term.base, term.operands),
+                        std::tuple(content, large));
 }
 
 // Hashes and compares terms by their index.
@@ -135,14 +135,18 @@ class Simplifier final : public Emitter {
   }
 
   absl::StatusOr<int64_t> Measure(const Value& integer, std::span<Value* const> kept) override {
-    if (const std::byte* known = Known(integer)) return *reinterpret_cast<const int64_t*>(known);
+    if (const std::byte* known = Known(integer)) {
+      return Visit(integer.dtype,
+                   [&]<class T>(T) { return CastTo<int64_t>(*reinterpret_cast<const T*>(known)); });
+    }
     if (!graph_.is_eager()) {
       return Error(Reason::kShape,
                    "its result's shape depends on its data, so it cannot be in a graph; call it by "
                    "itself");
     }
     result_.measures = !options_.measured;
-    if (result_.measures) result_.outputs.push_back({RowMajor(integer).id, {DType::kInt64, {}}});
+    if (result_.measures)
+      result_.outputs.push_back({RowMajor(Cast(integer, DType::kInt64)).id, {DType::kInt64, {}}});
     size_t input = graph_.inputs.size();
     for (Value* value : kept) {
       const Term& term = result_.terms[value->id];
@@ -204,10 +208,15 @@ class Simplifier final : public Emitter {
     return ReportGrowth();
   }
 
+  // Also when much has been emitted that was known already, so that a stop is noticed.
   absl::Status ReportGrowth() {
-    if (!options_.on_growth || result_.terms.size() < next_report_) return absl::OkStatus();
-    next_report_ = result_.terms.size() + result_.terms.size() / 4;
-    return options_.on_growth(next_report_);
+    constexpr size_t kBetweenReports = 1 << 14;
+    const size_t size = std::max({result_.terms.size(), values_.size(), result_.outputs.size()});
+    if (!options_.on_growth || (size < reported_ && emitted_ < kBetweenReports))
+      return absl::OkStatus();
+    if (size >= reported_) reported_ = size + size / 4;
+    emitted_ = 0;
+    return options_.on_growth(reported_);
   }
 
   Value ValueOf(const Graph::Operand& operand) {
@@ -258,6 +267,7 @@ class Simplifier final : public Emitter {
   Value Intern(Term term, const Shape& shape) {
     const DType dtype = term.dtype;
     term.node = node_;
+    ++emitted_;
     result_.terms.push_back(std::move(term));
     const auto [id, is_new] = known_.insert(static_cast<int>(result_.terms.size()) - 1);
     if (!is_new) result_.terms.pop_back();
@@ -279,7 +289,8 @@ class Simplifier final : public Emitter {
   std::vector<Value> values_;          // By the graph's numbering.
   std::vector<ScalarSource> scalars_;  // By the id of a weak value.
   int node_ = -1;
-  size_t next_report_ = 256;
+  size_t reported_ = 256;
+  size_t emitted_ = 0;  // Since the last report.
 };
 
 }  // namespace

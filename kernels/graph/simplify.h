@@ -36,8 +36,8 @@ struct PlanOptions {
   // For an eager op whose first plan `measures`: what that found. Its other outputs are now the
   // last inputs.
   std::optional<int64_t> measured;
-  // Told now and then how many terms there are. Its failure ends the planning.
-  std::function<absl::Status(size_t terms)> on_growth;
+  // Told now and then how many terms or values there will soon be. Its failure ends the planning.
+  std::function<absl::Status(size_t count)> on_growth;
 };
 
 // A flat run of elements, and where they come from.

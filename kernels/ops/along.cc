@@ -137,7 +137,8 @@ Value OrderOf(const Value& keys, int64_t keep) {
   };
 
   // While the best few are wanted, each round keeps them from each chunk and forgets the rest.
-  const int64_t chunk = std::min(emit.sorted_at_once(), std::max<int64_t>(1 << 14, 64 * keep));
+  const int64_t chunk =
+      std::min(emit.sorted_at_once(), 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
   int64_t chunks = 0;
   do {
     span.chunk = std::min(chunk, span.length);

@@ -330,7 +330,11 @@ std::vector<Op> ElementwiseOps() {
       Promoting("where", "x1 where the condition is nonzero, else x2.", {"condition", "x1", "x2"},
                 Choose, kAny),
       {"cast", "x in another dtype.", {"x"}, {dtype}, CastOp},
-      {"astype", "The standard's name for cast.", {"x"}, {dtype}, CastOp},
+      {"astype",
+       "The standard's name for cast. Tensors never change, so copy has no effect.",
+       {"x"},
+       {dtype, AttributeSpec::Defaulted("copy", true)},
+       CastOp},
   };
 }
 

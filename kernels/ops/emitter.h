@@ -83,8 +83,8 @@ class Emitter {
   // Checks a single integer before anything that is emitted later can run.
   virtual absl::Status Require(const Value& integer, Requirement requirement) = 0;
 
-  // The value of a single int64, for a shape that depends on it. An op may ask once, and passes on
-  // a failure: that is how the planner gets to compute it first. What was computed for `kept` is
+  // The value of a single integer, for a shape that depends on it. An op may ask once, and passes
+  // on a failure: that is how the planner gets to compute it first. What was computed for `kept` is
   // not computed again afterwards.
   virtual absl::StatusOr<int64_t> Measure(const Value& integer, std::span<Value* const> kept) = 0;
 

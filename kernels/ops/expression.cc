@@ -37,8 +37,12 @@ DType ResultDType(Opcode opcode, DType operand) {
 
 template <size_t kCount>
 Value MapBroadcast(Opcode opcode, DType dtype, std::array<Value, kCount> operands) {
-  Shape shape;
-  for (const Value& operand : operands) shape = *BroadcastShapes(shape, operand.shape());
+  // Not BroadcastShapes: on its way to a result, a lowering may pass the limit on axes.
+  Shape shape(std::ranges::max_element(operands, {}, &Value::rank)->rank(), 1);
+  for (const Value& operand : operands) {
+    std::transform(operand.shape().rbegin(), operand.shape().rend(), shape.rbegin(), shape.rbegin(),
+                   [](int64_t extent, int64_t others) { return extent == 1 ? others : extent; });
+  }
   for (Value& operand : operands) operand.layout = operand.layout.BroadcastTo(shape);
   return operands[0].emit->Map(opcode, dtype, operands);
 }

@@ -8,16 +8,17 @@
 namespace tensord {
 namespace {
 
-// Concat, with its checks.
-absl::StatusOr<Value> Join(const OpCall& call, std::span<const Value> parts, int64_t axis) {
-  Shape total = parts[0].shape();
+// Concat, for parts that must have the shape `model` in all but one of its axes.
+absl::StatusOr<Value> Join(const OpCall& call, std::span<const Value> parts, const Shape& model,
+                           int64_t axis) {
+  Shape total = model;
   total[axis] = 0;
   for (const Value& part : parts) {
-    Shape expected = parts[0].shape();
-    if (part.rank() == parts[0].rank()) expected[axis] = part.shape()[axis];
+    Shape expected = model;
+    if (part.shape().size() == model.size()) expected[axis] = part.shape()[axis];
     if (part.shape() != expected) {
       return Error(Reason::kShape, "shapes {} and {} must agree in all but axis {}",
-                   ToString(parts[0].shape()), ToString(part.shape()), axis);
+                   ToString(model), ToString(part.shape()), axis);
     }
     total[axis] += expected[axis];
     RETURN_IF_ERROR(CheckShape(total));
@@ -28,7 +29,7 @@ absl::StatusOr<Value> Join(const OpCall& call, std::span<const Value> parts, int
 
 Lowered ConcatOp(const OpCall& call) {
   ASSIGN_OR_RETURN(const int64_t axis, call.Axis(call.operands[0].rank()));
-  return Join(call, call.operands, axis);
+  return Join(call, call.operands, call.operands[0].shape(), axis);
 }
 
 Lowered Stack(const OpCall& call) {
@@ -44,7 +45,7 @@ Lowered Stack(const OpCall& call) {
     }
     parts.push_back(Reshape(x, expanded));
   }
-  return Join(call, parts, axis);
+  return Join(call, parts, expanded, axis);
 }
 
 Lowered Unstack(const OpCall& call) {
@@ -117,7 +118,7 @@ Lowered Repeat(const OpCall& call) {
     RETURN_IF_ERROR(CheckShape(shape));
     return Take(x, indices, axis);
   }
-  ASSIGN_OR_RETURN(const int64_t times, call.emit.Measure(Cast(repeats, DType::kInt64), {}));
+  ASSIGN_OR_RETURN(const int64_t times, call.emit.Measure(repeats, {}));
   shape[axis] *= times;
   RETURN_IF_ERROR(CheckShape(shape));
   return Reshape(x.ViewedAs(x.layout.WithAxesReplaced(axis + 1, axis + 1, {times})), shape);
@@ -142,7 +143,7 @@ Lowered Diff(const OpCall& call) {
     ASSIGN_OR_RETURN(const Value part, InDType(operand, dtype));
     parts.push_back(part.rank() == 0 ? BroadcastTo(part, one_slice) : part);
   }
-  ASSIGN_OR_RETURN(Value x, Join(call, parts, axis));
+  ASSIGN_OR_RETURN(Value x, Join(call, parts, given.shape(), axis));
   for (int64_t done = 0; done < order && x.shape()[axis] > 0; ++done) {
     const int64_t count = x.shape()[axis] - 1;
     x = Apply(dtype == DType::kBool ? Opcode::kXor : Opcode::kSubtract, Slice(x, axis, 1, count),

@@ -42,7 +42,13 @@ Lowered ReshapeOp(const OpCall& call) {
   } else {
     *inferred = have / given;
   }
-  return Reshape(x, shape);
+  const bool* copy = call.Find<bool>("copy");
+  if (copy == nullptr) return Reshape(x, shape);
+  if (!*copy && !x.layout.Reshaped(shape)) {
+    return Error(Reason::kValue, "copy is false, but no view of this tensor has shape {}",
+                 ToString(shape));
+  }
+  return Reshape(*copy ? call.emit.Copy(x) : x, shape);
 }
 
 Lowered Squeeze(const OpCall& call) {
@@ -167,7 +173,7 @@ std::vector<Op> ManipulationOps() {
       {"reshape",
        "The elements of x in another shape. One extent may be -1, for whatever is left.",
        {"x"},
-       {ints("shape")},
+       {ints("shape"), AttributeSpec::Optional("copy", AttributeType::kBool)},
        ReshapeOp},
       {"squeeze",
        "x without the given axes of extent 1; by default, without all of them.",

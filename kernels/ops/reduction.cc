@@ -42,10 +42,30 @@ absl::Status CheckNotEmpty(const Value& x, const Axes& axes) {
                ToString(x.shape()));
 }
 
-template <Opcode kCombine>
-absl::StatusOr<Value> Total(const OpCall& call, const Value& x, const Axes& axes) {
+// Factors are not multiplied in turn, so those beside a zero may overflow, and the product be NaN.
+// A second product, of signs, tells where a zero has met only finite factors.
+template <class Multiply>
+Value ProductOf(const Value& x, const Multiply& multiply) {
+  if (!IsInexact(x.dtype)) return multiply(x);
+  const Value real = RealPart(x);
+  const Value sign = Apply(kCopySign, Cast(NotEqual(x, 0), real.dtype), real);
+  const Value signs = multiply(Where(Apply(kIsFinite, x), sign, NAN));
+  return Where(Equal(signs, 0), Cast(signs, x.dtype), multiply(x));
+}
+
+absl::StatusOr<Value> Sum(const OpCall& call, const Value& x, const Axes& axes) {
   const DType dtype = TotalDType(call, x.dtype);
-  return Cast(ReduceOver(kCombine, Widen(Cast(x, dtype)), axes), dtype);
+  return Cast(ReduceOver(kAdd, Widen(Cast(x, dtype)), axes), dtype);
+}
+
+// In double, which leaves partial products room that the result does not need.
+absl::StatusOr<Value> Prod(const OpCall& call, const Value& x, const Axes& axes) {
+  const DType dtype = TotalDType(call, x.dtype);
+  const auto multiply = [&](const Value& factors) {
+    const DType wide = IsInexact(dtype) ? Promote(factors.dtype, DType::kFloat64) : dtype;
+    return Cast(ReduceOver(kMultiply, Cast(factors, wide), axes), factors.dtype);
+  };
+  return Cast(ProductOf(Widen(Cast(x, dtype)), multiply), dtype);
 }
 
 template <Opcode kCombine>
@@ -139,7 +159,8 @@ Lowered Cumulative(const OpCall& call) {
   ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
   const DType dtype = TotalDType(call, x.dtype);
   const Value terms = Cast(Cast(x, dtype), IsInexact(dtype) ? Widened(dtype) : DType::kInt64);
-  const Value totals = Cast(ScanAlong(kCombine, terms, axis), dtype);
+  const auto scan = [&](const Value& each) { return ScanAlong(kCombine, each, axis); };
+  const Value totals = Cast(kCombine == kAdd ? scan(terms) : ProductOf(terms, scan), dtype);
   if (!call.Get<bool>("include_initial")) return totals;
   Shape shape = x.shape();
   ++shape[axis];
@@ -161,16 +182,12 @@ std::vector<Op> ReductionOps() {
   const Spec initial = Spec::Defaulted("include_initial", false);
   constexpr Domain kReal = Domain::kReal;
   return {
-      {"sum",
-       "The sum over axes; integers give 64 bits.",
-       {"x"},
-       {axes, dtype, keep},
-       Over<Total<kAdd>>},
+      {"sum", "The sum over axes; integers give 64 bits.", {"x"}, {axes, dtype, keep}, Over<Sum>},
       {"prod",
        "The product over axes; integers give 64 bits.",
        {"x"},
        {axes, dtype, keep},
-       Over<Total<kMultiply>>},
+       Over<Prod>},
       {"mean", "The mean over axes; integers give float64.", {"x"}, {axes, keep}, Over<Mean>},
       {"var",
        "The squared deviations' sum over axes, divided by their count less correction.",

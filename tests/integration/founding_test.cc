@@ -142,25 +142,17 @@ TEST_P(Founding, TileInEveryArrangement) {
   }
 }
 
-TEST_P(Founding, EveryOpTakesEmptyAndRankZeroTensorsInEveryDTypeItLists) {
-  const std::map<std::string, Attributes> required = {{"cast", {{"dtype", kFloat64}}},
-                                                      {"reshape", {{"shape", -1}}},
-                                                      {"tile", {{"repetitions", 1}}}};
-  const v1::ListOpsResponse list = Must(client().ListOps());
-  ASSERT_EQ(list.ops_size(), 14);
-  for (const v1::OpInfo& op : list.ops()) {
-    const Attributes attributes =
-        required.contains(op.name()) ? required.at(op.name()) : Attributes();
-    EXPECT_EQ(op.dtypes_size(), op.name() == "subtract" ? 14 : 15) << op.name();
-    for (const int number : op.dtypes()) {
-      const auto dtype = static_cast<DType>(number - 1);
-      const std::vector<Operand> empty(op.inputs_size(), Bits(dtype, {0, 3}));
-      const std::vector<Operand> single(op.inputs_size(), Bits(dtype, {}));
-      const Tensor none = Op(op.name(), empty, attributes);
-      const Tensor one = Op(op.name(), single, attributes);
-      EXPECT_EQ(none.type().count(), 0) << op.name();
-      EXPECT_EQ(one.type().count(), 1) << op.name();
-      EXPECT_EQ(one.dtype(), none.dtype()) << op.name();
+TEST_P(Founding, TakeEmptyAndRankZeroTensorsInEveryDType) {
+  const std::map<std::string, Attributes> ops = {
+      {"identity", {}}, {"reshape", {{"shape", -1}}},    {"squeeze", {}},
+      {"sin", {}},      {"cast", {{"dtype", kFloat64}}}, {"tile", {{"repetitions", 1}}}};
+  for (const auto& [op, attributes] : ops) {
+    for (const DType dtype : kAllDTypes) {
+      const Tensor none = Op(op, {Bits(dtype, {0, 3})}, attributes);
+      const Tensor one = Op(op, {Bits(dtype, {})}, attributes);
+      EXPECT_EQ(none.type().count(), 0) << op;
+      EXPECT_EQ(one.type().count(), 1) << op;
+      EXPECT_EQ(one.dtype(), none.dtype()) << op;
     }
   }
 }

@@ -46,7 +46,7 @@ class Refusal : public ::testing::Test {
 
 TEST_F(Refusal, Signatures) {
   const Tensor x = Zeros({2});
-  ExpectInvalid("sine", {x}, {}, Reason::kUnknownOp, {"sin, squeeze"});
+  ExpectInvalid("sine", {x}, {}, Reason::kUnknownOp, {"similar: ", "sin, sinh"});
   ExpectInvalid("add", {x}, {}, Reason::kMalformed, {"2 operands", "1 came"});
   ExpectInvalid("sin", {x}, {{"axis", 0}}, Reason::kMalformed, {"no attribute \"axis\""});
   ExpectInvalid("reshape", {x}, {}, Reason::kMalformed, {"needs the attribute \"shape\""});
@@ -154,7 +154,7 @@ TEST_F(Refusal, CallersTextIsCutShortAndEscaped) {
   for (int i = 0; i < 10'000; ++i) accents += "é";
   for (const std::string& name : {std::string(20'000, 'x'), accents, std::string(20'000, '\1')}) {
     EXPECT_TRUE(
-        Failed(Execute(name, {1}), kInvalidArgument, Reason::kUnknownOp, {"...\"", "tile"}));
+        Failed(Execute(name, {1}), kInvalidArgument, Reason::kUnknownOp, {"...\"", "ListOps"}));
     EXPECT_TRUE(
         Failed(Execute("sin", {1}, {{name, 1}}), kInvalidArgument, Reason::kMalformed, {"...\""}));
     EXPECT_TRUE(

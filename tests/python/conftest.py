@@ -11,6 +11,12 @@ ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("TENSORD_BUILD", ROOT / "build/release")) / "bin"
 
 
+def pytest_collection_modifyitems(items):
+    """TENSORD_TEST_SHARD=I/N takes every Nth test, so that N processes can share them."""
+    index, total = map(int, os.environ.get("TENSORD_TEST_SHARD", "0/1").split("/"))
+    items[:] = items[index::total]
+
+
 @dataclass
 class Server:
     process: subprocess.Popen

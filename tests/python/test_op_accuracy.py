@@ -143,3 +143,10 @@ def test_faults_known_from_other_libraries(remote, copies):
     assert_same(
         remote.one("sort", many(3, np.nan, -1, 2)), np.float32([-1, 2, 3, np.nan]).repeat(copies)
     )
+
+
+def test_a_zero_factor_outweighs_others_that_overflow(remote):
+    x = np.arange(5000.0)
+    assert remote.one("prod", x) == 0
+    assert not remote.one("cumulative_prod", x).any()
+    assert np.isnan(remote.one("prod", np.append(x, np.inf)))

@@ -188,3 +188,16 @@ def test_nobody_sees_half_an_update(serve):
             assert remote.one("var", "w") == 0
         writer.result()
     assert remote.one("min", "w") == remote.one("max", "w") > 0
+
+
+def test_concats_that_begin_alike_share_no_buffer(remote):
+    graph = Graph()
+    first, *others = (graph.input(np.ones(count, np.int8)) for count in (4, 1, 10**7))
+    short, long = remote.run(graph, [graph.add("concat", first, other) for other in others])
+    assert (short.sum(), long.sum()) == (5, 10**7 + 4)
+
+
+def test_planning_many_views_counts_against_the_budget(serve):
+    remote = Remote(serve("--memory-limit=32MiB").address, "cpu")
+    with pytest.raises(RefusedError, match="OUT_OF_MEMORY"):
+        remote.all("unstack", np.zeros((100_000, 0)))

@@ -78,6 +78,7 @@ FOUND_BY_THE_PLANNER = [
     ("matmul", [X, 2], {}, "SHAPE: matmul: expected a tensor of rank 1 or more"),
     ("tensordot", [X, X], {"axes1": 0}, "VALUE: tensordot: takes either"),
     ("top_k", [X], {"k": 4}, "VALUE: top_k: k must be from 0 to 3"),
+    ("diff", [X, X[0, :1]], {}, r"SHAPE: diff: shapes \[2, 3\] and \[1\]"),
     ("diff", [X], {"n": 10**9}, "VALUE: diff: n must be from 0 to 1000"),
     ("layer_norm", [X, X.T], {}, "SHAPE: layer_norm: weight: cannot broadcast"),
     ("arange", [], {"start": 5, "step": 0}, "VALUE: arange: cannot count"),
@@ -115,7 +116,9 @@ def test_a_graph_names_the_node_that_it_refuses(cpu):
 
 def test_a_graph_may_repeat_by_a_literal(cpu):
     graph = Graph()
-    assert_same(cpu.run(graph, [graph.add("repeat", graph.input(X), 2, axis=0)])[0], X.repeat(2, 0))
+    assert_same(
+        cpu.run(graph, [graph.add("repeat", graph.input(X), np.int8(2), axis=0)])[0], X.repeat(2, 0)
+    )
 
 
 @pytest.mark.parametrize("op", ["less", "equal", "not_equal", "greater_equal"])
@@ -160,3 +163,28 @@ def test_tensorctl_has_optional_operands_and_several_results(ctl, tmp_path):
     assert "1 file for 2 results" in ctl(
         "run", "top_k", "[5]", "-a", "k=1", "-o", "one.npy", fails=1
     )
+
+
+def test_tensorctl_loses_no_result_of_an_operand_that_it_releases(ctl, env):
+    env["TENSORD_SESSION"] = ctl("open").strip()
+    ctl("run", "identity", "[5, 9, 7]", "--store-as", "x")
+    assert "any number of results" in ctl("run", "unstack", "@x", "--release", "x", fails=1)
+    assert "[1, 2]" in ctl("run", "top_k", "@x", "-a", "k=2", "--release", "x")
+
+
+@pytest.mark.parametrize("op", ["matmul", "vecdot", "add", "stack", "take", "meshgrid", "isin"])
+def test_the_highest_rank_works_or_is_refused(cpu, op):
+    x = np.zeros((1,) * 32, np.int8)
+    if op in ("stack", "take"):
+        with pytest.raises(RefusedError, match="may have 32 axes"):
+            cpu.all(op, x, x, axis=0)
+    else:
+        assert cpu.all(op, x, x)[0].size == 1
+
+
+def test_reshape_copies_or_refuses_to_as_it_is_told(cpu):
+    graph = Graph()
+    turned = graph.add("matrix_transpose", graph.input(X))
+    assert_same(cpu.run(graph, [graph.add("reshape", turned, shape=6, copy=True)])[0], X.T.ravel())
+    with pytest.raises(RefusedError, match="VALUE: .* copy is false"):
+        cpu.run(graph, [graph.add("reshape", turned, shape=6, copy=False)])

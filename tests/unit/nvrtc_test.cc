@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/codegen.h"
 #include "kernels/cuda/compiler.h"
+#include "kernels/graph/plan.h"
 #include "tests/support/server.h"
 
 namespace tensord::testing {
@@ -50,7 +51,7 @@ MapProgram Dense(DType dtype, int inputs, std::vector<Instruction> instructions,
           std::move(instructions), count};
 }
 
-TEST_P(Nvrtc, CompilesEveryOpAndCastInEveryDType) {
+TEST_P(Nvrtc, CompilesArithmeticAndEveryCastInEveryDType) {
   for (const DType dtype : kAllDTypes) {
     MapProgram program = Dense(dtype, 2, {});
     const auto append = [&](Opcode opcode, DType result, std::vector<int> others) {
@@ -80,6 +81,20 @@ TEST_P(Nvrtc, LoadsAndStoresSixteenBytesAtATime) {
     EXPECT_THAT(ptx, ContainsRegex("ld\\.global\\.(v4\\..32|v2\\..64)")) << NameOf(dtype);
     EXPECT_THAT(ptx, ContainsRegex("st\\.global\\.(v4\\..32|v2\\..64)")) << NameOf(dtype);
     EXPECT_THAT(ptx, Not(HasSubstr(".local"))) << NameOf(dtype);
+  }
+}
+
+TEST_P(Nvrtc, RowKernelsLoadSixteenBytesAndKeepToRegisters) {
+  for (const char* op : {"softmax", "layer_norm", "argmax", "cumulative_sum"}) {
+    const Graph graph = Must(Graph::OfOneOp(*Must(FindOp(op)), 1, {{"axis", 1}}));
+    const Plan plan = Must(MakePlan(graph, std::vector{InputType{{kFloat32, {512, 4096}}}}));
+    ASSERT_EQ(plan.steps.size(), 1) << op;
+    const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
+    const cuda::Launch launch = cuda::Generate(
+        plan.steps[0].kernel, std::vector(plan.steps[0].reads.size(), &on_device), on_device);
+    const std::string ptx = Must(cuda::Compile(nvrtc_, launch.source, GetParam()));
+    EXPECT_THAT(ptx, ContainsRegex("ld\\.global\\.v4\\..32")) << op;
+    EXPECT_THAT(ptx, Not(HasSubstr(".local"))) << op;
   }
 }
 
