@@ -20,6 +20,7 @@ constexpr const char* kOperandHelp = R"(Operands:
   0.5  -3  true  1+2j    A scalar, which takes its dtype from the tensors beside it
   float32:0.5            A tensor of rank 0
   @w                     The session's tensor named w
+  none                   An optional operand that is left out
 
 Dtypes:
   bool int8 int16 int32 int64 uint8 uint16 uint32 uint64

@@ -18,18 +18,34 @@ std::string LastWord(const std::string& enumerator) {
   return absl::AsciiStrToLower(enumerator.substr(enumerator.rfind('_') + 1));
 }
 
+std::string NameOf(const v1::SlotInfo& slot) {
+  return slot.optional() ? "[" + slot.name() + "]" : slot.name() + (slot.variadic() ? "..." : "");
+}
+
+// A default, as it would be typed.
+std::string Typed(const v1::Attribute& value) {
+  if (value.has_bool_value()) return fmt::format("{}", value.bool_value());
+  if (value.has_float_value()) return fmt::format("{}", value.float_value());
+  if (value.has_string_value()) return value.string_value();
+  if (value.has_ints()) return fmt::format("{}", fmt::join(value.ints().values(), ","));
+  return std::to_string(value.has_scalar() ? value.scalar().int_value() : value.int_value());
+}
+
 std::string Signature(const v1::OpInfo& op) {
   std::vector<std::string> parameters;
-  for (const v1::SlotInfo& input : op.inputs()) {
-    parameters.push_back(input.optional() ? "[" + input.name() + "]"
-                                          : input.name() + (input.variadic() ? "..." : ""));
-  }
+  for (const v1::SlotInfo& input : op.inputs()) parameters.push_back(NameOf(input));
   for (const v1::AttributeInfo& attribute : op.attributes()) {
     const std::string type = LastWord(v1::AttributeType_Name(attribute.type()));
-    const std::string text = attribute.name() + "=" + absl::AsciiStrToUpper(type);
+    const std::string text = attribute.name() + "=" +
+                             (attribute.has_default_value() ? Typed(attribute.default_value())
+                                                            : absl::AsciiStrToUpper(type));
     parameters.push_back(attribute.required() ? text : "[" + text + "]");
   }
-  return fmt::format("{}({})", op.name(), fmt::join(parameters, ", "));
+  std::vector<std::string> results;
+  for (const v1::SlotInfo& output : op.outputs()) results.push_back(NameOf(output));
+  const bool several = results.size() > 1 || op.outputs(0).variadic();
+  return fmt::format("{}({}){}", op.name(), fmt::join(parameters, ", "),
+                     several ? fmt::format(" -> {}", fmt::join(results, ", ")) : "");
 }
 
 }  // namespace
@@ -39,7 +55,7 @@ absl::Status ShowOps(const CommandLine& line) {
   ASSIGN_OR_RETURN(const v1::ListOpsResponse list, client.ListOps(OptionsOf(line)));
   for (const v1::OpInfo& op : list.ops()) {
     if (line.subject.empty()) {
-      fmt::print("{:<30}{}\n", Signature(op), op.summary());
+      fmt::print("{}\n    {}\n", Signature(op), op.summary());
     } else if (absl::EqualsIgnoreCase(op.name(), line.subject)) {
       std::vector<std::string> dtypes;
       for (const int dtype : op.dtypes()) dtypes.push_back(LastWord(v1::DataType_Name(dtype)));

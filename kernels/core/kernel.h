@@ -25,6 +25,8 @@ struct Scatter {
 };
 
 // Combines each chunk to one element, in an order that follows from the span and the dtype alone.
+// Floats are multiplied only with their neighbours: every other one of 100, 0.01, ... would
+// overflow.
 struct Reduce {
   Span span;
   // kAdd, kMultiply, kMaximum or kMinimum.

@@ -24,8 +24,14 @@
 #define TENSORD_MATH_OPCODES(X) TENSORD_LIGHT_OPCODES(X) TENSORD_HEAVY_OPCODES(X)
 
 // The function of math.h for the type T.
-#define TENSORD_C_MATH(name, ...) \
-  (kSame<T, float> ? static_cast<T>(name##f(__VA_ARGS__)) : static_cast<T>(name(__VA_ARGS__)))
+#define TENSORD_C_MATH(name, ...)    \
+  [](auto... xs) {                   \
+    if constexpr (kSame<T, float>) { \
+      return name##f(xs...);         \
+    } else {                         \
+      return name(xs...);            \
+    }                                \
+  }(__VA_ARGS__)
 
 namespace tensord::math {
 
@@ -104,11 +110,11 @@ struct Sign {
 };
 
 struct Maximum {
-  template <Ordered T> static T Of(T a, T b) { return (a > b) | IsNan(a) ? a : b; }
+  template <Ordered T> static T Of(T a, T b) { return ((a > b) | IsNan(a)) ? a : b; }
 };
 
 struct Minimum {
-  template <Ordered T> static T Of(T a, T b) { return (a < b) | IsNan(a) ? a : b; }
+  template <Ordered T> static T Of(T a, T b) { return ((a < b) | IsNan(a)) ? a : b; }
 };
 
 struct Equal {

@@ -33,6 +33,22 @@ void Halve(T* out, const T* in, T* room, int64_t length, int64_t width) {
   std::copy_n(in, width, out);
 }
 
+// The same with neighbouring lines. `room` may be `in`, since no write passes a read.
+template <class Fn, class T>
+void JoinNeighbours(T* out, const T* in, T* room, int64_t length, int64_t width) {
+  for (; length > 1; length -= length / 2, in = room) {
+    if (width == 1) {
+      TENSORD_INDEPENDENT_ITERATIONS
+      for (int64_t i = 0; i < length / 2; ++i) room[i] = Fn::Of(in[2 * i], in[2 * i + 1]);
+    }
+    for (int64_t i = 0; width > 1 && i < length / 2; ++i) {
+      Pairs<Fn, T>(room + i * width, in + 2 * i * width, in + (2 * i + 1) * width, width);
+    }
+    if (length % 2 == 1) std::copy_n(in + (length - 1) * width, width, room + length / 2 * width);
+  }
+  std::copy_n(in, width, out);
+}
+
 template <class Fn, class T, size_t kLanes>
 HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
   if constexpr (kLanes == 1) {
@@ -75,7 +91,8 @@ HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t r
   constexpr int64_t kLanes = std::min<size_t>(128 / sizeof(T), 32);
   T* const out = static_cast<T*>(results);
   const T* const in = static_cast<const T*>(elements);
-  if (width == 1 && length >= kLanes) {
+  constexpr bool kInOrder = kSame<Fn, math::Multiply> && !Integer<T>;
+  if (width == 1 && length >= kLanes && !kInOrder) {
     for (int64_t row = 0; row < rows; ++row)
       out[row] = FoldRow<Fn, kLanes>(in + row * length, length);
   } else if (width == 1 && length == 2) {
@@ -94,7 +111,9 @@ HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t r
   } else {
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t start = row * length * width;
-      Halve<Fn>(out + row * width, in + start, static_cast<T*>(room) + start, length, width);
+      (kInOrder ? JoinNeighbours<Fn, T> : Halve<Fn, T>)(out + row * width, in + start,
+                                                        static_cast<T*>(room) + start, length,
+                                                        width);
     }
   }
 }

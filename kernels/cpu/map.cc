@@ -27,7 +27,8 @@ template <class T>
 void Transpose(const Layout& layout, const Job& job) {
   constexpr int64_t kSide = std::max<int64_t>(64 / sizeof(T), 8);
   constexpr int64_t kWidth = 256;
-  const auto [rows, columns] = std::array{layout.shape.end()[-2], layout.shape.back()};
+  const int64_t rows = layout.shape.end()[-2];
+  const int64_t columns = layout.shape.back();
   const int64_t stride = layout.strides.back();
   const int64_t across = DivideRoundingUp(columns, kWidth);
   const int64_t down = DivideRoundingUp(rows, kSide);

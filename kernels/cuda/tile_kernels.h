@@ -76,7 +76,7 @@ inline T Reduced(const Team<kLanes, Index>& team, Source source) {
   __shared__ T totals[kBlockThreads];
   T total{};
   bool started = false;
-  team.ForEachPack([&](Index first, int valid) {
+  const auto take = [&](Index first, int valid) {
     const Pack<T, kLanes> pack = source(Lanes<kLanes>(), first, valid);
     T part = pack.lane[0];
 #pragma unroll
@@ -85,13 +85,26 @@ inline T Reduced(const Team<kLanes, Index>& team, Source source) {
     }
     total = started ? Fn::Of(total, part) : part;
     started = true;
-  });
+  };
+  // For a product each thread takes a stretch, and neighbours are joined first.
+  constexpr bool kInOrder = kSame<Fn, math::Multiply>;
+  const int share = kInOrder ? ((team.length - 1) / (team.size * kLanes) + 1) * kLanes : kLanes;
+  if constexpr (kInOrder) {
+    for (int at = team.rank * share; at < (team.rank + 1) * share && at < team.length;
+         at += kLanes) {
+      take(team.begin + at * team.inner, team.ValidFrom(at));
+    }
+  } else {
+    team.ForEachPack(take);
+  }
   if (team.size == 1) return total;
   T* const own = totals + threadIdx.x;
   *own = total;
-  for (int step = team.size / 2; step > 0; step /= 2) {
+  for (int round = 1; round < team.size; round *= 2) {
+    const int step = kInOrder ? round : team.size / (2 * round);
+    const bool receives = kInOrder ? team.rank % (2 * step) == 0 : team.rank < step;
     __syncthreads();
-    if (team.rank < step && (team.rank + step) * kLanes < team.length) {
+    if (receives && (team.rank + step) * share < team.length) {
       *own = Fn::Of(*own, own[step * team.spacing]);
     }
   }

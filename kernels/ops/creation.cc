@@ -76,7 +76,7 @@ Lowered Arange(const OpCall& call) {
   const Scalar& stop = second != nullptr ? *second : *first;
   const auto& step = call.Get<Scalar>("step");
   const DType given = std::max({start.default_dtype(), stop.default_dtype(), step.default_dtype()});
-  const DType dtype = call.DTypeOr(IsInexact(given) ? kFloat64 : kInt64);
+  const DType dtype = call.DTypeOr(IsInexact(given) ? kFloat64 : std::max(given, kInt64));
   RETURN_IF_ERROR(call.CheckDType(dtype));
   const double count = std::ceil((As<double>(stop) - As<double>(start)) / As<double>(step));
   if (IsComplex(given) || As<double>(step) == 0 || !std::isfinite(As<double>(step)) ||
@@ -162,7 +162,7 @@ Lowered Meshgrid(const OpCall& call) {
 // 64 bits for each element, from the counter `index * stride + offset`.
 Value RandomBits(const OpCall& call, const Shape& shape, int64_t stride = 1, int64_t offset = 0) {
   const Value counter = call.emit.Positions({{ElementCount(shape)}, {stride}, offset}, kUint64);
-  return Reshape(Apply(Opcode::kRandomBits, counter, call.Get<int64_t>("seed")), shape);
+  return Reshape(Apply(Opcode::kRandomBits, counter, call.Get<Scalar>("seed")), shape);
 }
 
 // The first `digits` bits as a fraction, which `dtype` holds exactly.
@@ -171,8 +171,14 @@ Value Fraction(const Value& bits, int digits, DType dtype) {
   return Cast(Cast(top, digits < 32 ? kInt32 : kInt64), dtype) * std::ldexp(1.0, -digits);
 }
 
+absl::StatusOr<TensorType> TypeOfDraw(const OpCall& call) {
+  const auto& seed = call.Get<Scalar>("seed");
+  if (IsInteger(seed.default_dtype())) return TypeOf(call, kFloat64);
+  return Error(Reason::kValue, "seed must be an integer, not {}", ToString(seed));
+}
+
 Lowered RandomUniform(const OpCall& call) {
-  ASSIGN_OR_RETURN(const TensorType type, TypeOf(call, kFloat64));
+  ASSIGN_OR_RETURN(const TensorType type, TypeOfDraw(call));
   constexpr std::array kDigits = {11, 8, 24, 53};
   const int digits = kDigits[static_cast<int>(type.dtype) - static_cast<int>(kFloat16)];
   return Cast(Fraction(RandomBits(call, type.shape), digits, Widened(type.dtype)), type.dtype);
@@ -180,7 +186,7 @@ Lowered RandomUniform(const OpCall& call) {
 
 // Box and Muller's method. Below float64, one draw has bits enough for the radius and the angle.
 Lowered RandomNormal(const OpCall& call) {
-  ASSIGN_OR_RETURN(const TensorType type, TypeOf(call, kFloat64));
+  ASSIGN_OR_RETURN(const TensorType type, TypeOfDraw(call));
   const DType dtype = Widened(type.dtype);
   const bool wide = dtype == kFloat64;
   const int digits = wide ? 53 : 31;
@@ -201,7 +207,7 @@ std::vector<Op> CreationOps() {
   const Spec dtype = Spec::Optional("dtype", Type::kDType);
   const Spec shape = Spec::Required("shape", Type::kInts);
   const Spec fill = Spec::Required("fill_value", Type::kScalar);
-  const Spec seed = Spec::Required("seed", Type::kInt);
+  const Spec seed = Spec::Required("seed", Type::kScalar);
   const Spec k = Spec::Defaulted("k", 0);
   return {
       {"arange",
@@ -226,6 +232,12 @@ std::vector<Op> CreationOps() {
       {"full", "fill_value at every place.", {}, {shape, fill, dtype}, Full},
       {"zeros", "0 at every place.", {}, {shape, dtype}, FullOf<0>},
       {"ones", "1 at every place.", {}, {shape, dtype}, FullOf<1>},
+      {"empty",
+       "The same as zeros: memory that others have used is never shown.",
+       {},
+       {shape, dtype},
+       FullOf<0>},
+      {"empty_like", "The same as zeros_like.", {"x"}, {dtype}, FullOf<0>},
       {"full_like", "fill_value at every place of x.", {"x"}, {fill, dtype}, Full},
       {"zeros_like", "0 at every place of x.", {"x"}, {dtype}, FullOf<0>},
       {"ones_like", "1 at every place of x.", {"x"}, {dtype}, FullOf<1>},

@@ -1,6 +1,5 @@
 // Ops that compute each element from the operands' elements at its place.
 #include <algorithm>
-#include <limits>
 #include <numbers>
 
 #include "kernels/core/errors.h"
@@ -176,15 +175,13 @@ Lowered Compared(const OpCall& call) {
 
 // The nearest value of an integer `dtype` to an integer `x`.
 Value Saturated(Value x, DType dtype) {
-  Visit(dtype, [&]<class To>(To) {
-    Visit(x.dtype, [&]<class From>(From) {
-      if constexpr (Integer<To> && Integer<From>) {
-        using ToRange = std::numeric_limits<To>;
-        if (std::in_range<From>(ToRange::min())) x = Maximum(x, ToRange::min());
-        if (std::in_range<From>(ToRange::max())) x = Minimum(x, ToRange::max());
-      }
-    });
-  });
+  const auto most = [](DType integer) {
+    return UINT64_MAX >> (64 - 8 * SizeOf(integer) + (KindOf(integer) == Kind::kSigned ? 1 : 0));
+  };
+  if (most(dtype) < most(x.dtype)) x = Minimum(x, most(dtype));
+  if (KindOf(x.dtype) == Kind::kSigned && Promote(x.dtype, dtype) != dtype) {
+    x = Maximum(x, KindOf(dtype) == Kind::kSigned ? ~static_cast<int64_t>(most(dtype)) : 0);
+  }
   return Cast(x, dtype);
 }
 

@@ -134,6 +134,7 @@ Lowered Diff(const OpCall& call) {
   if (order < 0 || order > kHighestDifference) {
     return Error(Reason::kValue, "n must be from 0 to {}, not {}", kHighestDifference, order);
   }
+  if (order == 0) return given;
   ASSIGN_OR_RETURN(const DType dtype, call.CommonDType(call.operands));
   Shape one_slice = given.shape();
   one_slice[axis] = 1;

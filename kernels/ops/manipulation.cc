@@ -70,10 +70,11 @@ Lowered ExpandDims(const OpCall& call) {
   const Value& x = call.operands[0];
   Shape shape(x.rank() + call.Get<Ints>("axis").size(), 1);
   RETURN_IF_ERROR(CheckShape(shape));
-  ASSIGN_OR_RETURN(const Axes added, call.AxesOf(std::ssize(shape)));
+  const absl::StatusOr<Axes> added = call.AxesOf(std::ssize(shape));
+  if (!added.ok()) return InContext("in the result", added.status());
   auto extent = x.shape().begin();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (!added[axis]) shape[axis] = *extent++;
+    if (!(*added)[axis]) shape[axis] = *extent++;
   }
   return Reshape(x, shape);
 }

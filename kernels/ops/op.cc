@@ -118,6 +118,11 @@ absl::StatusOr<Attributes> CheckSignature(const Op& op, size_t operand_count,
   for (auto& entry : attributes) {
     const auto spec = std::find_if(op.attributes.begin(), op.attributes.end(),
                                    [&](const AttributeSpec& s) { return s.name == entry.first; });
+    if (spec == op.attributes.end() &&
+        std::ranges::count(op.inputs, entry.first, &Slot::name) > 0) {
+      return Error(Reason::kMalformed, "{} is an operand, not an attribute; the operands are: {}",
+                   Quote(entry.first), JoinNames<Slot>(op.inputs));
+    }
     if (spec == op.attributes.end()) {
       return Error(Reason::kMalformed, "has no attribute {}; it has: {}", Quote(entry.first),
                    JoinNames<AttributeSpec>(op.attributes));

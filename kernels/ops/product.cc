@@ -114,7 +114,9 @@ absl::StatusOr<Value> Product(Factors factors) {
   const Shape b = x.b.shape();
   ASSIGN_OR_RETURN(Shape shape,
                    BroadcastShapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2}));
-  const auto [m, k, n] = std::array{a.end()[-2], a.back(), b.back()};
+  const int64_t m = a.end()[-2];
+  const int64_t k = a.back();
+  const int64_t n = b.back();
   const auto batched = [&](const Value& factor) {
     Shape whole = shape;
     whole.insert(whole.end(), factor.shape().end() - 2, factor.shape().end());

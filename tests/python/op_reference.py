@@ -44,7 +44,8 @@ def value(message):
 
 def attribute(info):
     if info.HasField("default_value"):
-        return f"{info.name}={str(value(info.default_value)).lower()}"
+        default = value(info.default_value)
+        return f"{info.name}={repr(default).lower()}"
     return f"{info.name}{'' if info.required else '?'}: {TYPES[info.type]}"
 
 

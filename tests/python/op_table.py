@@ -345,7 +345,7 @@ def listed(*calls):
 
 
 SHAPES = [{"shape": (2, 3)}, {"shape": ()}, {"shape": (0, 2)}]
-DRAWS = creations({"shape": (3, 50), "seed": -5}, {"shape": (), "seed": 0})
+DRAWS = creations({"shape": (3, 50), "seed": -5}, {"shape": (), "seed": 2**64 - 2})
 LIKE = with_attributes((2, 3), {}, {"dtype": np.dtype(np.int8)})
 CASTS = with_attributes((70,), {"dtype": np.dtype(bool)}, WIDE)
 DIAGONALS = with_attributes((2, 3, 5), {}, {"k": 2}, {"k": -1})
@@ -450,6 +450,8 @@ TABLE = {
     ),
     "full": Row(np.full, creations(*({**shape, "fill_value": 1} for shape in SHAPES))),
     "zeros": Row(np.zeros, creations(*SHAPES)),
+    "empty": Row(np.zeros, creations(*SHAPES)),
+    "empty_like": Row(np.zeros_like, LIKE),
     "ones": Row(np.ones, creations(*SHAPES)),
     "full_like": Row(
         np.full_like, with_attributes((2, 3), {"fill_value": True}, {"fill_value": 2j, **WIDE})
@@ -535,6 +537,7 @@ TABLE = {
         listed(
             lambda x: call(x(3, 9), x(3, 2), x()),
             lambda x: call(x(5, 2), axis=0, n=2),
+            lambda x: call(x(2), x(1), n=0),
             lambda x: call(x(2), None, x(1), n=5),
         ),
     ),

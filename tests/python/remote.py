@@ -64,6 +64,14 @@ class Graph:
         self.inputs[name := f"in{len(self.inputs)}"] = x
         return name
 
+    def strided(self, x):
+        """An input as a view that has gaps, runs backwards and has its axes reversed."""
+        if not isinstance(x, np.ndarray) or x.ndim == 0:
+            return x if x is None or type(x) is int else self.input(x)
+        stored = self.input(np.repeat(x.T[::-1], 2, axis=0))
+        thinned = self.add("slice", stored, starts=-1, stops=-(2**63), steps=-2)
+        return self.add("permute_dims", thinned, axes=list(range(x.ndim))[::-1])
+
     def add(self, op, *operands, results=None, **attributes):
         """Returns the result's name or, if told how many there are, a list."""
         names = [f"v{len(self.nodes)}.{i}" for i in range(results or 1)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from compare import anywhere, assert_close, assert_same, ordinary, parts_of, special, widen
 from op_table import FUNCTIONS, TABLE, threefry
-from remote import DTYPES
+from remote import DTYPES, Graph
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 FLOATS, COMPLEX = DTYPES[9:13], DTYPES[13:]
@@ -105,7 +105,7 @@ def test_random_numbers_have_their_distributions(cpu):
         assert abs(np.corrcoef(normal[1:], normal[:-1])[0, 1]) < 0.005
 
 
-@pytest.mark.parametrize("shape, axis", [((4097, 2), 0), ((4097, 300), 0), ((2, 70_001), 1)])
+@pytest.mark.parametrize("shape, axis", [((70_001, 2), 0), ((4097, 300), 0), ((2, 70_001), 1)])
 def test_sums_do_not_stall(remote, shape, axis):
     x = np.ones(shape, np.float32)
     np.moveaxis(x, axis, 0)[0] = 2**24
@@ -130,19 +130,26 @@ def test_a_large_mean_does_not_swamp_a_variance_or_a_softmax(remote):
     assert remote.one("logsumexp", masked, axis=1).tolist() == [0, -np.inf, np.inf]
 
 
-@pytest.mark.parametrize("copies", [1, 40])
+@pytest.mark.parametrize("copies", [1, 70])
 def test_faults_known_from_other_libraries(remote, copies):
     def many(*values, dtype=np.float32):
         return np.tile(np.array(values, dtype), copies)
 
-    assert remote.one("sinh", many(89.25, 89.25)) == pytest.approx(2.8823884e38, rel=3e-7)
-    quotients = remote.one("floor_divide", many(-(2**31), 7, dtype="i"), many(-1, 0, dtype="i"))
+    def run(op, *operands, **attributes):
+        graph = Graph()
+        name = graph.add(op, *map(graph.strided, operands), **attributes)
+        assert_same(result := remote.one(op, *operands, **attributes), remote.run(graph, [name])[0])
+        return result
+
+    assert run("sinh", many(89.25, 89.25)) == pytest.approx(2.8823884e38, rel=3e-7)
+    quotients = run("floor_divide", many(-(2**31), 7, dtype="i"), many(-1, 0, dtype="i"))
     assert_same(quotients, many(-(2**31), 0, dtype="i"))
-    assert np.isnan(remote.one("max", many(4, np.nan, 9, np.nan)))
-    assert remote.one("argmax", many(4, np.nan, 9, np.nan)) == 1
-    assert_same(
-        remote.one("sort", many(3, np.nan, -1, 2)), np.float32([-1, 2, 3, np.nan]).repeat(copies)
-    )
+    assert np.isnan(run("max", many(4, np.nan, 9, np.nan)))
+    assert run("argmax", many(4, np.nan, 9, np.nan)) == 1
+    assert_same(run("sort", many(3, np.nan, -1, 2)), np.float32([-1, 2, 3, np.nan]).repeat(copies))
+    columns = np.ones((4097, 2), np.float32)
+    columns[0] = 2**24
+    assert run("sum", columns, axis=0) == pytest.approx(2**24 + 4096, abs=64)
 
 
 def test_a_zero_factor_outweighs_others_that_overflow(remote):
@@ -150,3 +157,12 @@ def test_a_zero_factor_outweighs_others_that_overflow(remote):
     assert remote.one("prod", x) == 0
     assert not remote.one("cumulative_prod", x).any()
     assert np.isnan(remote.one("prod", np.append(x, np.inf)))
+
+
+@pytest.mark.parametrize("shape", [(1, 40_008), (3, 4008, 3), (1, 408, 300)], ids=str)
+def test_factors_that_cancel_do_not_overflow(remote, shape):
+    for half_period in (1, 4):
+        line = np.resize(np.repeat([2.0**100, 2.0**-100], half_period), shape[1])
+        x = np.moveaxis(np.broadcast_to(line, (shape[0], *shape[2:], shape[1])), -1, 1)
+        assert_same(remote.one("prod", x, axis=1), x.prod(1))
+        assert_same(remote.one("cumulative_prod", x, axis=1), x.cumprod(1))

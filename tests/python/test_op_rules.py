@@ -77,6 +77,7 @@ FOUND_BY_THE_PLANNER = [
     ("matmul", [X, X], {}, r"SHAPE: matmul: axis 1 of shape \[2, 3\] and axis 0 of shape \[2, 3\]"),
     ("matmul", [X, 2], {}, "SHAPE: matmul: expected a tensor of rank 1 or more"),
     ("tensordot", [X, X], {"axes1": 0}, "VALUE: tensordot: takes either"),
+    ("clip", [X], {"min": 0}, 'MALFORMED: clip: "min" is an operand'),
     ("top_k", [X], {"k": 4}, "VALUE: top_k: k must be from 0 to 3"),
     ("diff", [X, X[0, :1]], {}, r"SHAPE: diff: shapes \[2, 3\] and \[1\]"),
     ("diff", [X], {"n": 10**9}, "VALUE: diff: n must be from 0 to 1000"),
@@ -188,3 +189,7 @@ def test_reshape_copies_or_refuses_to_as_it_is_told(cpu):
     assert_same(cpu.run(graph, [graph.add("reshape", turned, shape=6, copy=True)])[0], X.T.ravel())
     with pytest.raises(RefusedError, match="VALUE: .* copy is false"):
         cpu.run(graph, [graph.add("reshape", turned, shape=6, copy=False)])
+
+
+def test_tensorctl_shows_defaults_and_results(ctl):
+    assert "top_k(x, k=INT, [axis=-1], [largest=true]) -> values, indices\n" in ctl("ops")

@@ -52,15 +52,6 @@ def tolerance(row, dtype):
     )
 
 
-def strided(graph, x):
-    """Adds x as a view that has gaps, runs backwards and has its axes reversed."""
-    if not isinstance(x, np.ndarray) or x.ndim == 0:
-        return x if x is None or type(x) is int else graph.input(x)
-    stored = graph.input(np.repeat(x.T[::-1], 2, axis=0))
-    thinned = graph.add("slice", stored, starts=-1, stops=-(2**63), steps=-2)
-    return graph.add("permute_dims", thinned, axes=list(range(x.ndim))[::-1])
-
-
 def check_call(remote, op, operands, attributes, viewed):
     row = TABLE[op]
     eager = remote.all(op, *operands, **attributes)
@@ -68,7 +59,7 @@ def check_call(remote, op, operands, attributes, viewed):
     if not row.in_graphs or not eager or not viewed:
         return eager
     graph = Graph()
-    names = graph.add(op, *(strided(graph, x) for x in operands), results=len(eager), **attributes)
+    names = graph.add(op, *map(graph.strided, operands), results=len(eager), **attributes)
     results = remote.run(graph, names)
     if op in ("matmul", "vecdot", "tensordot"):
         check_against_numpy(row, results, operands, attributes)

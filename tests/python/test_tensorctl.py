@@ -122,7 +122,7 @@ def test_explain_needs_only_types(ctl):
 
 
 def test_ops_info_and_health(ctl):
-    assert "reshape(x, shape=INTS)" in ctl("ops")
+    assert "reshape(x, shape=INTS, [copy=BOOL])" in ctl("ops")
     assert "dtypes: int8 " in ctl("ops", "Subtract")
     assert "unknown op" in ctl("ops", "sine", fails=1)
     assert "cpu (default)" in ctl("info") and "max-message-size: 256 MiB" in ctl("info")
