@@ -200,7 +200,8 @@ Lowered Clip(const OpCall& call) {
     const bool as_it_is = given.weak && (!IsInteger(dtype) || given.IsHeldBy(dtype));
     ASSIGN_OR_RETURN(const Value bound, as_it_is ? InDType(given, dtype) : Strong(given));
     const Value spread = BroadcastTo(bound, shape);
-    x = Apply(limit, x, bound.dtype == dtype ? spread : Saturated(spread, dtype));
+    const bool may_wrap = IsInteger(dtype) && IsInteger(bound.dtype);
+    x = Apply(limit, x, may_wrap ? Saturated(spread, dtype) : Cast(spread, dtype));
   }
   return x;
 }

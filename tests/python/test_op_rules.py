@@ -155,6 +155,12 @@ def test_clip_keeps_the_dtype_whatever_the_bounds(cpu):
     assert_same(cpu.one("clip", x, np.array([5, 999, -5]), 200), np.uint8([5, 200, 200]))
     assert_same(cpu.one("clip", X, np.float64(1)), X.clip(1))
     assert_same(cpu.one("clip", x, 0.5), np.array([0.5, 9, 255]))
+    far = np.float32([-1e30, 1e30])
+    assert_same(cpu.one("clip", far, np.int64(-7), np.float64(1e20)), np.float32([-7, 1e20]))
+    for x, bounds in itertools.product(map(special, INTEGERS), repeat=2):
+        limits = np.iinfo(x.dtype)
+        nearest = np.array([min(max(b, limits.min), limits.max) for b in bounds.tolist()], x.dtype)
+        assert_same(cpu.one("clip", x[:, None], bounds), np.maximum(x[:, None], nearest))
 
 
 def test_tensorctl_has_optional_operands_and_several_results(ctl, tmp_path):
