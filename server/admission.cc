@@ -291,9 +291,9 @@ absl::Status Ticket::Reserve(Lane lane, const Bytes& more, const Bytes& credit) 
     claim.asked += more[memory];
     claim.needed = Minus(claim.asked, credit[memory]);
   }
-  RETURN_IF_ERROR(admission_.CheckCouldEverFit(*this, /*beside_caches=*/false));
   for (const bool only_its_own : {true, false}) {
     if (admission_.CheckCouldEverFit(*this, /*beside_caches=*/true).ok()) break;
+    RETURN_IF_ERROR(admission_.CheckCouldEverFit(*this, /*beside_caches=*/false));
     lock.unlock();
     admission_.empty_caches_(only_its_own ? &tenant_.name : nullptr);
     lock.lock();
