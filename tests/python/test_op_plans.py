@@ -179,7 +179,7 @@ def test_nobody_sees_half_an_update(serve):
                     step,
                     starts=0,
                     stops=2**22,
-                    timeout=0.002 * (1 + step % 9),
+                    timeout=0.002 * (step % 9) or None,
                 )
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
