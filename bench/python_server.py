@@ -16,7 +16,7 @@ from google.protobuf import descriptor_pb2, message_factory
 
 def main() -> None:
     files = descriptor_pb2.FileDescriptorSet.FromString(Path(sys.argv[1]).read_bytes())
-    messages = message_factory.GetMessages(files.file)
+    messages: dict[str, Any] = message_factory.GetMessages(files.file)
     request_type = messages["tensord.v1.ExecuteRequest"]
     response_type = messages["tensord.v1.ExecuteResponse"]
     streamed_request_type = messages["tensord.v1.StreamRequest"]

@@ -1,0 +1,338 @@
+"""The array object, and how an op is applied to arrays."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _dispatch, _indexing, _repr
+from ._dtypes import DType, as_dtype
+from ._values import Device, Handle, Operand, Value
+from ._wire import PYTHON_NUMBERS, Scalar, Shape
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+DLPACK_HOST = (1, 0)
+
+Axes: TypeAlias = int | Sequence[int]
+
+
+def as_operand(x: Any) -> Operand:
+    """A Python number stays weak, and a NumPy one keeps its dtype."""
+    if isinstance(x, Array):
+        return x._value
+    if x is None or type(x) in PYTHON_NUMBERS:
+        plain: Scalar | None = x
+        return plain
+    return as_numpy(x)
+
+
+def as_numpy(x: Any, dtype: DType | None = None) -> NDArray[Any]:
+    if isinstance(x, np.ma.MaskedArray):
+        raise TypeError("tensord has no masked arrays; pass x.filled(), or x.data and x.mask")
+    return np.asarray(x, dtype)
+
+
+def apply(op: str, /, *operands: Any, **attributes: object) -> Array:
+    return Array(_dispatch.run(op, [as_operand(x) for x in operands], attributes)[0])
+
+
+def apply_many(op: str, results: int, /, *operands: Any, **attributes: object) -> tuple[Array, ...]:
+    if results == 0:
+        return ()
+    values = _dispatch.run(op, [as_operand(x) for x in operands], attributes, results)
+    return tuple(map(Array, values))
+
+
+_Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
+
+
+def _operator(op: str, *, reflected: bool = False) -> _Operator:
+    def method(self: Array, other: ArrayLike, /) -> Array:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented  # type: ignore[no-any-return]
+        return apply(op, other, self) if reflected else apply(op, self, other)
+
+    return method
+
+
+def _in_place(op: str) -> _Operator:
+    def method(self: Array, other: ArrayLike, /) -> Array:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented  # type: ignore[no-any-return]
+        self._value = _dispatch.run_in_place(op, self._value, as_operand(other))
+        return self
+
+    return method
+
+
+def _operators(op: str) -> tuple[_Operator, _Operator, _Operator]:
+    return _operator(op), _operator(op, reflected=True), _in_place(op)
+
+
+class Array:
+    """A tensor on a tensord server. Make one with `asarray`, `zeros` and their kin.
+
+    No two arrays share a handle, so updating one never changes another.
+    """
+
+    __slots__ = ("__weakref__", "_value")
+    # So that `ndarray + array` is computed on the server.
+    __array_priority__ = 100.0
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, value: Value) -> None:
+        if not isinstance(value, Value):
+            raise TypeError("make an array with td.asarray, and not with td.Array")
+        self._value = value
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def device(self) -> Device:
+        return self._value.device
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def mT(self) -> Array:
+        return apply("matrix_transpose", self)
+
+    @property
+    def T(self) -> Array:
+        if self.ndim != 2:
+            raise ValueError(f".T is for matrices, not shape {self.shape}; use .mT or permute_dims")
+        return self.mT
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(f"tensord has the Array API up to 2025.12, and not {api_version!r}")
+        return importlib.import_module(__package__)
+
+    def to_device(self, device: Device | str, /, *, stream: int | Any | None = None) -> Array:
+        """On another device. To that of another client, it goes through this process."""
+        if stream is not None:
+            raise ValueError("tensord's devices have no streams")
+        target = _dispatch.find_device(device, self.device)
+        if target is self.device:
+            return self
+        if target._session is not self._value.session:
+            return Array(target._session.upload(np.asarray(self), target))
+        return Array(_dispatch.run("to_device", [self._value], {}, device=target)[0])
+
+    # Operators
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+
+    def __abs__(self, /) -> Array:
+        return apply("abs", self)
+
+    def __invert__(self, /) -> Array:
+        return apply("bitwise_invert", self)
+
+    def __neg__(self, /) -> Array:
+        return apply("negative", self)
+
+    def __pos__(self, /) -> Array:
+        return apply("positive", self)
+
+    # Indexing
+
+    def __getitem__(self, key: Any, /) -> Array:
+        return Array(_indexing.get(self._value, _unwrapped(key)))
+
+    def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
+        if value is None:
+            raise TypeError("an array cannot hold None")
+        self._value = _indexing.assign(self._value, _unwrapped(key), as_operand(value))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, value: ArrayLike) -> bool:
+        return bool((self == value).any())
+
+    # To the host
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("the array is on the server, and cannot be read without a copy")
+        if not isinstance(self._value, Handle):
+            raise TypeError(
+                "inside td.compile an array has a shape and a dtype, but no values yet; choose "
+                "with td.where in place of `if`, or return the array"
+            )
+        return np.asarray(self._value.session.download(self._value), dtype)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: int | Any | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[Any, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy is False:
+            raise BufferError("the array is on the server, and cannot be exported without a copy")
+        return np.asarray(self).__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        """That of the copy that `__dlpack__` exports."""
+        return DLPACK_HOST
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not one number")
+        return np.asarray(self).item()
+
+    def _number(self) -> Any:
+        if self.shape:
+            raise TypeError(f"an array of shape {self.shape} is not a scalar; index or reduce it")
+        return self.item()
+
+    def __bool__(self, /) -> bool:
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} has no truth value; use any or all")
+        return bool(self.item())
+
+    def __int__(self, /) -> int:
+        return int(self._number())
+
+    def __float__(self, /) -> float:
+        return float(self._number())
+
+    def __complex__(self, /) -> complex:
+        return complex(self._number())
+
+    def __index__(self, /) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError(f"an array of {self.dtype} is not an integer")
+        return operator.index(self._number())
+
+    def __repr__(self) -> str:
+        return _repr.describe(self._value)
+
+    def __str__(self) -> str:
+        return _repr.elements(self._value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec else str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the elements, and loading it uploads them to the current client."""
+        return self.__array_namespace__().asarray, (np.asarray(self),)
+
+    # NumPy's most used methods
+
+    def copy(self) -> Array:
+        """Costs no memory until one of the two is updated."""
+        return apply("identity", self)
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.copy()
+
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
+        dtype = as_dtype(dtype)
+        return apply("cast", self, dtype=dtype) if copy or dtype != self.dtype else self
+
+    def reshape(self, *shape: int | Sequence[int]) -> Array:
+        return apply("reshape", self, shape=shape[0] if len(shape) == 1 else shape)
+
+    # These take their functions' keywords. NumPy passes `out=None`, which counts as absent.
+
+    def all(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("all", self, axis=axis, **attributes)
+
+    def any(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("any", self, axis=axis, **attributes)
+
+    def argmax(self, axis: int | None = None, **attributes: object) -> Array:
+        return apply("argmax", self, axis=axis, **attributes)
+
+    def argmin(self, axis: int | None = None, **attributes: object) -> Array:
+        return apply("argmin", self, axis=axis, **attributes)
+
+    def max(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("max", self, axis=axis, **attributes)
+
+    def mean(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("mean", self, axis=axis, **attributes)
+
+    def min(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("min", self, axis=axis, **attributes)
+
+    def prod(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("prod", self, axis=axis, **attributes)
+
+    def std(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("std", self, axis=axis, **attributes)
+
+    def sum(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("sum", self, axis=axis, **attributes)
+
+    def var(self, axis: Axes | None = None, **attributes: object) -> Array:
+        return apply("var", self, axis=axis, **attributes)
+
+
+ArrayLike: TypeAlias = Array | NDArray[Any] | np.generic | Scalar | Sequence[Any]
+_OPERANDS = (Array, float, int, complex, np.ndarray, np.generic, list, tuple)
+
+
+def _unwrapped(key: Any) -> tuple[Any, ...]:
+    entries = key if isinstance(key, tuple) else (key,)
+    return tuple(x._value if isinstance(x, Array) else x for x in entries)

@@ -1,0 +1,162 @@
+"""Connecting to a server, and what is done through a client and not through its arrays."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+
+from . import _current, _wire
+from ._array import Array, ArrayLike, as_operand
+from ._connection import Connection, StrPath, Tls
+from ._errors import reason_of
+from ._session import TEMPORARY, Session, execute_request
+from ._values import Device, Value
+from ._wire import DTYPES, v1
+
+
+class Client:
+    """A connection to a server, and a session there for its arrays. Threads may share it."""
+
+    def __init__(self, session: Session) -> None:
+        if not isinstance(session, Session):
+            raise TypeError("make a client with td.connect, and not with td.Client")
+        self._session = session
+
+    @property
+    def address(self) -> str:
+        return self._session.connection.address
+
+    @property
+    def session(self) -> str:
+        """The id by which `connect` and tensorctl find the session again."""
+        return self._session.id
+
+    @property
+    def device(self) -> Device:
+        """Where arrays are made unless a call says otherwise."""
+        return self._session.device
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(self._session.devices.values())
+
+    def store(self, name: str, x: ArrayLike) -> None:
+        """Keeps the present value of `x` until it is released or the session's lease runs out."""
+        if not name or name.startswith(TEMPORARY):
+            raise ValueError(f"a name may not be empty or begin with {TEMPORARY}, as {name!r} does")
+        operand = as_operand(x)
+        device = operand.device if isinstance(operand, Value) else self.device
+        self._session.outlives_client = True
+        self._session.store("Execute", execute_request("identity", {}), [operand], [name], device)
+
+    def load(self, name: str) -> Array:
+        """What is stored under a name. It costs no memory, and updating it leaves that as it is."""
+        request = execute_request("identity", {})
+        request.inputs.add(name=name)
+        try:
+            return Array(self._session.compute("Execute", request, [], 1, None)[0][0])
+        except RuntimeError as error:
+            if reason_of(error) != "TENSOR_NOT_FOUND":
+                raise
+            raise KeyError(f"the session has no array named {name!r}") from None
+
+    def names(self) -> list[str]:
+        """Those that arrays are stored under, sorted."""
+        tensors = self._session.call("GetSession", v1.GetSessionRequest()).tensors
+        return sorted(x.name for x in tensors if not x.name.startswith(TEMPORARY))
+
+    def release(self, *names: str) -> None:
+        """Drops stored arrays. Unknown names are ignored."""
+        self._session.call("Release", v1.ReleaseRequest(names=names))
+
+    def execute(
+        self,
+        op: str,
+        /,
+        *operands: ArrayLike | None,
+        device: Device | str | None = None,
+        timeout: float | None = None,
+        **attributes: object,
+    ) -> Any:
+        """Runs one op on NumPy arrays and numbers, and keeps nothing on the server.
+
+        Returns a NumPy array, or a tuple of them for an op that has several results. The request
+        and the reply must each fit in one message.
+        """
+        request = execute_request(op, attributes)
+        for x in operands:
+            operand = as_operand(np.asarray(x) if isinstance(x, Array) else x)
+            assert not isinstance(operand, Value)
+            request.inputs.add(**_wire.operand(operand))
+        request.options.device = _current.find_device(device, self.device).name
+        connection = self._session.connection
+        reply = connection.call("Execute", request, timeout=timeout)
+        results = tuple(_wire.array(DTYPES[x.dtype], x.shape, x.data) for x in reply.outputs)
+        return results if op.lower() in connection.ops_with_several_results else results[0]
+
+    def close(self, *, discard: bool = False) -> None:
+        """Frees the arrays that have no name. `discard` ends the session, and frees all."""
+        if discard:
+            self._session.outlives_client = False
+        _current.close(self._session)
+
+    def __enter__(self) -> Client:
+        _current.entered.set((*_current.entered.get(), self._session))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.entered.set(tuple(x for x in _current.entered.get() if x is not self._session))
+        self.close()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Client) and other._session is self._session
+
+    def __hash__(self) -> int:
+        return hash(self._session)
+
+    def __repr__(self) -> str:
+        return f"<Client of {self.address}{', closed' * self._session.connection.closed}>"
+
+
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    tls: Tls | StrPath | bool | None = None,
+    device: str | None = None,
+    session: str | None = None,
+    lease: timedelta | float | None = None,
+) -> Client:
+    """Connects to a server, on which new arrays are then made.
+
+    address: "HOST:PORT" or "unix:PATH". By default TENSORD_SERVER, or 127.0.0.1:50051.
+    token: by default TENSORD_TOKEN.
+    tls: True to trust the system's authorities, the file of another authority, or a `Tls`.
+    device: "cpu", "cuda" or "cuda:N". By default the server's first GPU, if it has one.
+    session: an id of 16 to 128 characters, under which stored arrays are found again.
+    lease: how long the session outlives its last client, in seconds if it is a number.
+    """
+    if session is not None and not re.fullmatch(r"[!-~]{16,128}", session):
+        raise ValueError(
+            f"a session's id is one word of 16 to 128 ASCII characters, and {session!r} is not"
+        )
+    if lease is not None and not isinstance(lease, timedelta):
+        lease = timedelta(seconds=lease)
+    connection = Connection(address, token, tls)
+    try:
+        opened = Session(connection, session, device, lease)
+        if session is not None or lease is not None:
+            opened.open()
+    except BaseException:
+        connection.close()
+        raise
+    _current.add(opened)
+    return Client(opened)
+
+
+def current_client() -> Client:
+    """That of the innermost `with`, or else the last to connect. With none, it connects."""
+    return Client(_current.session())

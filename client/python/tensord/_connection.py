@@ -1,0 +1,181 @@
+"""A channel to one server, and the calls that need no session."""
+
+import os
+import re
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import grpc
+
+from ._errors import reason_of, translate
+from ._wire import SERVICE, Message, v1
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Metadata: TypeAlias = tuple[tuple[str, str], ...]
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+CONNECT_SECONDS = 4.0
+_REMEMBERED_EXPLANATIONS = 4096
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # So that a server that has come back is soon found, and one that has vanished is noticed.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.keepalive_time_ms", 30_000),
+    # A new client does not wait out an older one's back-off.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Reads a download on the calling thread, which saves a hand-over for each chunk.
+    ("SingleThreadedUnaryStream", 1),
+)
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files: who may have signed the server's certificate, and the client's own, if any.
+
+    Without `ca`, the system's authorities are trusted.
+    """
+
+    ca: StrPath | None = None
+    cert: StrPath | None = None
+    key: StrPath | None = None
+
+
+def _read_pem(path: StrPath | None, label: str) -> bytes | None:
+    if path is None:
+        return None
+    text = Path(path).read_text("utf-8-sig", errors="replace")
+    if f"{label}-----" not in text:
+        raise ValueError(f"{path} is not a PEM file with a {label.lower()}")
+    return text.encode()
+
+
+def _tls_from_environment() -> Tls | bool:
+    names = "TENSORD_TLS_CA", "TENSORD_CLIENT_CERT", "TENSORD_CLIENT_KEY"
+    tls = Tls(*(os.environ.get(name) or None for name in names))
+    asked = os.environ.get("TENSORD_TLS", "").lower() not in ("", "0", "false", "no", "off")
+    return tls if tls != Tls() else asked
+
+
+def _open_channel(address: str, tls: Tls | StrPath | bool | None) -> grpc.Channel:
+    if tls is None:
+        tls = _tls_from_environment()
+    if tls is False:
+        return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+    if not isinstance(tls, Tls):
+        tls = Tls(None if tls is True else tls)
+    if (tls.cert is None) != (tls.key is None):
+        raise ValueError("a client certificate and its key go together")
+    credentials = grpc.ssl_channel_credentials(
+        _read_pem(tls.ca, "CERTIFICATE"),
+        _read_pem(tls.key, "PRIVATE KEY"),
+        _read_pem(tls.cert, "CERTIFICATE"),
+    )
+    return grpc.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+
+
+def _authorization(token: str | None) -> Metadata:
+    token = os.environ.get("TENSORD_TOKEN", "") if token is None else token
+    token = token.removeprefix("\ufeff").strip()
+    if not re.fullmatch(r"[!-~]*", token):  # gRPC's own complaint would show the token.
+        raise ValueError("a token is one word of printable ASCII")
+    return (("authorization", f"Bearer {token}"),) if token else ()
+
+
+class Connection:
+    """Thread-safe. A call that is interrupted, as by Ctrl-C, is cancelled on the server."""
+
+    def __init__(
+        self, address: str | None, token: str | None, tls: Tls | StrPath | bool | None
+    ) -> None:
+        self.address = address or os.environ.get("TENSORD_SERVER") or DEFAULT_ADDRESS
+        self.metadata = _authorization(token)
+        self.closed = False
+        self._channel = _open_channel(self.address, tls)
+        self._methods = {method.name: self._method(method) for method in SERVICE.methods}
+        self._explained = lru_cache(_REMEMBERED_EXPLANATIONS)(self._explain)
+        try:
+            self.info = self._greet()
+        except BaseException:
+            self.close()
+            raise
+
+    def _method(self, method: Any) -> Any:
+        sends = "stream" if method.client_streaming else "unary"
+        gets = "stream" if method.server_streaming else "unary"
+        reply = getattr(v1, method.output_type.name)
+        # Requests come as bytes.
+        return getattr(self._channel, f"{sends}_{gets}")(
+            f"/{SERVICE.full_name}/{method.name}", None, reply.FromString, _registered_method=True
+        )
+
+    def _greet(self) -> Message:
+        try:
+            return self.call("GetServerInfo", v1.GetServerInfoRequest(), timeout=CONNECT_SECONDS)
+        except (ConnectionError, TimeoutError, RuntimeError) as error:
+            if reason_of(error):
+                raise
+            cause = str(error).partition(" failed: ")[2]
+            raise ConnectionError(
+                f"no tensord server answers at {self.address}. Start one with `tensord` (in its "
+                "checkout, `./dev serve`), or name another with td.connect('HOST:PORT') or "
+                f"TENSORD_SERVER. If it is running, check tls=. gRPC says: {cause}"
+            ) from None
+
+    def _open_method(self, name: str) -> Any:
+        if self.closed:
+            raise ValueError(
+                f"the client of {self.address} is closed, and its arrays with it; "
+                "fetch results with np.asarray before that"
+            )
+        return self._methods[name]
+
+    def call(
+        self, name: str, request: Message, session: Metadata = (), timeout: float | None = None
+    ) -> Message:
+        send = self._open_method(name)
+        try:
+            return send(request.SerializeToString(), timeout, self.metadata + session)
+        except grpc.RpcError as failure:
+            raise translate(failure, self.address) from None
+
+    @contextmanager
+    def _under_way(self, call: Any) -> Iterator[Any]:
+        try:
+            yield call
+        except grpc.RpcError as failure:
+            raise translate(failure, self.address) from None
+        finally:
+            call.cancel()
+
+    def upload(self, messages: Iterator[bytes], session: Metadata) -> Message:
+        future = self._open_method("Upload").future(messages, None, self.metadata + session)
+        with self._under_way(future):
+            return future.result()
+
+    def download(self, name: str, session: Metadata) -> Generator[Message, None, None]:
+        request = v1.DownloadRequest(name=name).SerializeToString()
+        replies = self._open_method("Download")(request, None, self.metadata + session)
+        with self._under_way(replies):
+            yield from replies
+
+    def explain(self, graph: Message, inputs: Sequence[Any]) -> Message:
+        """Remembers its answers, which must not be changed."""
+        request = v1.ExplainRequest(graph=graph, inputs=inputs)
+        return self._explained(request.SerializeToString(deterministic=True))
+
+    def _explain(self, request: bytes) -> Message:
+        return self.call("Explain", v1.ExplainRequest.FromString(request))
+
+    @cached_property
+    def ops_with_several_results(self) -> frozenset[str]:
+        ops = self.call("ListOps", v1.ListOpsRequest()).ops
+        return frozenset(x.name for x in ops if len(x.outputs) > 1 or x.outputs[0].variadic)
+
+    def close(self) -> None:
+        self.closed = True
+        self._channel.close()

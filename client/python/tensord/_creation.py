@@ -1,0 +1,187 @@
+"""Functions that make arrays."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _dispatch, _trace
+from ._array import DLPACK_HOST, Array, apply, apply_many, as_numpy
+from ._dtypes import as_dtype
+from ._values import Device
+from ._wire import Scalar
+
+__all__ = [
+    "arange", "asarray", "astype", "empty", "empty_like", "eye", "from_dlpack", "full",
+    "full_like", "linspace", "meshgrid", "ones", "ones_like", "random_normal", "random_uniform",
+    "to_device", "zeros", "zeros_like",
+]  # fmt: skip
+
+_Shape = int | Sequence[int]
+_Device = Device | str | None
+
+
+def _make(op: str, device: _Device, **attributes: object) -> Array:
+    return Array(_dispatch.run(op, [], attributes, device=_dispatch.find_device(device))[0])
+
+
+def _make_like(
+    op: str, x: Array, dtype: DTypeLike | None, device: _Device, **more: object
+) -> Array:
+    device = _dispatch.find_device(device, x.device if isinstance(x, Array) else None)
+    like = x if isinstance(x, Array) else as_numpy(x)
+    return _make(op, device, shape=like.shape, dtype=like.dtype if dtype is None else dtype, **more)
+
+
+def _converted(x: Array, dtype: DTypeLike | None, device: _Device, copy: bool | None) -> Array:
+    result = x if device is None else x.to_device(device)
+    result = result if dtype is None else result.astype(dtype, copy=False)
+    return x.copy() if copy and result is x else result
+
+
+def asarray(
+    obj: Any, /, *, dtype: DTypeLike | None = None, device: _Device = None, copy: bool | None = None
+) -> Array:
+    """An array on the server, from one of ours or from anything that NumPy takes."""
+    if isinstance(obj, Array):
+        result = _converted(obj, dtype, device, copy)
+        if copy is False and result is not obj:
+            raise ValueError("another dtype or device takes a copy")
+        return result
+    if copy is False:
+        raise ValueError("an array cannot reach the server without a copy")
+    # Python's numbers are read as `dtype`. Those that have a dtype are cast by the server's rules.
+    local = as_numpy(obj, None if dtype is None or hasattr(obj, "dtype") else as_dtype(dtype))
+    target = _dispatch.find_device(device)
+    if _trace.active.get() is None:
+        value = target._session.upload(local, target)
+        return _converted(Array(value), dtype, None, None)
+    return _converted(apply("identity", local), dtype, target, None)
+
+
+def from_dlpack(x: object, /, *, device: _Device = None, copy: bool | None = None) -> Array:
+    """Another library's array, by way of this process's memory."""
+    if isinstance(x, Array):
+        return asarray(x, device=device, copy=copy)
+    if copy is False:
+        raise BufferError("an array cannot reach the server without a copy")
+    source: Any = x
+    on_host = tuple(source.__dlpack_device__()) == DLPACK_HOST
+    return asarray(np.from_dlpack(source, device=None if on_host else "cpu"), device=device)
+
+
+def astype(x: Array, dtype: DTypeLike, /, *, copy: bool = True, device: _Device = None) -> Array:
+    """x in another dtype."""
+    return _converted(asarray(x), as_dtype(dtype), device, copy)
+
+
+def to_device(x: Array, device: Device | str, /) -> Array:
+    """x on another device."""
+    return asarray(x, device=device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: _Device = None,
+) -> Array:
+    """start, start + step, ... short of stop. With only the first, from 0 up to that."""
+    return _make("arange", device, start=start, stop=stop, step=step, dtype=dtype)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int,
+    *,
+    dtype: DTypeLike | None = None,
+    device: _Device = None,
+    endpoint: bool = True,
+) -> Array:
+    """num evenly spaced numbers from start to stop."""
+    return _make(
+        "linspace", device, start=start, stop=stop, num=num, dtype=dtype, endpoint=endpoint
+    )
+
+
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    *,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    device: _Device = None,
+) -> Array:
+    """A matrix of zeros with ones on the diagonal k."""
+    return _make("eye", device, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)
+
+
+def full(
+    shape: _Shape, fill_value: Scalar, *, dtype: DTypeLike | None = None, device: _Device = None
+) -> Array:
+    """fill_value at every place."""
+    dtype = getattr(fill_value, "dtype", None) if dtype is None else dtype
+    return _make("full", device, shape=shape, fill_value=fill_value, dtype=dtype)
+
+
+def full_like(
+    x: Array, /, fill_value: Scalar, *, dtype: DTypeLike | None = None, device: _Device = None
+) -> Array:
+    """`full` with the shape of x, and by default its dtype and device."""
+    return _make_like("full", x, dtype, device, fill_value=fill_value)
+
+
+def empty(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+    """The same as zeros."""
+    return _make("empty", device, shape=shape, dtype=dtype)
+
+
+def empty_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+    """`empty` with the shape of x, and by default its dtype and device."""
+    return _make_like("empty", x, dtype, device)
+
+
+def zeros(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+    """0 at every place."""
+    return _make("zeros", device, shape=shape, dtype=dtype)
+
+
+def zeros_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+    """`zeros` with the shape of x, and by default its dtype and device."""
+    return _make_like("zeros", x, dtype, device)
+
+
+def ones(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+    """1 at every place."""
+    return _make("ones", device, shape=shape, dtype=dtype)
+
+
+def ones_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+    """`ones` with the shape of x, and by default its dtype and device."""
+    return _make_like("ones", x, dtype, device)
+
+
+def random_uniform(
+    shape: _Shape, *, seed: int, dtype: DTypeLike | None = None, device: _Device = None
+) -> Array:
+    """Numbers from 0 up to 1, the same for one seed on every device."""
+    return _make("random_uniform", device, shape=shape, seed=seed, dtype=dtype)
+
+
+def random_normal(
+    shape: _Shape, *, seed: int, dtype: DTypeLike | None = None, device: _Device = None
+) -> Array:
+    """Numbers from the normal distribution with mean 0 and variance 1."""
+    return _make("random_normal", device, shape=shape, seed=seed, dtype=dtype)
+
+
+def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
+    """Each vector spread over the grid that all span."""
+    return apply_many("meshgrid", len(arrays), *arrays, indexing=indexing)

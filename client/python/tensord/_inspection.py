@@ -1,0 +1,81 @@
+"""Questions about dtypes, shapes and devices. The rules are the server's, so it is asked."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from . import _dispatch
+from ._array import Array
+from ._dtypes import KIND_RANK, DType, as_dtype, bfloat16, bool_, dtype_of, float16, int64, isdtype
+from ._trace import explain_op
+from ._values import Device, Operand, Value
+from ._wire import PYTHON_NUMBERS, Scalar, Shape
+
+_MAX_RANK = 32
+
+
+def result_type(*arrays_and_dtypes: Array | Scalar | DTypeLike) -> DType:
+    """The dtype to which these promote."""
+    if not arrays_and_dtypes:
+        raise ValueError("result_type needs at least one array, dtype or number")
+    device = _dispatch.device_for([x._value for x in arrays_and_dtypes if isinstance(x, Array)])
+    numbers: list[Any] = [x for x in arrays_and_dtypes if type(x) in PYTHON_NUMBERS]
+    typed = [dtype_of(x) for x in arrays_and_dtypes if type(x) not in PYTHON_NUMBERS]
+
+    def ask(op: str, *operands: Operand) -> Value:
+        return Value("", explain_op(device._session, op, operands, {})[0][0], (), device)
+
+    # Dtypes promote all at once, and then each number follows them, whatever its value.
+    result = ask("stack", *(Value("", dtype, (), device) for dtype in typed or [bool_]))
+    for number in numbers:
+        result = ask("where", True, result, type(number)())
+    return result.dtype
+
+
+def can_cast(from_: Array | DTypeLike, to: DTypeLike, /) -> bool:
+    """Whether promotion leads from the one dtype to the other."""
+    return result_type(from_, to) == as_dtype(to)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape to which these broadcast."""
+    device = _dispatch.find_device(None)
+    operands = [Value("", bool_, shape, device) for shape in shapes or [()]]
+    return explain_op(device._session, "broadcast_arrays", operands, {}, len(operands))[0][1]
+
+
+class Info:
+    """What `__array_namespace_info__` returns. Every device has every dtype."""
+
+    def capabilities(self) -> dict[str, Any]:
+        return {
+            "boolean indexing": True,
+            "data-dependent shapes": True,
+            "max dimensions": _MAX_RANK,
+        }
+
+    def default_device(self) -> Device:
+        return _dispatch.find_device(None)
+
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(self.default_device()._session.devices.values())
+
+    def default_dtypes(self, *, device: Device | str | None = None) -> dict[str, DType]:
+        return {
+            "real floating": result_type(0.0),
+            "complex floating": result_type(0j),
+            "integral": result_type(0),
+            "indexing": int64,
+        }
+
+    def dtypes(
+        self, *, device: Device | str | None = None, kind: str | tuple[str, ...] | None = None
+    ) -> dict[str, DType]:
+        """The standard's, so without float16 and bfloat16."""
+        standard = (x for x in KIND_RANK if x not in (float16, bfloat16))
+        return {x.name: x for x in standard if kind is None or isdtype(x, kind)}
+
+
+def __array_namespace_info__() -> Info:
+    """The standard's way to ask about capabilities, devices and dtypes."""
+    return Info()

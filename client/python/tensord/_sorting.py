@@ -1,0 +1,95 @@
+"""Sorting, searching and sets."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ._array import Array, ArrayLike, apply, apply_many
+
+__all__ = [
+    "argsort", "isin", "nonzero", "searchsorted", "sort", "top_k", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values",
+]  # fmt: skip
+
+
+class TopK(NamedTuple):
+    values: Array
+    indices: Array
+
+
+class UniqueAll(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCounts(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverse(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def sort(
+    x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Array:
+    """x in order along an axis, with NaN last. It is always stable."""
+    return apply("sort", x, axis=axis, descending=descending, stable=stable)
+
+
+def argsort(
+    x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Array:
+    """The indices that sort x along an axis."""
+    return apply("argsort", x, axis=axis, descending=descending, stable=stable)
+
+
+def top_k(x: ArrayLike, /, k: int, *, axis: int = -1, largest: bool = True) -> TopK:
+    """The k largest or smallest along an axis, best first and ties by index."""
+    return TopK(*apply_many("top_k", 2, x, k=k, axis=axis, largest=largest))
+
+
+def searchsorted(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: ArrayLike | None = None,
+) -> Array:
+    """Where each of x2 would go in the sorted x1: before its equals, or with 'right' after."""
+    return apply("searchsorted", x1, x2, sorter, side=side)
+
+
+def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
+    """Whether each element of x1 equals any of x2."""
+    return apply("isin", x1, x2, invert=invert)
+
+
+def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:
+    """The indices of the nonzero elements, as a tensor for each axis."""
+    return apply_many("nonzero", np.ndim(x) or 1, x)
+
+
+def unique_values(x: ArrayLike, /) -> Array:
+    """The distinct elements of x, sorted. Each NaN is distinct."""
+    return apply("unique_values", x)
+
+
+def unique_all(x: ArrayLike, /) -> UniqueAll:
+    """unique_values, where each first comes in the flattened x, its inverse and its counts."""
+    return UniqueAll(*apply_many("unique_all", 4, x))
+
+
+def unique_counts(x: ArrayLike, /) -> UniqueCounts:
+    """unique_values, and how often each comes."""
+    return UniqueCounts(*apply_many("unique_counts", 2, x))
+
+
+def unique_inverse(x: ArrayLike, /) -> UniqueInverse:
+    """unique_values, and which of them each element is."""
+    return UniqueInverse(*apply_many("unique_inverse", 2, x))
