@@ -1,7 +1,7 @@
 add_library(tensord_core
   core/buffer.cc core/dtype.cc core/errors.cc core/files.cc core/layout.cc core/memory.cc
   core/scalar.cc core/shape.cc core/tensor.cc)
-target_include_directories(tensord_core PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(tensord_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(tensord_core PUBLIC absl::statusor absl::strings absl::cord fmt::fmt)
 
 add_library(tensord_ops

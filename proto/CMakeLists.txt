@@ -20,7 +20,7 @@ add_custom_command(OUTPUT ${message_sources} ${other_outputs} ${protoset}
   DEPENDS ${protos})
 
 add_library(tensord_proto codec.cc wire_reader.cc wire_writer.cc ${message_sources})
-target_include_directories(tensord_proto SYSTEM PUBLIC ${generated})
+target_include_directories(tensord_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(tensord_proto PUBLIC tensord_core gRPC::grpc++ protobuf::libprotobuf)
 
 # The generated services and stubs. The client library needs none.

@@ -115,6 +115,12 @@ v1::Attribute Encode(const Attribute& attribute) {
   return encoded;
 }
 
+AttributeMap Encode(const Attributes& attributes) {
+  AttributeMap encoded;
+  for (const auto& [name, value] : attributes) encoded[name] = Encode(value);
+  return encoded;
+}
+
 v1::Tensor EncodeAsValues(const Tensor& tensor) {
   v1::Tensor encoded = Encode(tensor.type());
   Visit(tensor.dtype(), [&]<class T>(T) {

@@ -19,6 +19,7 @@ v1::DataType Encode(DType dtype);
 v1::Tensor Encode(const TensorType& type);
 v1::Scalar Encode(const Scalar& scalar);
 v1::Attribute Encode(const Attribute& attribute);
+AttributeMap Encode(const Attributes& attributes);
 // With its content in `values`.
 v1::Tensor EncodeAsValues(const Tensor& tensor);
 

@@ -9,9 +9,7 @@ namespace tensord::detail {
 v1::ExecuteRequest OfOp(std::string_view op, const Attributes& attributes) {
   v1::ExecuteRequest request;
   request.set_op(std::string(op));
-  for (const auto& [name, value] : attributes) {
-    (*request.mutable_attributes())[name] = Encode(value);
-  }
+  *request.mutable_attributes() = Encode(attributes);
   return request;
 }
 

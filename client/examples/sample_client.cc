@@ -4,29 +4,9 @@
 #include <iostream>
 
 #include "tensord/client.h"
+#include "tensord/graph_builder.h"
 
 namespace {
-
-constexpr const char* kGraph = R"pb(
-  inputs: [ "x", "scale" ]
-  nodes {
-    op: "sin"
-    inputs { name: "x" }
-    outputs: "wave"
-  }
-  nodes {
-    op: "multiply"
-    inputs { name: "wave" }
-    inputs { name: "scale" }
-    outputs: "scaled"
-  }
-  nodes {
-    op: "tanh"
-    inputs { name: "scaled" }
-    outputs: "y"
-  }
-  outputs: "y"
-)pb";
 
 template <class T>
 T OrExit(absl::StatusOr<T> result) {
@@ -68,7 +48,11 @@ int main(int argc, char** argv) {
   bool right = Show("sin(x)", x, sine.outputs[0], [](double v) { return std::sin(v); });
 
   // Graph: the server fuses the ops, and remembers the plan.
-  const tensord::v1::Graph graph = OrExit(tensord::ParseGraph(kGraph));
+  tensord::GraphBuilder builder;
+  const tensord::GraphValue angle = builder.Input("x");
+  const tensord::GraphValue scale = builder.Input("scale");
+  builder.Output("y", builder.Apply("tanh", {builder.Apply("sin", {angle}) * scale}));
+  const tensord::v1::Graph graph = OrExit(builder.Build());
   const tensord::Result fused = OrExit(client.Run(graph, {x, 2.0}));
   right &= Show("tanh(sin(x) * 2)", x, fused.outputs[0],
                 [](double v) { return std::tanh(std::sin(v) * 2); });
