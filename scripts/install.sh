@@ -13,6 +13,13 @@ else
   BUILD_PACKAGES+=(libboost-dev libboost-context-dev)
 fi
 
+# For the example clients. Unless it is named, apt takes version 1.3 of Go's protobuf for gRPC,
+# which is too old for the generated code.
+TEST_PACKAGES=(
+  golang-github-golang-protobuf-1-5-dev golang-go golang-google-grpc-dev protoc-gen-go
+  protoc-gen-go-grpc ruby ruby-grpc
+)
+
 install_packages() {
   if ! command -v apt-get >/dev/null; then
     echo "There is no apt-get here, so these are assumed to be installed: $*" >&2

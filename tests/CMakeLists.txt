@@ -14,11 +14,11 @@ target_link_libraries(unit_tests PRIVATE tensord_service tensord_cuda)
 
 add_executable(integration_tests
   integration/accuracy_test.cc integration/arithmetic_test.cc integration/budget_test.cc
-  integration/devices_test.cc integration/founding_test.cc integration/graph_test.cc
-  integration/known_faults_test.cc integration/lifecycle_test.cc integration/planner_test.cc
-  integration/protocol_test.cc integration/refusal_test.cc integration/resident_test.cc
-  integration/session_test.cc integration/stream_test.cc integration/tenant_test.cc
-  integration/transfer_test.cc)
+  integration/devices_test.cc integration/founding_test.cc integration/graph_builder_test.cc
+  integration/graph_test.cc integration/known_faults_test.cc integration/lifecycle_test.cc
+  integration/planner_test.cc integration/protocol_test.cc integration/refusal_test.cc
+  integration/resident_test.cc integration/session_test.cc integration/stream_test.cc
+  integration/tenant_test.cc integration/transfer_test.cc)
 add_dependencies(integration_tests tensord)
 
 foreach(target unit_tests integration_tests)
@@ -59,6 +59,6 @@ foreach(name ops op_accuracy op_plans op_rules op_sizes)
   set_tests_properties(Python.${name}/emulator PROPERTIES COST 100 TIMEOUT 7200)
   add_python_test(${name} test_${name}.py -k "not emulator")
 endforeach()
-foreach(name docs monitoring npy promotion security tensorctl tensorctl_sessions)
+foreach(name cpp_package docs languages monitoring npy promotion security tensorctl tensorctl_sessions)
   add_python_test(${name} test_${name}.py)
 endforeach()

@@ -12,10 +12,20 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
+def blocks(page, language=r"\w+"):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
 def block(page, word):
     """The first code block of a page in which a line starts with `word`."""
-    blocks = re.findall(r"^```\w+\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    return next(text for text in blocks if re.search(f"^{re.escape(word)} ", text, re.M))
+    return next(text for text in blocks(page) if re.search(f"^{re.escape(word)} ", text, re.M))
+
+
+def transcript(text):
+    """The commands of a console block, and what it shows them to print."""
+    lines = text.splitlines(keepends=True)
+    commands = "".join(line[2:] for line in lines if line.startswith("$"))
+    return commands, "".join(line for line in lines if not line.startswith("$"))
 
 
 def test_the_readmes_tensorctl_commands(run):
@@ -32,11 +42,11 @@ def test_the_security_pages_commands(run, serve, tmp_path, monkeypatch):
     assert b"tenant-memory-limit: 4 GiB" in result.stdout
 
 
-@pytest.mark.parametrize("start", ["$ tensorctl", "$ export"])
-def test_the_clients_page_shows_what_is_printed(run, start):
-    lines = block("docs/clients.md", start).splitlines(keepends=True)
-    commands = "".join(line[2:] for line in lines if line.startswith("$"))
-    printed = "".join(line for line in lines if not line.startswith("$"))
+@pytest.mark.parametrize(
+    "text", blocks("docs/tensorctl.md"), ids=lambda text: text.split(maxsplit=2)[1]
+)
+def test_the_tensorctl_page_shows_what_is_printed(run, text):
+    commands, printed = transcript(text)
     assert run("bash", "-ec", f"cd '{ROOT}'\n{commands}").stdout.decode() == printed
 
 
