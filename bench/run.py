@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import python_client
 from harness import KEEP_PAGES, MALLOC_SETTINGS, Contender, Harness
 from peers import CPU_PEERS, GPU_PEERS
 from workloads import WORKLOADS
@@ -172,6 +173,7 @@ def main() -> None:
         if len(devices) > 1:
             rows += kernel_rows(harness, "cuda")
         rows += [*call_rows(harness), *crowded_rows(harness), *idle_rows(harness)]
+        rows += (Row(*row) for row in python_client.figures(harness, OURS))
 
     print("", *devices, sep="\n")
     if len(devices) == 1:

@@ -8,7 +8,7 @@ trap 'rm -rf "$stage"' EXIT
 root=$stage/tensord-bundle
 mkdir -p "$root"/{lib,bench,licenses,tests/python}
 cp -r "$build/bin" "$build/share" LICENSE "$root"
-cp bench/*.py "$root/bench"
+cp -r bench/*.py client/python/tensord "$root/bench"
 cp tests/python/*.py "$root/tests/python"
 cp scripts/check_bundle.py "$root/check"
 strip "$root"/bin/*

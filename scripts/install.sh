@@ -13,10 +13,10 @@ else
   BUILD_PACKAGES+=(libboost-dev libboost-context-dev)
 fi
 
-# For the example clients. Unless it is named, apt takes version 1.3 of Go's protobuf for gRPC,
+# Mostly for the example clients. Unless it is named, apt takes version 1.3 of Go's protobuf,
 # which is too old for the generated code.
 TEST_PACKAGES=(
-  golang-github-golang-protobuf-1-5-dev golang-go golang-google-grpc-dev protoc-gen-go
+  git golang-github-golang-protobuf-1-5-dev golang-go golang-google-grpc-dev protoc-gen-go
   protoc-gen-go-grpc ruby ruby-grpc
 )
 

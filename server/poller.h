@@ -106,7 +106,8 @@ class Poller {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::microseconds kBusyPoll{200};
+  // Long enough for a client in Python to send its next call.
+  static constexpr std::chrono::microseconds kBusyPoll{500};
   static constexpr std::chrono::microseconds kBetweenLooks{100};
   static constexpr int kEventsOfAFewCalls = 8;
 

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 import numpy as np
+
 import tensord as td
 
 

@@ -9,8 +9,9 @@ import time
 from typing import Any
 
 import numpy as np
-import tensord as td
 from numpy.typing import NDArray
+
+import tensord as td
 
 
 def unit_rows(x: td.Array) -> td.Array:

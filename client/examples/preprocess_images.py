@@ -6,6 +6,7 @@ The ops are one graph, which the server runs as a single pass over the pixels.
 import argparse
 
 import numpy as np
+
 import tensord as td
 
 # Of red, green and blue in ImageNet, as most image models expect.

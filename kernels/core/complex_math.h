@@ -216,7 +216,7 @@ inline Complex128 Atanh(Complex128 z) {
   if (z.re == 0) return {z.re, atan(z.im)};
   const double x = fabs(z.re);
   const double y = z.im;
-  if (IsHuge(z)) {
+  if (IsHuge(z) && (x == x || IsInfinite(y))) {
     const double re = IsInfinite(x) || IsInfinite(y) ? 0 : Quotient({1, 0}, {x, y}).re;
     return {re * SignOf(z.re), y == y ? kHalfPi * SignOf(y) : y};
   }

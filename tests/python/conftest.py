@@ -33,8 +33,9 @@ class Server:
 
 
 def start(stack, folder, *flags, **variables):
-    command = [BIN / "tensord", "--listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0", *flags]
-    env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "TENSORD_MEMORY_LIMIT": "8GiB", **variables}
+    command = [BIN / "tensord", "--metrics-listen=127.0.0.1:0", *flags]
+    defaults = {"TENSORD_LISTEN": "127.0.0.1:0", "TENSORD_MEMORY_LIMIT": "8GiB"}
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **defaults, **variables}
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
     stack.enter_context(process)
@@ -85,9 +86,9 @@ def remote(request, tmp_path_factory):
 
 @pytest.fixture
 def serve(tmp_path_factory):
-    """Starts a server of the test's own, with these flags."""
+    """Starts a server of the test's own, with these flags and variables."""
     with ExitStack() as stack:
-        yield lambda *flags: start(stack, tmp_path_factory.mktemp("server"), *flags)
+        yield lambda *flags, **env: start(stack, tmp_path_factory.mktemp("server"), *flags, **env)
 
 
 @pytest.fixture

@@ -72,6 +72,12 @@ def test_complex_functions(cpu, op):
         assert_close(cpu.one(op, z), TABLE[op].reference(widen(z)), 8, floor, [z])
 
 
+def test_nan_beside_a_huge_part_spoils_both(cpu):
+    z = np.array([complex(np.nan, 1e30), complex(np.nan, -1e30), complex(1e30, np.nan)])
+    for op in "acos acosh asin asinh atan atanh cos cosh exp log sin sinh sqrt tan tanh".split():
+        assert np.isnan(cpu.one(op, z).view(np.float64)).all(), op
+
+
 def test_complex_expm1_and_log1p_keep_small_arguments(cpu):
     z = ordinary(np.random.default_rng(3), COMPLEX[1], 100) * 1e-9
     assert_close(cpu.one("expm1", z), widen(z) + widen(z) ** 2 / 2, 8)

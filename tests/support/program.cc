@@ -37,9 +37,7 @@ v1::Graph Program::ToGraph() const {
     v1::Node& node = *graph.add_nodes();
     node.set_op(value.op);
     node.add_outputs(Text({i}));
-    for (const auto& [name, attribute] : value.attributes) {
-      (*node.mutable_attributes())[name] = Encode(attribute);
-    }
+    *node.mutable_attributes() = Encode(value.attributes);
     for (const Use& use : value.operands) {
       v1::Operand& operand = *node.add_inputs();
       if (const auto* name = std::get_if<Name>(&use)) operand.set_name(Text(*name));

@@ -319,14 +319,14 @@ class Array:
     def prod(self, axis: Axes | None = None, **attributes: object) -> Array:
         return apply("prod", self, axis=axis, **attributes)
 
-    def std(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("std", self, axis=axis, **attributes)
+    def std(self, axis: Axes | None = None, *, ddof: float = 0, **attributes: object) -> Array:
+        return apply("std", self, axis=axis, **{"correction": ddof, **attributes})
 
     def sum(self, axis: Axes | None = None, **attributes: object) -> Array:
         return apply("sum", self, axis=axis, **attributes)
 
-    def var(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("var", self, axis=axis, **attributes)
+    def var(self, axis: Axes | None = None, *, ddof: float = 0, **attributes: object) -> Array:
+        return apply("var", self, axis=axis, **{"correction": ddof, **attributes})
 
 
 ArrayLike: TypeAlias = Array | NDArray[Any] | np.generic | Scalar | Sequence[Any]

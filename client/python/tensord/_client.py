@@ -7,14 +7,15 @@ from datetime import timedelta
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _current, _wire
 from ._array import Array, ArrayLike, as_operand
 from ._connection import Connection, StrPath, Tls
-from ._errors import reason_of
+from ._errors import reason_of, with_reason
 from ._session import TEMPORARY, Session, execute_request
 from ._values import Device, Value
-from ._wire import DTYPES, v1
+from ._wire import DTYPES, Attributes, v1
 
 
 class Client:
@@ -83,19 +84,42 @@ class Client:
     ) -> Any:
         """Runs one op on NumPy arrays and numbers, and keeps nothing on the server.
 
-        Returns a NumPy array, or a tuple of them for an op that has several results. The request
-        and the reply must each fit in one message.
+        Returns a NumPy array, or a tuple of them for an op that has several results. What is too
+        large for a message goes in chunks, by way of the session, unless there is a timeout.
         """
+        session, target = self._session, _current.find_device(device, self.device)
+        local: list[Any] = [
+            np.asarray(x) if isinstance(x, Array) else as_operand(x) for x in operands
+        ]
+        count = session.connection.result_counts.get(op.lower())
+        try:
+            results = self._execute_in_one_call(op, local, attributes, target, timeout)
+        except ValueError as error:
+            if reason_of(error) != "LIMIT" or count is None or timeout is not None:
+                raise
+            results = tuple(
+                map(session.download, session.execute(op, local, attributes, count, target))
+            )
+        return results[0] if count == 1 else results
+
+    def _execute_in_one_call(
+        self,
+        op: str,
+        operands: list[Any],
+        attributes: Attributes,
+        device: Device,
+        timeout: float | None,
+    ) -> tuple[NDArray[Any], ...]:
+        size, limit = sum(getattr(x, "nbytes", 0) for x in operands), self._session.message_limit
+        if size > limit:
+            message = f"{op}: the operands have {size} bytes, and max-message-size is {limit}"
+            raise with_reason(ValueError(message), "LIMIT")
         request = execute_request(op, attributes)
         for x in operands:
-            operand = as_operand(np.asarray(x) if isinstance(x, Array) else x)
-            assert not isinstance(operand, Value)
-            request.inputs.add(**_wire.operand(operand))
-        request.options.device = _current.find_device(device, self.device).name
-        connection = self._session.connection
-        reply = connection.call("Execute", request, timeout=timeout)
-        results = tuple(_wire.array(DTYPES[x.dtype], x.shape, x.data) for x in reply.outputs)
-        return results if op.lower() in connection.ops_with_several_results else results[0]
+            request.inputs.add(**_wire.operand(x))
+        request.options.device = device.name
+        reply = self._session.connection.call("Execute", request, timeout=timeout)
+        return tuple(_wire.array(DTYPES[x.dtype], x.shape, x.data) for x in reply.outputs)
 
     def close(self, *, discard: bool = False) -> None:
         """Frees the arrays that have no name. `discard` ends the session, and frees all."""

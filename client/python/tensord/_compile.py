@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from . import _dispatch, _trace
-from ._array import Array, as_operand
+from ._array import Array, apply, as_operand
 from ._dtypes import DType
 from ._errors import reason_of
 from ._values import Device, Handle, Value
@@ -129,9 +129,9 @@ def _record(function: Callable[..., Any], device: Device, call: Any) -> _Program
     def as_output(x: Any) -> Any:
         if not _is_array(x):
             return x
-        (symbol,) = trace.record("identity", [as_operand(x)], {}, 1, None)
-        trace.graph.outputs.append(symbol.name)
-        return Array(symbol)
+        output = x if isinstance(x, Array) else apply("identity", x)
+        trace.graph.outputs.append(trace.name_of(output._value))
+        return output
 
     arguments, keywords = _map_leaves(as_input, call)
     token = _trace.active.set(trace)

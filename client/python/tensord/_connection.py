@@ -28,6 +28,10 @@ _CHANNEL_OPTIONS = (
     ("grpc.keepalive_time_ms", 30_000),
     # A new client does not wait out an older one's back-off.
     ("grpc.use_local_subchannel_pool", 1),
+    # With windows left to grow, a download runs far ahead of its reader, into fresh memory.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+    ("grpc.http2.max_frame_size", 4 << 20),
     # Reads a download on the calling thread, which saves a hand-over for each chunk.
     ("SingleThreadedUnaryStream", 1),
 )
@@ -107,10 +111,10 @@ class Connection:
     def _method(self, method: Any) -> Any:
         sends = "stream" if method.client_streaming else "unary"
         gets = "stream" if method.server_streaming else "unary"
-        reply = getattr(v1, method.output_type.name)
-        # Requests come as bytes.
+        # Requests come as bytes, and a download's replies stay so.
+        parse = None if method.server_streaming else getattr(v1, method.output_type.name).FromString
         return getattr(self._channel, f"{sends}_{gets}")(
-            f"/{SERVICE.full_name}/{method.name}", None, reply.FromString, _registered_method=True
+            f"/{SERVICE.full_name}/{method.name}", None, parse, _registered_method=True
         )
 
     def _greet(self) -> Message:
@@ -157,7 +161,7 @@ class Connection:
         with self._under_way(future):
             return future.result()
 
-    def download(self, name: str, session: Metadata) -> Generator[Message, None, None]:
+    def download(self, name: str, session: Metadata) -> Generator[bytes, None, None]:
         request = v1.DownloadRequest(name=name).SerializeToString()
         replies = self._open_method("Download")(request, None, self.metadata + session)
         with self._under_way(replies):
@@ -172,9 +176,10 @@ class Connection:
         return self.call("Explain", v1.ExplainRequest.FromString(request))
 
     @cached_property
-    def ops_with_several_results(self) -> frozenset[str]:
+    def result_counts(self) -> dict[str, int | None]:
+        """By op. None where the operands decide."""
         ops = self.call("ListOps", v1.ListOpsRequest()).ops
-        return frozenset(x.name for x in ops if len(x.outputs) > 1 or x.outputs[0].variadic)
+        return {x.name: None if x.outputs[0].variadic else len(x.outputs) for x in ops}
 
     def close(self) -> None:
         self.closed = True

@@ -101,6 +101,14 @@ def _bound(x: Any, otherwise: int) -> int:
     return otherwise if x is None else min(max(operator.index(x), INT64_MIN), INT64_MAX)
 
 
+def _check_broadcast(shapes: list[Shape]) -> None:
+    """The server would refuse too, but in Python this is an IndexError."""
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise IndexError(f"indices of shapes {shapes} do not broadcast together") from None
+
+
 def _select(shape: Shape, entries: Sequence[Entry]) -> _Selection:
     selection = _Selection([], {}, {}, None)
     spare = len(shape) - sum(map(_axes_taken, entries))
@@ -124,6 +132,7 @@ def _select(shape: Shape, entries: Sequence[Entry]) -> _Selection:
             indices = _true_places(entry, shape[source : source + len(entry.shape)])
         selection.indices.update(enumerate(indices, axis))
         axis += len(indices)
+    _check_broadcast([x.shape for x in selection.indices.values() if not isinstance(x, int)])
     if indexed_entries and indexed_entries[-1] - indexed_entries[0] >= len(indexed_entries):
         rank = len(shape) + len(selection.new_axes)
         selection.order = sorted(range(rank), key=lambda each: each not in selection.indices)

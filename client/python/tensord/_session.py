@@ -1,12 +1,11 @@
 """One client's resident tensors: making, moving and releasing them, and keeping the lease."""
 
 import itertools
-import math
 import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,12 +13,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _wire
+from . import _chunks, _wire
 from ._connection import CONNECT_SECONDS, Connection
 from ._dtypes import as_dtype
 from ._errors import reason_of, with_reason
 from ._values import Device, Handle, Operand, Value, escaped_symbol, other_client
-from ._wire import DTYPES, Attributes, Fields, Message, v1
+from ._wire import DTYPES, Attributes, Message, v1
 
 T = TypeVar("T")
 
@@ -27,7 +26,6 @@ T = TypeVar("T")
 TEMPORARY = "~"
 # A result up to this size comes back with its reply, so that reading it costs no call.
 CACHED_BYTES = 1024
-_CHUNK_BYTES = 2 << 20
 _NAMES_PER_CALL = 512
 # How long a collected array may stay on the server, if no call takes its name along.
 _SWEEP_SECONDS = 0.2
@@ -189,7 +187,7 @@ class Session:
             return self.execute("identity", [x], {}, 1, device)[0]
         self.release_dropped()  # Their memory may be needed.
         handle = Handle(self._new_name(), as_dtype(x.dtype), x.shape, device)
-        self._within(lambda: self.connection.upload(_upload_messages(x, handle), self.header))
+        self._within(lambda: self.connection.upload(_chunks.split(x, handle), self.header))
         return handle
 
     def download(self, handle: Handle) -> NDArray[Any]:
@@ -198,14 +196,8 @@ class Session:
         return self._within(self._download, handle)
 
     def _download(self, handle: Handle) -> NDArray[Any]:
-        flat = np.empty(math.prod(handle.shape), _wire.little_endian(handle.dtype))
-        rest = flat.view(np.uint8).data
         with closing(self.connection.download(handle.name, self.header)) as replies:
-            for reply in replies:
-                chunk = reply.chunk
-                rest[: len(chunk)] = chunk
-                rest = rest[len(chunk) :]
-        return flat.reshape(handle.shape).astype(handle.dtype, copy=False)
+            return _chunks.join(replies, handle)
 
     def _take_dropped(self) -> list[str]:
         names: list[str] = []
@@ -266,19 +258,3 @@ class Session:
 
 def execute_request(op: str, attributes: Attributes) -> Message:
     return v1.ExecuteRequest(op=op, attributes=_wire.attributes(attributes) if attributes else None)
-
-
-def _upload_messages(x: NDArray[Any], handle: Handle) -> Iterator[bytes]:
-    tensor: Fields = _wire.tensor_type(handle.dtype, handle.shape)
-    header = {"name": handle.name, "tensor": tensor, "device": handle.device.name}
-    yield v1.UploadRequest(header=header).SerializeToString()
-    # In row-major order and the wire's byte order, with no copy of the whole.
-    chunks: Any = np.nditer(
-        x,
-        flags=["buffered", "external_loop"],
-        op_dtypes=_wire.little_endian(handle.dtype),
-        order="C",
-        buffersize=_CHUNK_BYTES // x.itemsize,
-    )
-    for chunk in chunks:
-        yield v1.UploadRequest(chunk=chunk.tobytes()).SerializeToString()

@@ -1,0 +1,59 @@
+"""An array as the messages of an upload, and from those of a download.
+
+Protobuf would copy each chunk two or three times more, and so halve the speed. But the messages of
+full chunks all begin alike, so it is asked only for that beginning.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _wire
+from ._values import Handle
+from ._wire import v1
+
+_CHUNK_BYTES = 2 << 20
+
+
+@cache
+def _prefix(message_name: str) -> bytes:
+    message: bytes = getattr(v1, message_name)(chunk=bytes(_CHUNK_BYTES)).SerializeToString()
+    return message[:-_CHUNK_BYTES]
+
+
+def split(x: NDArray[Any], handle: Handle) -> Iterator[bytes]:
+    tensor = _wire.tensor_type(handle.dtype, handle.shape)
+    header = {"name": handle.name, "tensor": tensor, "device": handle.device.name}
+    yield v1.UploadRequest(header=header).SerializeToString()
+    # In row-major order and the wire's byte order, with no copy of the whole.
+    chunks: Any = np.nditer(
+        x,
+        flags=["buffered", "external_loop"],
+        op_dtypes=_wire.little_endian(handle.dtype),
+        order="C",
+        buffersize=_CHUNK_BYTES // x.itemsize,
+    )
+    for chunk in chunks:
+        if chunk.nbytes == _CHUNK_BYTES and chunk.flags.c_contiguous:
+            yield _prefix("UploadRequest") + chunk.view(np.uint8).data
+        else:
+            yield v1.UploadRequest(chunk=chunk.tobytes()).SerializeToString()
+
+
+def join(messages: Iterable[bytes], handle: Handle) -> NDArray[Any]:
+    flat = np.empty(math.prod(handle.shape), _wire.little_endian(handle.dtype))
+    rest, prefix = flat.view(np.uint8).data, _prefix("DownloadResponse")
+    for message in messages:
+        if len(message) == len(prefix) + _CHUNK_BYTES and message.startswith(prefix):
+            chunk = memoryview(message)[len(prefix) :]
+        else:
+            chunk = v1.DownloadResponse.FromString(message).chunk
+        rest[: len(chunk)] = chunk
+        rest = rest[len(chunk) :]
+    if rest:
+        raise ConnectionError(f"a download ended {len(rest)} bytes early")
+    return flat.reshape(handle.shape).astype(handle.dtype, copy=False)

@@ -1,0 +1,201 @@
+"""What an array does beside computing."""
+
+import copy
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+
+import tensord as td
+
+from .checks import assert_same
+
+pytestmark = pytest.mark.usefixtures("client")
+
+
+def test_every_op_is_a_function_with_the_servers_parameters_and_defaults(cpu):
+    for op in cpu.call("ListOps").ops:
+        assert op.name in td.__all__
+        parameters = inspect.signature(getattr(td, op.name)).parameters
+        for attribute in op.attributes:
+            if attribute.name in ("axes1", "axes2"):
+                continue
+            default = parameters[attribute.name].default
+            if kind := attribute.default_value.WhichOneof("value"):
+                value = getattr(attribute.default_value, kind)
+                value = value.int_value if kind == "scalar" else value
+                assert default == (value.values[0] if kind == "ints" else value), op.name
+
+
+def test_the_ops_beyond_the_standard(client):
+    x, w, i = np.arange(6.0).reshape(2, 3) - 2, np.array([1.0, 2, 3]), np.array([1, 0])
+    bounds = {"axes": [1], "starts": [0], "stops": [3], "steps": [2]}
+    for op, operands, attributes in [
+        ("layer_norm", (x, None, w), {"eps": 0.5}),
+        ("rms_norm", (x, w), {"axis": 0}),
+        ("gelu", (x,), {"approximate": "tanh"}),
+        ("softmax", (x,), {"axis": 0}),
+        ("log_softmax", (x,), {"axis": (0, 1)}),
+        ("logsumexp", (x,), {"axis": 1, "keepdims": True}),
+        ("vector_norm", (x,), {"ord": 1, "axis": 0}),
+        ("matmul", (x.astype("i1"), w.astype("i1")), {"dtype": td.int32}),
+        ("cast", (x,), {"dtype": td.int8}),
+        ("slice", (x,), bounds),
+        ("update_slice", (x, 9), bounds),
+        ("select_index", (x, i), {"axis": 1}),
+        ("update_index", (x, i, 9), {"axis": 1}),
+        ("select_mask", (x, x > 0), {}),
+        ("update_mask", (x, x > 0, 9), {}),
+        ("random_normal", (), {"shape": (2, 3), "seed": 2**64 - 1}),
+        ("random_uniform", (), {"shape": 4, "seed": 1, "dtype": td.float16}),
+    ]:
+        expected = client.execute(op, *operands, **attributes)
+        assert_same(getattr(td, op)(*operands, **attributes), expected)
+    best = td.top_k(x, 2, largest=False)
+    assert (best.values.tolist(), best.indices.tolist()) == ([[-2, -1], [1, 2]], [[0, 1], [0, 1]])
+
+
+def test_half_types():
+    x = td.asarray([1, 257, 0.1], dtype=td.bfloat16)
+    assert np.asarray(x).dtype == td.bfloat16 and x.tolist() == [1, 256, 0.10009765625]
+    assert (x * 2.5).dtype == td.bfloat16 and (x + x.astype(td.float16)).dtype == td.float32
+    assert td.finfo(x).eps == 2**-7 and td.finfo(td.float16).max == 65504
+    assert td.isdtype(td.bfloat16, "real floating") and not td.isdtype(td.bfloat16, "integral")
+    x += td.ones(3)
+    assert repr(x[:2]) == "Array([  2., 256.], shape=(2,), dtype=bfloat16, device='cpu')"
+    large = np.arange(100_000).astype(td.bfloat16)[::-1]
+    assert np.asarray(td.asarray(large)).tobytes() == large.tobytes()
+
+
+def test_a_slice_never_writes_through():
+    x = td.zeros((100, 100))  # So large that the server shares its memory with a slice.
+    top = x[:50]
+    top[0] = 1
+    top += 1
+    assert not x.any()
+    bottom = x[50:]
+    x[50] = 5
+    x[51, :2] += 1
+    assert not bottom.any() and x.sum() == 502 and top.sum() == 5100
+
+
+def test_an_array_may_be_assigned_to_itself():
+    x = td.arange(2000)
+    x[1:] = x[:-1]
+    x[::-1] = x
+    assert_same(x, np.r_[0, :1999][::-1])
+
+
+@pytest.mark.parametrize(
+    "code, kind, words",
+    [
+        ("x + td.ones(2)", ValueError, r"add: .*\[2, 3\].*\[2\]"),
+        ("x & x", TypeError, "bitwise_and: .*float64"),
+        ("x + 'a'", TypeError, "unsupported operand"),
+        ("td.sin('a')", TypeError, "no dtype <U1"),
+        ("td.sin(None)", TypeError, "sin"),
+        ("td.asarray([None])", TypeError, "no dtype object"),
+        ("td.asarray(np.ma.masked_equal([1, 2], 1))", TypeError, "masked"),
+        ("td.asarray([300], dtype=td.uint8)", OverflowError, "300"),
+        ("td.asarray(np.ones(2), copy=False)", ValueError, "copy"),
+        ("td.asarray(x, dtype=td.int8, copy=False)", ValueError, "copy"),
+        ("td.arange(3) + 2**64", OverflowError, "64 bits"),
+        ("x[2]", IndexError, "2"),
+        ("x[td.asarray([0, 5])]", IndexError, "5"),
+        ("x[2**70]", IndexError, "out of range"),
+        ("x[0, 0, 0]", IndexError, "too many"),
+        ("x[..., ...]", IndexError, "ellipsis"),
+        ("x[0.5]", IndexError, "float64"),
+        ("x[:, td.asarray([True])]", IndexError, "mask"),
+        ("x[::0]", ValueError, "step"),
+        ("x[0] = td.ones(2)", ValueError, "values"),
+        ("x[0] = 1j", TypeError, "complex"),
+        ("x += 1j", TypeError, "float64 would become complex128"),
+        ("x += td.ones((2, 2, 3))", ValueError, "would become"),
+        ("x += td.ones(2)", ValueError, "^add: "),
+        ("td.sum(x, axis=2)", IndexError, "axis"),
+        ("td.sum(x, axis='rows')", TypeError, "axis"),
+        ("td.unstack(x, axis=2)", IndexError, "axis"),
+        ("td.zeros((2, 0.5))", TypeError, "shape"),
+        ("td.zeros(2**40)", MemoryError, "zeros"),
+        ("td.zeros(2, device='cuda')", ValueError, "no device 'cuda'; it has cpu"),
+        ("bool(x)", ValueError, "any or all"),
+        ("float(x)", TypeError, "not a scalar"),
+        ("range(x[0, 0])", TypeError, "not an integer"),
+        ("list(x[0, 0])", TypeError, "no axes"),
+        ("hash(x)", TypeError, "unhashable"),
+        ("x[0].T", ValueError, "mT"),
+        ("x.__array_namespace__(api_version='2099.12')", ValueError, "2099"),
+    ],
+)
+def test_an_error_comes_at_its_line_and_changes_nothing(code, kind, words):
+    x = td.ones((2, 3))
+    with pytest.raises(kind, match=words):
+        exec(code, {"np": np, "td": td, "x": x})
+    assert_same(x + 0, np.ones((2, 3)))
+
+
+def test_an_error_tells_the_servers_reason():
+    with pytest.raises(ValueError) as error:
+        td.reshape(td.ones(3), 2)
+    assert td.reason_of(error.value) == "SHAPE" and td.reason_of(ValueError()) is None
+
+
+def test_python_numbers():
+    x = td.arange(4)
+    assert (int(x[3]), float(x[1] / 2), complex(x[1] * 1j), bool(x[:1])) == (3, 0.5, 1j, False)
+    assert "abcd"[x[2]] == "c" and f"{x.mean():.2f}" == "1.50" and x[x[1] :].tolist() == [1, 2, 3]
+    assert [each.item() for each in x] == [0, 1, 2, 3] and 3 in x and 4 not in x
+    assert td.zeros((x[2], 1)).shape == (2, 1) and x[[]].shape == (0,)
+    assert (x == None) is False  # noqa: E711
+    assert (x.astype(td.float32) * np.float64(2)).dtype == td.float64
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (5,), (1001,), (7, 6, 30), (2, 2000), (300, 300)])
+def test_text_is_numpys(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    assert str(td.asarray(x)) == np.array2string(x)
+    body = np.array2string(x, separator=", ", prefix="Array(")
+    assert repr(td.asarray(x)) == f"Array({body}, shape={shape}, dtype=float64, device='cpu')"
+
+
+def test_showing_a_huge_array_fetches_only_its_edges():
+    assert str(td.broadcast_to(td.asarray(1), (2**40,))) == "[1 1 1 ... 1 1 1]"
+
+
+def test_dlpack():
+    x = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    ours = td.from_dlpack(x)
+    np.testing.assert_array_equal(np.from_dlpack(ours), x, strict=True)
+    with pytest.raises(BufferError):
+        np.from_dlpack(ours, copy=False)
+    with pytest.raises(BufferError):
+        td.from_dlpack(x, copy=False)
+
+
+def test_what_is_fetched_or_copied_is_independent():
+    x = td.arange(3)
+    np.asarray(x)[0] = 9
+    for other in copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x)), +x:
+        other[1] = 9
+        assert other.tolist() == [0, 9, 2]
+    assert x.tolist() == [0, 1, 2] and td.asarray(x) is x and td.asarray(x, copy=True) is not x
+
+
+def test_inspection(client):
+    info, x = td.__array_namespace_info__(), td.zeros(1)
+    assert x.__array_namespace__(api_version="2025.12") is td
+    assert info.devices() == client.devices == (info.default_device(),) == (x.device,) == ("cpu",)
+    assert info.default_dtypes()["real floating"] == x.dtype
+    assert info.default_dtypes()["indexing"] == td.argmax(x).dtype
+    assert list(info.dtypes(kind=("bool", "complex floating"))) == [
+        "bool",
+        "complex64",
+        "complex128",
+    ]
+    assert td.iinfo(td.uint64).max == 2**64 - 1 and td.finfo(td.complex64).dtype == td.float32
+    most = info.capabilities()["max dimensions"]
+    assert td.zeros((1,) * most).ndim == most
+    with pytest.raises(ValueError, match=str(most)):
+        td.zeros((1,) * (most + 1))
