@@ -8,12 +8,13 @@ with td.connect("gpu-box:50051"):
 import math
 
 from . import _creation, _elementwise, _manipulation, _reductions, _sorting
-from ._array import API_VERSIONS, Array
+from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client
 from ._compile import Compiled, Explanation, compile
 from ._connection import Tls
 from ._creation import *  # noqa: F403
 from ._dtypes import (
+    DType,
     bfloat16,
     complex64,
     complex128,
@@ -51,11 +52,11 @@ newaxis = None
 pi = math.pi
 
 __all__ = [
-    "Array", "Client", "Compiled", "Device", "Explanation", "Tls", "__array_namespace_info__",
-    "bfloat16", "bool", "broadcast_shapes", "can_cast", "compile", "complex128", "complex64",
-    "connect", "current_client", "e", "finfo", "float16", "float32", "float64", "iinfo", "inf",
-    "int16", "int32", "int64", "int8", "isdtype", "nan", "newaxis", "pi", "reason_of",
-    "result_type", "uint16", "uint32", "uint64", "uint8",
+    "Array", "ArrayLike", "Client", "Compiled", "DType", "Device", "Explanation", "Tls",
+    "__array_namespace_info__", "bfloat16", "bool", "broadcast_shapes", "can_cast", "compile",
+    "complex128", "complex64", "connect", "current_client", "e", "finfo", "float16", "float32",
+    "float64", "iinfo", "inf", "int16", "int32", "int64", "int8", "isdtype", "nan", "newaxis",
+    "pi", "reason_of", "result_type", "uint16", "uint32", "uint64", "uint8",
 ]  # fmt: skip
 __all__ += _creation.__all__
 __all__ += _elementwise.__all__

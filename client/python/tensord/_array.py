@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import operator
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -12,9 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dispatch, _indexing, _repr
+from . import _dispatch, _indexing, _repr, _trace
 from ._dtypes import DType, as_dtype
-from ._values import Device, Handle, Operand, Value
+from ._values import Device, Handle, Operand, Value, escaped_symbol
 from ._wire import PYTHON_NUMBERS, Scalar, Shape
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -53,7 +54,12 @@ def apply_many(op: str, results: int, /, *operands: Any, **attributes: object) -
 _Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
 
 
+_OPERATOR_UFUNCS: dict[np.ufunc, str] = {}
+
+
 def _operator(op: str, *, reflected: bool = False) -> _Operator:
+    _OPERATOR_UFUNCS[getattr(np, op)] = op
+
     def method(self: Array, other: ArrayLike, /) -> Array:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
@@ -66,7 +72,9 @@ def _in_place(op: str) -> _Operator:
     def method(self: Array, other: ArrayLike, /) -> Array:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
-        self._value = _dispatch.run_in_place(op, self._value, as_operand(other))
+        operand = as_operand(other)
+        with self._updating:
+            self._value = _dispatch.run_in_place(op, self._value, operand)
         return self
 
     return method
@@ -82,15 +90,15 @@ class Array:
     No two arrays share a handle, so updating one never changes another.
     """
 
-    __slots__ = ("__weakref__", "_value")
-    # So that `ndarray + array` is computed on the server.
-    __array_priority__ = 100.0
+    __slots__ = ("__weakref__", "_updating", "_value")
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, value: Value) -> None:
         if not isinstance(value, Value):
             raise TypeError("make an array with td.asarray, and not with td.Array")
         self._value = value
+        # An update may take several calls, and must leave the right bytes cached.
+        self._updating = threading.Lock()
 
     @property
     def dtype(self) -> DType:
@@ -176,6 +184,24 @@ class Array:
     def __pos__(self, /) -> Array:
         return apply("positive", self)
 
+    def __divmod__(self, other: ArrayLike, /) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        """`ndarray + array` runs on the server. The rest, `ndarray += array` too, is NumPy's."""
+        if method == "__call__" and not options and ufunc in _OPERATOR_UFUNCS:
+            return apply(_OPERATOR_UFUNCS[ufunc], *inputs)
+        written = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(x, Array) for x in written):
+            return NotImplemented
+
+        def fetched(x: Any) -> Any:
+            return np.asarray(x) if isinstance(x, Array) else x
+
+        return getattr(ufunc, method)(
+            *map(fetched, inputs), **{k: fetched(x) for k, x in options.items()}
+        )
+
     # Indexing
 
     def __getitem__(self, key: Any, /) -> Array:
@@ -184,7 +210,10 @@ class Array:
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         if value is None:
             raise TypeError("an array cannot hold None")
-        self._value = _indexing.assign(self._value, _unwrapped(key), as_operand(value))
+        is_list = isinstance(value, list | tuple)
+        operand = as_numpy(value, self.dtype) if is_list else as_operand(value)
+        with self._updating:
+            self._value = _indexing.assign(self._value, _unwrapped(key), operand)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -202,11 +231,13 @@ class Array:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("the array is on the server, and cannot be read without a copy")
-        if not isinstance(self._value, Handle):
+        if _trace.active.get() is not None:
             raise TypeError(
                 "inside td.compile an array has a shape and a dtype, but no values yet; choose "
-                "with td.where in place of `if`, or return the array"
+                "with td.where in place of `if`, and pass axes and sizes as Python's ints"
             )
+        if not isinstance(self._value, Handle):
+            raise escaped_symbol()
         return np.asarray(self._value.session.download(self._value), dtype)
 
     def __dlpack__(
@@ -256,6 +287,9 @@ class Array:
     def __complex__(self, /) -> complex:
         return complex(self._number())
 
+    def __round__(self, digits: int | None = None, /) -> Any:
+        return round(self._number(), digits)
+
     def __index__(self, /) -> int:
         if self.dtype.kind not in "iu":
             raise TypeError(f"an array of {self.dtype} is not an integer")
@@ -293,40 +327,85 @@ class Array:
     def reshape(self, *shape: int | Sequence[int]) -> Array:
         return apply("reshape", self, shape=shape[0] if len(shape) == 1 else shape)
 
-    # These take their functions' keywords. NumPy passes `out=None`, which counts as absent.
+    # NumPy's functions of these names call them, with `out=None`.
 
-    def all(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("all", self, axis=axis, **attributes)
+    def _reduce(self, op: str, out: object, **attributes: object) -> Array:
+        if out is not None:
+            raise TypeError(f"{op} cannot write to `out`; assign its result")
+        return apply(op, self, **attributes)
 
-    def any(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("any", self, axis=axis, **attributes)
+    def _in(self, dtype: DTypeLike | None) -> Array:
+        return self if dtype is None else self.astype(dtype, copy=False)
 
-    def argmax(self, axis: int | None = None, **attributes: object) -> Array:
-        return apply("argmax", self, axis=axis, **attributes)
+    def all(self, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> Array:
+        return self._reduce("all", out, axis=axis, keepdims=keepdims)
 
-    def argmin(self, axis: int | None = None, **attributes: object) -> Array:
-        return apply("argmin", self, axis=axis, **attributes)
+    def any(self, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> Array:
+        return self._reduce("any", out, axis=axis, keepdims=keepdims)
 
-    def max(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("max", self, axis=axis, **attributes)
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False, out: None = None) -> Array:
+        return self._reduce("argmax", out, axis=axis, keepdims=keepdims)
 
-    def mean(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("mean", self, axis=axis, **attributes)
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False, out: None = None) -> Array:
+        return self._reduce("argmin", out, axis=axis, keepdims=keepdims)
 
-    def min(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("min", self, axis=axis, **attributes)
+    def max(self, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> Array:
+        return self._reduce("max", out, axis=axis, keepdims=keepdims)
 
-    def prod(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("prod", self, axis=axis, **attributes)
+    def min(self, axis: Axes | None = None, *, keepdims: bool = False, out: None = None) -> Array:
+        return self._reduce("min", out, axis=axis, keepdims=keepdims)
 
-    def std(self, axis: Axes | None = None, *, ddof: float = 0, **attributes: object) -> Array:
-        return apply("std", self, axis=axis, **{"correction": ddof, **attributes})
+    def sum(
+        self,
+        axis: Axes | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        out: None = None,
+    ) -> Array:
+        return self._reduce("sum", out, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def sum(self, axis: Axes | None = None, **attributes: object) -> Array:
-        return apply("sum", self, axis=axis, **attributes)
+    def prod(
+        self,
+        axis: Axes | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        out: None = None,
+    ) -> Array:
+        return self._reduce("prod", out, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def var(self, axis: Axes | None = None, *, ddof: float = 0, **attributes: object) -> Array:
-        return apply("var", self, axis=axis, **{"correction": ddof, **attributes})
+    def mean(
+        self,
+        axis: Axes | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        out: None = None,
+    ) -> Array:
+        return self._in(dtype)._reduce("mean", out, axis=axis, keepdims=keepdims)
+
+    def std(
+        self,
+        axis: Axes | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        out: None = None,
+    ) -> Array:
+        return self._in(dtype)._reduce("std", out, axis=axis, correction=ddof, keepdims=keepdims)
+
+    def var(
+        self,
+        axis: Axes | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        out: None = None,
+    ) -> Array:
+        return self._in(dtype)._reduce("var", out, axis=axis, correction=ddof, keepdims=keepdims)
 
 
 ArrayLike: TypeAlias = Array | NDArray[Any] | np.generic | Scalar | Sequence[Any]

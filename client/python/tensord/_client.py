@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import re
+import warnings
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _current, _wire
+from . import _current, _dispatch, _wire
 from ._array import Array, ArrayLike, as_operand
-from ._connection import Connection, StrPath, Tls
+from ._connection import RETRIES, Connection, StrPath, Tls
 from ._errors import reason_of, with_reason
 from ._session import TEMPORARY, Session, execute_request
 from ._values import Device, Value
 from ._wire import DTYPES, Attributes, v1
+
+
+def _local(x: object) -> Any:
+    if isinstance(x, str) and x.startswith("shared/"):
+        return x
+    return np.asarray(x) if isinstance(x, Array) else as_operand(x)
 
 
 class Client:
@@ -54,7 +62,7 @@ class Client:
         self._session.store("Execute", execute_request("identity", {}), [operand], [name], device)
 
     def load(self, name: str) -> Array:
-        """What is stored under a name. It costs no memory, and updating it leaves that as it is."""
+        """A stored or "shared/" array. It costs no memory, and updates do not write back."""
         request = execute_request("identity", {})
         request.inputs.add(name=name)
         try:
@@ -62,12 +70,17 @@ class Client:
         except RuntimeError as error:
             if reason_of(error) != "TENSOR_NOT_FOUND":
                 raise
-            raise KeyError(f"the session has no array named {name!r}") from None
+            raise KeyError(f"there is no array named {name!r}") from None
 
     def names(self) -> list[str]:
         """Those that arrays are stored under, sorted."""
         tensors = self._session.call("GetSession", v1.GetSessionRequest()).tensors
         return sorted(x.name for x in tensors if not x.name.startswith(TEMPORARY))
+
+    def shared_names(self) -> list[str]:
+        """Those of the server's preloaded arrays, which begin with "shared/", sorted."""
+        reply = self._session.connection.call("GetSession", v1.GetSessionRequest())
+        return [x.name for x in reply.tensors]
 
     def release(self, *names: str) -> None:
         """Drops stored arrays. Unknown names are ignored."""
@@ -77,37 +90,39 @@ class Client:
         self,
         op: str,
         /,
-        *operands: ArrayLike | None,
+        *operands: ArrayLike | str | None,
         device: Device | str | None = None,
         timeout: float | None = None,
         **attributes: object,
     ) -> Any:
-        """Runs one op on NumPy arrays and numbers, and keeps nothing on the server.
+        """Runs one op on NumPy arrays, numbers and "shared/" names, and keeps nothing there.
 
         Returns a NumPy array, or a tuple of them for an op that has several results. What is too
         large for a message goes in chunks, by way of the session, unless there is a timeout.
         """
-        session, target = self._session, _current.find_device(device, self.device)
-        local: list[Any] = [
-            np.asarray(x) if isinstance(x, Array) else as_operand(x) for x in operands
-        ]
+        session = self._session
+        local: Sequence[Any] = _dispatch.fitted([_local(x) for x in operands])
+        names_its_device = device is None and any(isinstance(x, str) for x in local)
+        target = None if names_its_device else _current.find_device(device, self.device)
         count = session.connection.result_counts.get(op.lower())
         try:
             results = self._execute_in_one_call(op, local, attributes, target, timeout)
         except ValueError as error:
             if reason_of(error) != "LIMIT" or count is None or timeout is not None:
                 raise
-            results = tuple(
-                map(session.download, session.execute(op, local, attributes, count, target))
+            resident = [self.load(x)._value if isinstance(x, str) else x for x in local]
+            stored = session.execute(
+                op, resident, attributes, count, target or _dispatch.device_for(resident)
             )
+            results = tuple(map(session.download, stored))
         return results[0] if count == 1 else results
 
     def _execute_in_one_call(
         self,
         op: str,
-        operands: list[Any],
+        operands: Sequence[Any],
         attributes: Attributes,
-        device: Device,
+        device: Device | None,
         timeout: float | None,
     ) -> tuple[NDArray[Any], ...]:
         size, limit = sum(getattr(x, "nbytes", 0) for x in operands), self._session.message_limit
@@ -116,8 +131,8 @@ class Client:
             raise with_reason(ValueError(message), "LIMIT")
         request = execute_request(op, attributes)
         for x in operands:
-            request.inputs.add(**_wire.operand(x))
-        request.options.device = device.name
+            request.inputs.add(**({"name": x} if isinstance(x, str) else _wire.operand(x)))
+        request.options.device = device.name if device else ""
         reply = self._session.connection.call("Execute", request, timeout=timeout)
         return tuple(_wire.array(DTYPES[x.dtype], x.shape, x.data) for x in reply.outputs)
 
@@ -153,6 +168,7 @@ def connect(
     device: str | None = None,
     session: str | None = None,
     lease: timedelta | float | None = None,
+    retries: int = RETRIES,
 ) -> Client:
     """Connects to a server, on which new arrays are then made.
 
@@ -162,6 +178,7 @@ def connect(
     device: "cpu", "cuda" or "cuda:N". By default the server's first GPU, if it has one.
     session: an id of 16 to 128 characters, under which stored arrays are found again.
     lease: how long the session outlives its last client, in seconds if it is a number.
+    retries: of a call without a session, if the server is gone, stopping or overloaded.
     """
     if session is not None and not re.fullmatch(r"[!-~]{16,128}", session):
         raise ValueError(
@@ -169,7 +186,7 @@ def connect(
         )
     if lease is not None and not isinstance(lease, timedelta):
         lease = timedelta(seconds=lease)
-    connection = Connection(address, token, tls)
+    connection = Connection(address, token, tls, retries)
     try:
         opened = Session(connection, session, device, lease)
         if session is not None or lease is not None:
@@ -178,6 +195,9 @@ def connect(
         connection.close()
         raise
     _current.add(opened)
+    if lease is not None and opened.lease_seconds < lease.total_seconds():
+        message = f"the lease is only {opened.lease_seconds:g} s, the server's max-lease"
+        warnings.warn(message, stacklevel=2)
     return Client(opened)
 
 

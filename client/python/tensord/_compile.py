@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from ._values import Device, Handle, Value
 from ._wire import Message, Shape, v1
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
 
 _REMEMBERED_TRACES = 64
@@ -27,15 +29,26 @@ def _is_named_tuple(x: object) -> bool:
     return isinstance(x, tuple) and hasattr(x, "_make")
 
 
+def _fields(x: object) -> dict[str, Any] | None:
+    if not dataclasses.is_dataclass(x) or isinstance(x, type):
+        return None
+    return {each.name: getattr(x, each.name) for each in dataclasses.fields(x)}
+
+
 def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Goes into tuples, named or not, lists and dicts."""
+    """Goes into tuples, named or not, lists, dicts and dataclasses."""
     if type(tree) is dict:
         return {key: _map_leaves(function, each) for key, each in tree.items()}
     if type(tree) in (list, tuple):
         return type(tree)(_map_leaves(function, each) for each in tree)
     if _is_named_tuple(tree):
         return tree._make(_map_leaves(function, each) for each in tree)
-    return function(tree)
+    if (fields := _fields(tree)) is None:
+        return function(tree)
+    mapped = copy.copy(tree)
+    for name, each in fields.items():
+        object.__setattr__(mapped, name, _map_leaves(function, each))
+    return mapped
 
 
 def _is_array(x: object) -> bool:
@@ -51,6 +64,8 @@ def _key(tree: Any, arrays: list[Any]) -> tuple[object, ...]:
         return dict, tuple((_key(name, []), _key(each, arrays)) for name, each in tree.items())
     if type(tree) in (list, tuple) or _is_named_tuple(tree):
         return type(tree), tuple(_key(each, arrays) for each in tree)
+    if (fields := _fields(tree)) is not None:
+        return type(tree), _key(fields, arrays)
     if isinstance(tree, float | complex | slice):
         return repr(tree), type(tree)  # Tells -0.0 from 0.0, and finds NaN again.
     if not isinstance(tree, Hashable):
@@ -95,6 +110,7 @@ class _Program:
     # What the function returned, with arrays in the places of the graph's outputs.
     result: Any
     graph_id: str | None = None
+    is_lost: bool = False
 
     def run(self, arguments: list[Any], device: Device) -> Any:
         outputs = iter(self._outputs([*arguments, *self.captured], device))
@@ -153,16 +169,21 @@ class Compiled(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
+        self._function: Callable[..., R] = function
         self._programs: dict[Hashable, _Program] = {}
+        # As a method, the instance.
+        self._bound: tuple[object, ...] = ()
 
-    def _program(self, call: Any) -> tuple[_Program, list[Any], Device]:
+    def _program(self, arguments: Any, keywords: Any) -> tuple[_Program, list[Any], Device]:
+        call = (*self._bound, *arguments), keywords
         arrays: list[Any] = []
         key = _key(call, arrays)
         device = _dispatch.device_for(arrays)
         key = key, device
         # The most recently used come last.
-        program = self._programs.pop(key, None) or _record(self._function, device, call)
+        program = self._programs.pop(key, None)
+        if program is None or program.is_lost:
+            program = _record(self._function, device, call)
         self._programs[key] = program
         for stale in list(self._programs)[:-_REMEMBERED_TRACES]:
             self._programs.pop(stale, None)
@@ -170,18 +191,33 @@ class Compiled(Generic[P, R]):
 
     def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R:
         if _trace.active.get() is not None:
-            return self._function(*arguments, **keywords)
-        program, arrays, device = self._program((arguments, keywords))
-        result: R = program.run(arrays, device)
+            return self._function(*self._bound, *arguments, **keywords)
+        program, arrays, device = self._program(arguments, keywords)
+        try:
+            result: R = program.run(arrays, device)
+        except RuntimeError as error:
+            if reason_of(error) != "TENSOR_NOT_FOUND":
+                raise
+            program.is_lost = True  # After a restart, a new trace uploads its constants again.
+            result = self._program(arguments, keywords)[0].run(arrays, device)
         return result
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Compiled[P, R]: ...
+    @overload
+    def __get__(
+        self: Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None
+    ) -> Compiled[Q, R]: ...
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """As a method, it is traced for each instance."""
-        return self if instance is None else MethodType(self, instance)
+        if instance is None:
+            return self
+        method = copy.copy(self)
+        method._bound = (instance,)
+        return method
 
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
         """The kernels, results and memory of such a call. It computes nothing."""
-        program, arrays, device = self._program((arguments, keywords))
+        program, arrays, device = self._program(arguments, keywords)
         inputs = [_trace.describe(x) for x in (*arrays, *program.captured)]
         request = v1.ExplainRequest(graph=program.graph, inputs=inputs, device=device.name)
         reply = device._session.connection.call("Explain", request)

@@ -1,7 +1,9 @@
 """A channel to one server, and the calls that need no session."""
 
 import os
+import random
 import re
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from typing import Any, TypeAlias
 
 import grpc
 
-from ._errors import reason_of, translate
+from ._errors import kind_of, reason_of, translate
 from ._wire import SERVICE, Message, v1
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -19,7 +21,10 @@ Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 CONNECT_SECONDS = 4.0
+RETRIES = 6
 _REMEMBERED_EXPLANATIONS = 4096
+# Not the module's, whose sequence the program may have seeded.
+_RANDOM = random.SystemRandom()
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # So that a server that has come back is soon found, and one that has vanished is noticed.
@@ -94,8 +99,13 @@ class Connection:
     """Thread-safe. A call that is interrupted, as by Ctrl-C, is cancelled on the server."""
 
     def __init__(
-        self, address: str | None, token: str | None, tls: Tls | StrPath | bool | None
+        self,
+        address: str | None = None,
+        token: str | None = None,
+        tls: Tls | StrPath | bool | None = None,
+        retries: int = RETRIES,
     ) -> None:
+        self._retries = retries
         self.address = address or os.environ.get("TENSORD_SERVER") or DEFAULT_ADDRESS
         self.metadata = _authorization(token)
         self.closed = False
@@ -133,19 +143,30 @@ class Connection:
     def _open_method(self, name: str) -> Any:
         if self.closed:
             raise ValueError(
-                f"the client of {self.address} is closed, and its arrays with it; "
-                "fetch results with np.asarray before that"
+                f"the client of {self.address} is closed, or is a parent process's, "
+                "and so are its arrays; fetch results with np.asarray before that"
             )
         return self._methods[name]
 
     def call(
         self, name: str, request: Message, session: Metadata = (), timeout: float | None = None
     ) -> Message:
-        send = self._open_method(name)
-        try:
-            return send(request.SerializeToString(), timeout, self.metadata + session)
-        except grpc.RpcError as failure:
-            raise translate(failure, self.address) from None
+        """Without a session it has no effects and any replica will do, so it is retried."""
+        message, metadata = request.SerializeToString(), self.metadata + session
+        deadline = None if timeout is None else time.monotonic() + timeout
+        retry = 0
+        while True:
+            try:
+                return self._open_method(name)(message, timeout, metadata)
+            except grpc.RpcError as failure:
+                # Partly random, so that clients do not all come back at once.
+                pause = _RANDOM.uniform(0.025, 0.05) * 2 ** min(retry, 5)
+                timeout = None if deadline is None else deadline - time.monotonic() - pause
+                may_pass = not session and kind_of(failure) is ConnectionError
+                if not may_pass or retry >= self._retries or (timeout is not None and timeout <= 0):
+                    raise translate(failure, self.address) from None
+            time.sleep(pause)
+            retry += 1
 
     @contextmanager
     def _under_way(self, call: Any) -> Iterator[Any]:

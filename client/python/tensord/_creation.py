@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from . import _dispatch, _trace
 from ._array import DLPACK_HOST, Array, apply, apply_many, as_numpy
-from ._dtypes import as_dtype
+from ._dtypes import KIND_RANK, as_dtype
 from ._values import Device
-from ._wire import Scalar
+from ._wire import INT64_MAX, INT64_MIN, Scalar
 
 __all__ = [
     "arange", "asarray", "astype", "empty", "empty_like", "eye", "from_dlpack", "full",
@@ -51,8 +51,9 @@ def asarray(
         return result
     if copy is False:
         raise ValueError("an array cannot reach the server without a copy")
-    # Python's numbers are read as `dtype`. Those that have a dtype are cast by the server's rules.
-    local = as_numpy(obj, None if dtype is None or hasattr(obj, "dtype") else as_dtype(dtype))
+    # Python's numbers are read as `dtype`. Our own dtypes are cast by the server's rules.
+    is_typed = getattr(obj, "dtype", None) in KIND_RANK
+    local = as_numpy(obj, None if dtype is None or is_typed else as_dtype(dtype))
     target = _dispatch.find_device(device)
     if _trace.active.get() is None:
         value = target._session.upload(local, target)
@@ -120,11 +121,16 @@ def eye(
     device: _Device = None,
 ) -> Array:
     """A matrix of zeros with ones on the diagonal k."""
+    k = min(max(k, INT64_MIN), INT64_MAX)
     return _make("eye", device, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)
 
 
 def full(
-    shape: _Shape, fill_value: Scalar, *, dtype: DTypeLike | None = None, device: _Device = None
+    shape: _Shape,
+    fill_value: Scalar | np.generic,
+    *,
+    dtype: DTypeLike | None = None,
+    device: _Device = None,
 ) -> Array:
     """fill_value at every place."""
     dtype = getattr(fill_value, "dtype", None) if dtype is None else dtype
@@ -132,7 +138,12 @@ def full(
 
 
 def full_like(
-    x: Array, /, fill_value: Scalar, *, dtype: DTypeLike | None = None, device: _Device = None
+    x: Array,
+    /,
+    fill_value: Scalar | np.generic,
+    *,
+    dtype: DTypeLike | None = None,
+    device: _Device = None,
 ) -> Array:
     """`full` with the shape of x, and by default its dtype and device."""
     return _make_like("full", x, dtype, device, fill_value=fill_value)

@@ -32,7 +32,7 @@ def session() -> Session:
             return candidate
     with _connecting:
         if not _open:
-            add(Session(Connection(None, None, None)))
+            add(Session(Connection()))
         return _open[-1]
 
 

@@ -14,7 +14,7 @@ def find_device(device: Device | str | None, near: Device | None = None) -> Devi
     return _current.find_device(device, near if trace is None else trace.device)
 
 
-def _fitted(operands: Sequence[Operand]) -> Sequence[Operand]:
+def fitted(operands: Sequence[Operand]) -> Sequence[Operand]:
     """The protocol's integers have 64 bits. Beside floats, a wider one serves as a float."""
     for x in operands:
         if type(x) is int and x not in INTEGER_SCALARS:
@@ -31,7 +31,7 @@ def run(
     results: int = 1,
     device: Device | None = None,
 ) -> Sequence[Value]:
-    operands = _fitted(operands)
+    operands = fitted(operands)
     if (trace := _trace.active.get()) is not None:
         return trace.record(op, operands, attributes, results, device)
     device = device or device_for(operands)
@@ -59,7 +59,7 @@ def run_over(x: Value, op: str, *operands: Operand, **attributes: object) -> Val
         return run_one(op, *operands, **attributes)
     if _trace.active.get() is not None:
         raise _trace.side_effect()
-    x.session.overwrite(x, op, _fitted(operands), attributes)
+    x.session.overwrite(x, op, fitted(operands), attributes)
     return x
 
 

@@ -38,11 +38,22 @@ def with_reason(error: Exception, reason: str | None) -> Exception:
     return error
 
 
-def translate(failure: grpc.RpcError, address: str) -> Exception:
+def _reason(failure: grpc.RpcError) -> str | None:
     trailers: Any = failure.trailing_metadata() or ()
-    reason = dict(trailers).get("tensord-reason", "").removeprefix("ERROR_REASON_")
-    kind = _BY_REASON.get(reason) or _BY_CODE.get(failure.code(), RuntimeError)
+    name: str = dict(trailers).get("tensord-reason", "")
+    return name.removeprefix("ERROR_REASON_") or None
+
+
+def kind_of(failure: grpc.RpcError) -> type[Exception]:
+    reason, code = _reason(failure), failure.code()
+    # That is how a proxy's reset of the stream shows, when the server behind it has died.
+    if reason is None and code in (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL):
+        return ConnectionError
+    return _BY_REASON.get(reason or "") or _BY_CODE.get(code, RuntimeError)
+
+
+def translate(failure: grpc.RpcError, address: str) -> Exception:
     message = _NODE.sub(r"\1", failure.details() or failure.code().name)
-    if not reason:
+    if (reason := _reason(failure)) is None:
         message = f"the call to tensord at {address} failed: {message}"
-    return with_reason(kind(message), reason or None)
+    return with_reason(kind_of(failure)(message), reason)

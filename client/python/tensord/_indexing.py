@@ -27,7 +27,7 @@ def _entry(x: Any) -> Entry:
             raise IndexError(f"index {index} is out of range")
         return index
     array = x if isinstance(x, Value | np.ndarray) else np.asarray(x)
-    if isinstance(x, list) and 0 in array.shape:
+    if isinstance(x, list | tuple) and 0 in array.shape:
         array = np.asarray(x, np.int64)  # NumPy would take [] for floats.
     if array.dtype.kind not in "biu":
         raise IndexError(

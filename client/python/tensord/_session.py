@@ -56,7 +56,7 @@ class Session:
         self._prefix = f"{TEMPORARY}{secrets.token_hex(6)}."
         self._numbers = itertools.count()
         self._asked_lease = lease
-        self._lease_seconds = 0.0
+        self.lease_seconds = 0.0
         self._keeper: threading.Thread | None = None
         self._opening = threading.Lock()
         self._ending = threading.Event()
@@ -74,7 +74,7 @@ class Session:
             request.lease.FromTimedelta(self._asked_lease)
         with self._opening:
             reply = self.connection.call("OpenSession", request, self.header)
-            self._lease_seconds = reply.lease.ToNanoseconds() / 1e9
+            self.lease_seconds = reply.lease.ToNanoseconds() / 1e9
             if self._keeper is None:
                 self._keeper = threading.Thread(target=self._keep, name="tensord", daemon=True)
                 self._keeper.start()
@@ -225,10 +225,10 @@ class Session:
     def _keep(self) -> None:
         renewed = time.monotonic()
         # Two renewals in a row may fail.
-        while not self._ending.wait(min(_SWEEP_SECONDS, self._lease_seconds / 4)):
+        while not self._ending.wait(min(_SWEEP_SECONDS, self.lease_seconds / 4)):
             with suppress(Exception):  # It is tried again, and the next call reports the cause.
                 self.release_dropped()
-                if time.monotonic() - renewed >= self._lease_seconds / 4:
+                if time.monotonic() - renewed >= self.lease_seconds / 4:
                     self._release([])
                     renewed = time.monotonic()
 

@@ -78,5 +78,6 @@ def escaped_symbol() -> TypeError:
 
 def other_client() -> ValueError:
     return ValueError(
-        "the arrays belong to different clients; move one with x.to_device(other.device)"
+        "the arrays belong to different clients; while both are open, move one with "
+        "x.to_device(other.device)"
     )

@@ -142,12 +142,34 @@ def test_an_error_tells_the_servers_reason():
     assert td.reason_of(error.value) == "SHAPE" and td.reason_of(ValueError()) is None
 
 
+def test_numpy_on_the_left():
+    x, here = td.arange(3.0), np.zeros((2, 3))
+    for row in here:
+        row += x
+    assert here.tolist() == [[0, 1, 2]] * 2
+    assert_same(np.float32(2) * x - (here @ x)[0], [-5.0, -3, -1])
+    assert_same(np.mean(x, dtype=np.float32), np.float32(1))
+    np.testing.assert_array_equal(np.sqrt(x), np.sqrt(here[0]), strict=True)
+    for write in "np.add(here[0], 1, out=x)", "np.add.at(x, 0, 1)", "np.sum(x, out=here)":
+        with pytest.raises(TypeError):
+            eval(write)
+
+
+def test_a_list_is_assigned_in_the_arrays_dtype():
+    x = td.zeros(2, dtype=td.uint64)
+    x[:] = [2**63 + 1, 1]
+    assert x.tolist() == [2**63 + 1, 1]
+    with pytest.raises(OverflowError):
+        x[:] = [-1, 1]
+
+
 def test_python_numbers():
     x = td.arange(4)
     assert (int(x[3]), float(x[1] / 2), complex(x[1] * 1j), bool(x[:1])) == (3, 0.5, 1j, False)
     assert "abcd"[x[2]] == "c" and f"{x.mean():.2f}" == "1.50" and x[x[1] :].tolist() == [1, 2, 3]
     assert [each.item() for each in x] == [0, 1, 2, 3] and 3 in x and 4 not in x
     assert td.zeros((x[2], 1)).shape == (2, 1) and x[[]].shape == (0,)
+    assert round(x[1] / 3, 2) == 0.33 and divmod(x[3], 2) == (1, 1) and not td.eye(2, k=2**70).any()
     assert (x == None) is False  # noqa: E711
     assert (x.astype(td.float32) * np.float64(2)).dtype == td.float64
 

@@ -1,6 +1,7 @@
 """td.compile."""
 
 from collections import namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -103,6 +104,21 @@ def test_arguments_and_results_may_be_nested():
     assert result["pair"].second == 100_000
 
 
+def test_a_dataclass_counts_by_its_fields():
+    @dataclass(frozen=True)
+    class Scaled:
+        x: td.Array
+        by: float
+
+        @td.compile
+        def apply(self):
+            return Scaled(self.x * self.by, 1)
+
+    x = td.asarray(100, dtype=td.int8)
+    assert [Scaled(x, by).apply().x.item() for by in (2, 2.0)] == [-56, 200]
+    assert Scaled(x, 2).apply.explain().outputs == ((td.int8, ()),)
+
+
 def test_it_follows_the_arrays_that_it_closes_over():
     class Model:
         weights, table = td.ones(3), np.arange(100_000)
@@ -124,6 +140,7 @@ def test_it_follows_the_arrays_that_it_closes_over():
         ("x + td.ones(2)", ValueError, "^add: "),
         ("1 if x.sum() > 0 else 2", TypeError, "no values yet"),
         ("x[x > 0]", (TypeError, ValueError), "^select_mask: "),
+        ("np.sqrt(outside)", TypeError, "no values yet"),
         ("x += 1", TypeError, "in place"),
         ("x[0] = 1", TypeError, "in place"),
         ("outside[0] = 1", TypeError, "in place"),
@@ -135,7 +152,7 @@ def test_errors(code, kind, words):
 
     @td.compile
     def f(x):
-        exec(code, {"td": td, "x": x, "outside": outside})
+        exec(code, {"np": np, "td": td, "x": x, "outside": outside})
         return x
 
     with pytest.raises(kind, match=words):

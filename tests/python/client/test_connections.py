@@ -126,6 +126,24 @@ def test_threads_share_a_client(client):
             future.result()
 
 
+def test_threads_update_one_array(client):
+    for _ in range(10):
+        count, grid = td.zeros(()), td.zeros((8, 8))
+
+        def update(column, count=count, grid=grid):
+            count += 1
+            grid[0:8, [column]] = 1
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(update, range(8)))
+        assert (float(count), np.asarray(grid).sum(), float(grid.sum())) == (8, 64, 64)
+
+
+def test_a_lease_that_is_cut_short_is_told(serve):
+    with pytest.warns(UserWarning, match="only 60 s"):
+        td.connect(serve("--max-lease=1m").address, lease=3600).close()
+
+
 INTERRUPTED = """
 import os, signal, sys, threading, time, urllib.request
 import numpy as np, tensord as td
@@ -220,7 +238,10 @@ def test_after_a_restart_old_arrays_fail_clearly_and_new_ones_work(serve, tmp_pa
     listen = f"unix:{tmp_path}/s"
     server = serve(f"--listen={listen}")
     with td.connect(server.address) as client:
-        old, f = td.ones(1000), td.compile(lambda x: x + 1)
+        old, f = (
+            td.ones(1000),
+            td.compile(lambda x: x + np.ones(100_000)[:1000] * td.max(np.ones(100_000))),
+        )
         f(old)
         server.stop()
         with pytest.raises(ConnectionError, match=listen):
