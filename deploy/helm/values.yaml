@@ -1,0 +1,58 @@
+# deploy/Dockerfile's cpu or cuda target, where the cluster can pull it.
+image: tensord:cpu
+imagePullSecrets: []
+
+# Required: a Secret whose key `tokens` is the server's tokens file.
+tokens:
+  secret: ""
+
+# A Secret with tls.crt, tls.key and ca.crt, and a DNS name in that certificate.
+# Without it, tokens can be read on the way.
+tls:
+  secret: ""
+  name: ""
+
+# The server's other flags, such as {tenant-memory-limit: 4GiB}.
+flags: {}
+drainSeconds: 25
+
+preload:
+  # Any volume source, such as {persistentVolumeClaim: {claimName: weights}}.
+  volume: {}
+  # How long a replica may take to load it.
+  startSeconds: 600
+
+replicas: 3
+# Of each replica. The server takes its threads and its memory from the limits.
+gpus: 0
+resources:
+  requests: {cpu: 2, memory: 4Gi}
+  limits: {cpu: 2, memory: 4Gi}
+nodeSelector: {}
+tolerations: []
+
+# In place of `replicas`.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  # The autoscaler's own format.
+  metrics:
+    - type: Resource
+      resource: {name: cpu, target: {type: Utilization, averageUtilization: 70}}
+
+# How many replicas, and how many proxies, may be evicted at once.
+maxUnavailable: 1
+
+proxy:
+  image: haproxy:3.2
+  replicas: 2
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+
+service:
+  type: ClusterIP
+  port: 50051
+  annotations: {}
+
+clusterDomain: cluster.local

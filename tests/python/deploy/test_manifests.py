@@ -1,0 +1,230 @@
+"""Compose's and Helm's files, as far as they can be checked with no Docker engine or cluster."""
+
+import re
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+import yaml
+from conftest import ROOT
+from kubernetes_validate import ValidationError, validate
+
+from .cluster import HAPROXY, needs_haproxy
+
+SECRETS = "tokens", "tls.crt", "tls.key", "ca.crt"
+TOKENS = {"tokens": {"secret": "my-tokens"}}
+TLS = TOKENS | {"tls": {"secret": "my-tls", "name": "tensord.example"}}
+EVERYTHING = TLS | {
+    "gpus": 2,
+    "flags": {"max-tensors": 10_000_000, "grow-windows": True, "max-lease": "2h"},
+    "drainSeconds": 600,
+    "preload": {"volume": {"persistentVolumeClaim": {"claimName": "weights"}}},
+    "autoscaling": {"enabled": True},
+    "maxUnavailable": "25%",
+    "imagePullSecrets": [{"name": "pull"}],
+    "nodeSelector": {"pool": "gpu"},
+    "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+    "proxy": {"replicas": 3},
+    "service": {"type": "LoadBalancer", "port": 443, "annotations": {"internal": "true"}},
+}
+
+
+def need(program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+
+
+def output(result):
+    assert result.returncode == 0, result.stderr.decode()
+    return result.stdout.decode()
+
+
+@pytest.fixture
+def compose(deploy, run):
+    """The services of a profile."""
+    need("docker-compose")
+
+    def call(profile):
+        command = "docker-compose", "-f", deploy / "compose.yaml", "--profile", profile, "config"
+        services = yaml.safe_load(output(run(*command)))["services"]
+        # Version 1 lists those of other profiles too.
+        return {name: x for name, x in services.items() if profile in x.get("profiles", [profile])}
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "profile, names", [("cpu", {"cpu"}), ("gpu", {"gpu"}), ("scaled", {"replica", "proxy"})]
+)
+def test_each_profile_is_confined_and_monitored(compose, deploy, profile, names):
+    services = compose(profile)
+    assert services.keys() == names | {"prometheus"}
+    assert all(x["read_only"] and x["cap_drop"] == ["ALL"] for x in services.values())
+    (job,) = yaml.safe_load((deploy / "prometheus.yml").read_text())["scrape_configs"]
+    for name in names:
+        assert services[name]["networks"]["default"]["aliases"] == job["dns_sd_configs"][0]["names"]
+    assert sum("ports" in services[name] for name in names) == 1
+
+
+def test_composes_variables_are_the_servers(compose, run, env, tmp_path):
+    assert compose("cpu")["cpu"]["environment"].get("TENSORD_PRELOAD") is None
+    env["TENSORD_PRELOAD"] = str(tmp_path)
+    server = compose("cpu")["cpu"]
+    assert server["environment"]["TENSORD_PRELOAD"] == str(tmp_path)
+    assert str(server["volumes"]).count(str(tmp_path)) == 2
+    known = re.findall(r"Env:(\w+)", output(run("tensord", "--help")))
+    assert server["environment"].keys() <= set(known)
+
+
+def test_prometheus_accepts_its_file(deploy, run):
+    need("promtool")
+    assert "SUCCESS" in output(run("promtool", "check", "config", deploy / "prometheus.yml"))
+
+
+@pytest.fixture
+def up(deploy, run, env, tmp_path):
+    """Runs `up` in a new clone, with a `docker` that only notes its arguments in `calls`."""
+    shutil.copytree(deploy, tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets"))
+    docker = tmp_path / "docker"
+    docker.write_text(f'#!/bin/sh\necho "$TENSORD_PRELOAD $*" >>{tmp_path}/calls\n')
+    docker.chmod(0o755)
+    env["PATH"] = f"{tmp_path}:{env['PATH']}"
+    return lambda *arguments: run("deploy/up", *arguments)
+
+
+def test_what_up_prints_connects_to_a_server_with_its_secrets(up, compose, serve, run, tmp_path):
+    commands = "\n".join(re.findall(r"^  (.*)", output(up()), re.M))
+    variables = {
+        name: value.replace("/run", f"{tmp_path}/deploy")
+        for name, value in compose("cpu")["cpu"]["environment"].items()
+        if value
+    }
+    port = serve(**variables).address.partition(":")[2]
+    commands = commands.replace("localhost:50051", f"localhost:{port}")
+    assert "drain-time" in output(run("bash", "-ec", commands))
+    refused = run("bash", "-ec", commands.replace("TENSORD_TOKEN", "UNUSED"))
+    assert b"needs a token" in refused.stderr
+
+
+def test_secrets_are_private_random_and_kept(up, deploy, run, tmp_path):
+    output(run("bash", "-c", "umask 077; deploy/up secrets"))
+    folder = tmp_path / "deploy/secrets"
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert all((folder / name).stat().st_mode & stat.S_IROTH for name in SECRETS)
+    made = {name: (folder / name).read_text() for name in SECRETS}
+    assert all((deploy / "secrets" / name).read_text() != made[name] for name in SECRETS)
+    output(up())
+    assert {name: (folder / name).read_text() for name in SECRETS} == made
+    output(run("git", "init"))
+    assert "secrets" not in output(run("git", "status", "--untracked-files=all"))
+
+
+def test_up_replaces_the_other_profiles(up, env, tmp_path):
+    (tmp_path / "weights").mkdir()
+    env["TENSORD_PRELOAD"] = "weights"
+    output(up("scaled"))
+    *_, remove, start = (tmp_path / "calls").read_text().splitlines()
+    assert remove.endswith("rm --stop --force cpu gpu")
+    assert start.startswith(f"{tmp_path}/weights ") and "--profile scaled up" in start
+
+
+def test_up_refuses_mistakes_before_it_starts_anything(up, env, tmp_path):
+    assert b"Usage" in up("sacled").stderr
+    output(up("secrets"))
+    (tmp_path / "deploy/secrets/tls.key").unlink()
+    assert b"tls.key is missing" in up().stderr
+    env["TENSORD_PRELOAD"] = "nowhere"
+    assert b"nowhere is not a folder" in up().stderr
+    assert not (tmp_path / "calls").exists()
+
+
+@pytest.fixture
+def helm(run):
+    need("helm")
+    command = "helm", "template", "tensord", ROOT / "deploy/helm", "--values=-"
+    return lambda values: run(*command, stdin=yaml.dump(values).encode())
+
+
+@pytest.fixture
+def render(helm):
+    """The chart's objects, by kind and name."""
+    return lambda values: {
+        (x["kind"], x["metadata"]["name"]): x for x in yaml.safe_load_all(output(helm(values))) if x
+    }
+
+
+def pod(objects, kind):
+    (found,) = (x for x in objects.values() if x["kind"] == kind)
+    return found["spec"]["template"]
+
+
+@pytest.mark.parametrize("version", ["1.30", "1.37"])
+@pytest.mark.parametrize("values", [TOKENS, TLS, EVERYTHING], ids=["tokens", "tls", "everything"])
+def test_the_chart_fits_kubernetes_schemas(render, values, version):
+    objects = render(values)
+    assert len(objects) >= 10
+    for x in objects.values():
+        assert validate(x, version, strict=True) == version
+
+
+def test_a_misspelt_field_would_be_caught(render):
+    objects = render(TOKENS | {"tolerations": [{"operater": "Exists"}]})
+    with pytest.raises(ValidationError, match="operater"):
+        validate(objects["Deployment", "tensord-replica"], "1.30", strict=True)
+
+
+@pytest.mark.parametrize(
+    "values, cause",
+    [
+        ({}, "there is no default token"),
+        (TOKENS | {"tls": {"secret": "my-tls"}}, "tls.name must be"),
+        (TOKENS | {"replicsa": 2}, "replicsa"),
+        (TOKENS | {"replicas": 101}, "replicas"),
+        (TOKENS | {"flags": {"drain-time": "1m"}}, "flags.drain-time is the chart's"),
+    ],
+)
+def test_bad_values_are_refused(helm, values, cause):
+    result = helm(values)
+    assert result.returncode and cause in result.stderr.decode()
+
+
+def test_values_reach_the_replicas(render):
+    objects = render(EVERYTHING)
+    spec = pod(objects, "Deployment")["spec"]
+    assert spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == 2
+    assert spec["terminationGracePeriodSeconds"] > EVERYTHING["drainSeconds"]
+    assert {"name": "preload"} | EVERYTHING["preload"]["volume"] in spec["volumes"]
+    target = objects["HorizontalPodAutoscaler", "tensord-replica"]["spec"]["scaleTargetRef"]
+    assert "replicas" not in objects[target["kind"], target["name"]]["spec"]
+
+
+def test_the_charts_flags_start_a_server(render, deploy, serve, ctl, env, tmp_path):
+    (container,) = pod(render(EVERYTHING), "Deployment")["spec"]["containers"]
+    ctl("run", "identity", "[1, 2]", "-o", "w.npy")
+    folders = {"tokens": deploy / "secrets", "tls": deploy / "secrets", "preload": tmp_path}
+    flags = [flag for flag in container["args"] if "listen=" not in flag]
+    for mount in container["volumeMounts"]:
+        flags = [x.replace(f"={mount['mountPath']}", f"={folders[mount['name']]}") for x in flags]
+    env["TENSORD_SERVER"] = serve(*flags).address
+    env["TENSORD_TLS_CA"] = f"{deploy}/secrets/ca.crt"
+    env["TENSORD_TOKEN_FILE"] = f"{deploy}/secrets/token"
+    assert "max-tensors: 10000000" in ctl("info")
+    assert "[2, 4]" in ctl("run", "add", "@shared/w", "@shared/w")
+
+
+@needs_haproxy
+@pytest.mark.parametrize("values", [TOKENS, EVERYTHING], ids=["tokens", "everything"])
+def test_haproxy_accepts_the_charts_files(render, deploy, run, env, tmp_path, values):
+    objects = render(values)
+    (container,) = pod(objects, "StatefulSet")["spec"]["containers"]
+    env |= {x["name"]: x["value"].replace("/tls", f"{deploy}/secrets") for x in container["env"]}
+    in_cluster = r"([\w-]+)\.default\.svc\.cluster\.local"
+    files = objects["ConfigMap", "tensord-proxy"]["data"]
+    for name in re.findall(in_cluster, f"{files['peers.cfg']} {env['REPLICAS']}"):
+        assert objects["Service", name]["spec"]["publishNotReadyAddresses"]
+    for name, text in files.items():
+        (tmp_path / name).write_text(re.sub(in_cluster, "127.0.0.1", text))
+    arguments = [Path(x).name for x in container["args"][1:]]
+    result = run(HAPROXY, "-c", "-L", "tensord-proxy-1", *arguments)
+    assert (result.returncode, result.stderr) == (0, b"")

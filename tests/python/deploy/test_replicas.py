@@ -1,0 +1,206 @@
+"""Real replicas behind a real HAProxy, with the configuration that Compose and the chart use."""
+
+import secrets
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from threading import Event
+
+import numpy as np
+import pytest
+
+import tensord as td
+
+from .cluster import PORT, PROXIES, Cluster, haproxy_is_at_least, metric, needs_haproxy, wait_for
+
+pytestmark = needs_haproxy
+
+# Small integers, so that products are exact.
+WEIGHTS = np.random.default_rng(0).integers(-9, 9, (64, 64)).astype(np.float32)
+
+
+@pytest.fixture
+def cluster(request, deploy, tmp_path):
+    """Three replicas, and as yet no proxy."""
+    (tmp_path / "weights").mkdir()
+    np.save(tmp_path / "weights/w.npy", WEIGHTS)
+    with ExitStack() as stack:
+        flags = f"--preload={tmp_path}/weights", "--threads=1"
+        cluster = Cluster(stack, deploy, tmp_path, *flags, tls=getattr(request, "param", True))
+        for number in 1, 2, 3:
+            cluster.add_replica(number)
+        yield cluster
+
+
+@pytest.fixture
+def proxy(cluster, env):
+    """Its host. tensorctl connects to it."""
+    host = cluster.add_proxy(101)
+    cluster.settle()
+    env |= {"TENSORD_SERVER": f"{host}:{PORT}", "TENSORD_TOKEN": cluster.token}
+    if cluster.ca:
+        env["TENSORD_TLS_CA"] = str(cluster.ca)
+    return host
+
+
+def executed(host):
+    return metric(host, "tensord_call_duration_seconds_count", '"Execute"')
+
+
+def open_sessions(cluster, proxy, count=30):
+    """Returns their ids. Each holds its own number, as `n`."""
+    ids = [secrets.token_hex(16) for _ in range(count)]
+    for n, id in enumerate(ids):
+        with cluster.connect(proxy, session=id) as client:
+            client.store("n", td.asarray(n))
+    return ids
+
+
+def assert_intact(cluster, proxy, ids):
+    for n, id in enumerate(ids):
+        with cluster.connect(proxy, session=id, retries=0) as client:
+            assert client.load("n") + 0 == n
+
+
+@pytest.mark.parametrize("cluster", [True, False], ids=["tls", "plain"], indirect=True)
+def test_the_calls_of_one_connection_spread(cluster, proxy):
+    with cluster.connect(proxy, retries=0) as client:
+        for n in range(150):
+            assert client.execute("add", np.array(n), 1) == n + 1
+    assert min(map(executed, cluster.replicas)) >= 20
+
+
+def test_a_stranger_is_refused_and_leaves_no_trace(cluster, proxy, ctl, env):
+    entries = "haproxy_sticktable_used"
+    ctl("open")
+    assert metric(proxy, entries) == 1
+    env["TENSORD_TOKEN"] = "not-the-token-at-all"
+    assert "not one of this server's" in ctl("open", fails=1)
+    assert ctl("health", "--session", secrets.token_hex(16)) == "SERVING\n"
+    assert metric(proxy, entries) == 1
+
+
+def test_the_proxy_checks_the_replicas_certificates(cluster):
+    proxy = cluster.add_proxy(101, TLS_NAME="another.test")
+    cluster.settle()
+    with pytest.raises(ConnectionError, match="status: 50[23]"):
+        cluster.connect(proxy, retries=0)
+
+
+def test_sessions_stay_put_as_replicas_and_proxies_come_and_go(cluster):
+    first = cluster.add_proxy(101, PROXIES)
+    second = cluster.add_proxy(102, PROXIES, order=reversed)
+    cluster.settle()
+    ids = open_sessions(cluster, first, 60)
+    assert all(metric(host, "tensord_sessions") for host in cluster.replicas)
+
+    # By the hash alone, the new replicas would get two in five.
+    newcomers = [cluster.add_replica(number) for number in (4, 5)]
+    cluster.settle()
+    wait_for(lambda: metric(second, "haproxy_sticktable_used") == len(ids))
+    assert_intact(cluster, second, ids)
+    assert_intact(cluster, first, ids)
+
+    cluster.stop(newcomers[0])
+    cluster.hosts.remove(newcomers[0])
+    cluster.proxies.pop(first).kill()
+    third = cluster.add_proxy(103, PROXIES, order=lambda hosts: hosts[1:] + hosts[:1])
+    cluster.settle()
+    wait_for(lambda: metric(third, "haproxy_sticktable_used") == len(ids))
+    assert_intact(cluster, third, ids)
+    open_sessions(cluster, third, 60)
+    assert metric(newcomers[1], "tensord_sessions")
+
+
+@pytest.mark.skipif(not haproxy_is_at_least("3.0"), reason="needs HAProxy 3.0")
+def test_a_proxy_with_no_table_finds_sessions_by_the_hash(cluster, proxy):
+    ids = open_sessions(cluster, proxy)
+    other = cluster.add_proxy(102, order=reversed)
+    cluster.settle()
+    assert_intact(cluster, other, ids)
+
+
+def test_no_call_fails_while_one_replica_dies_and_another_restarts(cluster, proxy, ctl, tmp_path):
+    done = Event()
+
+    def python():
+        with cluster.connect(proxy) as client:
+            for n in range(100_000):
+                x = np.full((256, 64), n % 1000, np.float32)
+                assert (client.execute("matmul", x, "shared/w") == x @ WEIGHTS).all()
+                if done.wait(0.002):
+                    return
+
+    def tensorctl():
+        for n in range(5000):
+            np.save(tmp_path / "x.npy", x := np.full((256, 64), n, np.float32))
+            ctl("run", "matmul", "x.npy", "@shared/w", "-o", "y.npy")
+            assert (np.load(tmp_path / "y.npy") == x @ WEIGHTS).all()
+            if done.is_set():
+                return
+
+    def serves(host):
+        goal = executed(host) + 50
+        wait_for(lambda: executed(host) >= goal or any(load.done() for load in loads))
+
+    killed, restarted, spared = cluster.replicas
+    with ThreadPoolExecutor(4) as pool:
+        loads = [pool.submit(load) for load in (python, python, python, tensorctl)]
+        try:
+            serves(killed)
+            # Calls pile up on it first, so that its death is sure to break some.
+            cluster.replicas[killed].send_signal(signal.SIGSTOP)
+            wait_for(lambda: metric(proxy, "haproxy_server_current_sessions") == len(loads))
+            cluster.kill(killed)
+            serves(spared)
+            cluster.stop(restarted)
+            serves(spared)
+            serves(cluster.add_replica(2))
+            ended_early = [load for load in loads if load.done()]
+        finally:
+            done.set()
+        for load in loads:
+            load.result()
+    assert not ended_early
+
+
+def test_only_a_dead_replicas_sessions_are_lost_and_they_say_so(cluster, proxy, ctl):
+    host = next(iter(cluster.replicas))
+    doomed, safe = [], []
+    with ExitStack() as stack:
+        while not doomed or len(safe) < 5:
+            before = metric(host, "tensord_sessions")
+            client = stack.enter_context(cluster.connect(proxy))
+            x = td.arange(1000)
+            (doomed if metric(host, "tensord_sessions") > before else safe).append((client, x))
+        client, x = doomed[0]
+        cluster.kill(host)
+        cluster.settle()
+        assert "no session" in ctl("list", "--session", client.session, fails=1)
+        with pytest.raises(RuntimeError, match="an array is gone"):
+            x.sum()
+        with client:
+            y = td.arange(1000)
+            # It has begun anew elsewhere, and the replica's return does not take that away.
+            cluster.add_replica(1)
+            cluster.settle()
+            assert y.sum() == 499500
+        assert all(x.sum() == 499500 for _, x in safe)
+
+
+def test_the_largest_messages_pass(cluster, proxy):
+    x = np.arange((64 << 20) - 256, dtype=np.int32)
+    with cluster.connect(proxy, retries=0) as client:
+        # With a timeout it is never cut into chunks.
+        assert np.array_equal(client.execute("identity", x, timeout=600), x)
+        assert np.array_equal(np.asarray(td.asarray(x)), x)
+
+
+@pytest.mark.skipif(not haproxy_is_at_least("3.1"), reason="needs HAProxy 3.1")
+def test_a_stream_of_large_requests_and_replies_does_not_jam(proxy, run, tmp_path):
+    np.save(tmp_path / "x.npy", x := np.arange(2 << 20))
+    result = run(
+        "timeout", "120", "tensorctl", "stream", stdin=b"run negative x.npy -o y.npy\n" * 8
+    )
+    assert result.returncode == 0, result.stderr
+    assert np.array_equal(np.load(tmp_path / "y.npy"), -x)
