@@ -19,6 +19,7 @@ add_subdirectory(client)
 # Sanitized libraries would link only into a program that is built the same way.
 if(NOT TENSORD_SANITIZE)
   include(cmake/Install.cmake)
+  include(cmake/Package.cmake)
 endif()
 if(BUILD_TESTING)
   enable_testing()

@@ -2,7 +2,7 @@ add_executable(bench_echo echo_server.cc)
 target_link_libraries(bench_echo PRIVATE tensord_stubs)
 
 add_executable(bench_probe probe.cc)
-target_link_libraries(bench_probe PRIVATE tensord::client tensord_npy)
+target_link_libraries(bench_probe PRIVATE tensord::client tensord_formats)
 
 add_executable(bench_soak_client soak_client.cc)
 target_link_libraries(bench_soak_client PRIVATE tensord::client)

@@ -4,18 +4,20 @@
 //
 // WORK is an op, a graph in text format, "pipeline" for the time per sin of many on a stream,
 // "upload" or "download". With "bare-" before "call" or one of those three, it moves the input's
-// bytes and does no more, for bench_echo.
+// bytes and does no more, for bench_echo; so does a method's path, for any server. With "16x"
+// before it, so many clients call at once, and the second number is the time since they began.
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <latch>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include <grpcpp/create_channel.h>
 
-#include "client/cli/npy.h"
 #include "client/cpp/connection.h"
+#include "kernels/formats/npy.h"
 #include "proto/metadata.h"
 #include "tensord/client.h"
 
@@ -46,6 +48,10 @@ Outcome Bare(const std::string& work, const detail::Connection& connection,
     ASSIGN_OR_RETURN(const grpc::ByteBuffer reply,
                      connection.Call(TENSORD_METHOD("Execute"), Lend(bytes), {}));
     return expect(reply.Length(), bytes.size());
+  }
+  if (work.starts_with('/')) {
+    RETURN_IF_ERROR(connection.Call(work.c_str(), Lend(bytes), {}).status());
+    return Result{};
   }
   const bool up = work == "bare-upload";
   const bool down = work == "bare-download";
@@ -83,8 +89,8 @@ Outcome Downloaded(const Session& session) {
   return Result{{std::move(tensor)}};
 }
 
-absl::Status Probe(const std::vector<std::string>& arguments) {
-  if (arguments.size() < 7) return absl::InvalidArgumentError("too few arguments; see probe.cc");
+// Waits at `crowd`, if there is one, once it has connected.
+absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd) {
   const std::string& work = arguments[4];
   std::vector<Operand> inputs;
   for (size_t i = 6; i < arguments.size(); ++i) {
@@ -95,9 +101,11 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
   const Tensor& first = std::get<Tensor>(inputs[0]);
   grpc::ChannelArguments settings;
   settings.SetMaxReceiveMessageSize(-1);
+  settings.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   const auto channel =
       grpc::CreateCustomChannel(arguments[0], grpc::InsecureChannelCredentials(), settings);
   channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::seconds(10));
+  const int pause_ms = std::stoi(arguments[3]);
   const Client client(channel);
   const detail::Connection connection(channel, "");
   const CallOptions options{.device = arguments[1]};
@@ -108,7 +116,8 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
     RETURN_IF_ERROR(session->Upload(first, "x", options).status());
   }
   const auto call = [&]() -> Outcome {
-    if (work.starts_with("bare-")) return Bare(work, connection, first.bytes());
+    if (work.starts_with("bare-") || work.starts_with('/'))
+      return Bare(work, connection, first.bytes());
     if (work == "pipeline") return Pipelined(client, inputs, options);
     if (work == "download") return Downloaded(*session);
     if (work == "upload") {
@@ -119,15 +128,20 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
                       : client.Execute(work, inputs, {}, options);
   };
 
+  if (pause_ms > 0) RETURN_IF_ERROR(call().status());  // So that only the pause makes a call cold.
+  if (crowd != nullptr) crowd->arrive_and_wait();
+  static const auto kBegan = std::chrono::steady_clock::now();
   for (int left = std::stoi(arguments[2]); left-- > 0;) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(std::stoi(arguments[3])));
+    std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
     const auto start = std::chrono::steady_clock::now();
     ASSIGN_OR_RETURN(Result result, call());
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     const auto& computed = result.stats.computed();
     std::printf("%.9f %.9f\n", elapsed.count() / (work.ends_with("pipeline") ? kPipelined : 1),
-                static_cast<double>(computed.seconds()) + computed.nanos() * 1e-9);
-    if (left > 0) continue;
+                crowd != nullptr
+                    ? (start - kBegan + elapsed) / std::chrono::seconds(1)
+                    : static_cast<double>(computed.seconds()) + computed.nanos() * 1e-9);
+    if (left > 0 || crowd != nullptr) continue;
     if (work == "upload") {
       ASSIGN_OR_RETURN(result, Downloaded(*session));
     }
@@ -136,11 +150,24 @@ absl::Status Probe(const std::vector<std::string>& arguments) {
   return absl::OkStatus();
 }
 
+absl::Status ProbeAll(std::vector<std::string> arguments) {
+  if (arguments.size() < 7) return absl::InvalidArgumentError("too few arguments; see probe.cc");
+  std::string& work = arguments[4];
+  if (std::isdigit(work[0]) == 0) return Probe(arguments, nullptr);
+  std::vector<std::future<absl::Status>> clients(std::stoi(work));
+  work.erase(0, work.find('x') + 1);
+  std::latch crowd(std::ssize(clients));
+  for (auto& client : clients) client = std::async(std::launch::async, Probe, arguments, &crowd);
+  absl::Status status;
+  for (auto& client : clients) status.Update(client.get());
+  return status;
+}
+
 }  // namespace
 }  // namespace tensord
 
 int main(int argc, char** argv) try {
-  const absl::Status status = tensord::Probe({argv + 1, argv + argc});
+  const absl::Status status = tensord::ProbeAll({argv + 1, argv + argc});
   if (!status.ok()) std::fprintf(stderr, "bench_probe: %s\n", status.ToString().c_str());
   return status.ok() ? 0 : 1;
 } catch (const std::exception& error) {

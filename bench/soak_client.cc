@@ -61,7 +61,8 @@ v1::Graph Increments(int length) {
 
 class Soaker {
  public:
-  Soaker(const std::string& address, uint64_t seed) : client_(address), random_(seed) {}
+  Soaker(const std::string& address, uint64_t seed)
+      : client_(Client(address).WithRetries(0)), random_(seed) {}
 
   absl::Status Run() {
     using Job = absl::Status (Soaker::*)(const Ramp&);

@@ -6,14 +6,12 @@ target_include_directories(tensord_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRE
 target_compile_features(tensord_client PUBLIC cxx_std_20)
 target_link_libraries(tensord_client PUBLIC tensord_proto)
 
-add_library(tensord_npy cli/npy.cc)
-target_link_libraries(tensord_npy PUBLIC tensord_core)
-
 add_library(tensord_cli
   cli/arguments.cc cli/command_line.cc cli/compute_commands.cc cli/connect.cc cli/format.cc
-  cli/server_commands.cc cli/session_commands.cc)
+  cli/healthz.cc cli/server_commands.cc cli/session_commands.cc)
 target_compile_definitions(tensord_cli PRIVATE TENSORD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tensord_cli PUBLIC tensord::client tensord_npy PRIVATE CLI11::CLI11 yaml-cpp)
+target_link_libraries(tensord_cli PUBLIC tensord::client tensord_formats
+  PRIVATE Boost::headers CLI11::CLI11 yaml-cpp)
 
 add_executable(tensorctl cli/main.cc)
 target_link_libraries(tensorctl PRIVATE tensord_cli)

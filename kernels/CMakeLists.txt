@@ -4,6 +4,9 @@ add_library(tensord_core
 target_include_directories(tensord_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(tensord_core PUBLIC absl::statusor absl::strings absl::cord fmt::fmt)
 
+add_library(tensord_formats formats/npy.cc formats/safetensors.cc formats/stored_tensor.cc)
+target_link_libraries(tensord_formats PUBLIC tensord_core PRIVATE nlohmann_json::nlohmann_json)
+
 add_library(tensord_ops
   ops/along.cc ops/creation.cc ops/elementwise.cc ops/expression.cc ops/indexing.cc ops/joining.cc
   ops/manipulation.cc ops/model.cc ops/op.cc ops/product.cc ops/reduction.cc ops/rules.cc

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
 namespace tensord {
 
@@ -11,6 +12,10 @@ inline constexpr const char* kAuthorizationKey = "authorization";
 inline constexpr const char* kSessionKey = "tensord-session";
 // In the trailers of a failed call: an ErrorReason's full name.
 inline constexpr const char* kReasonKey = "tensord-reason";
+
+// Begins the names of the operator's tensors, which are read-only and in no session.
+inline constexpr std::string_view kSharedPrefix = "shared/";
+inline bool IsShared(std::string_view name) { return name.starts_with(kSharedPrefix); }
 
 // What gRPC lets a message have by default. An upload's may have that under any max-message-size.
 inline constexpr size_t kGrpcDefaultLimit = 4 << 20;

@@ -13,7 +13,7 @@ class StackArena {
   // Lives as long as the arena.
   template <class Message>
   Message& Make() {
-    return *google::protobuf::Arena::CreateMessage<Message>(&arena_);
+    return *Message::default_instance().New(&arena_);
   }
 
  private:

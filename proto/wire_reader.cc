@@ -119,7 +119,7 @@ class Scanner {
       ASSIGN_OR_RETURN(const int growth, ScanMessage(*field.message_type(), begin + size));
       return growth == 0 ? 0 : growth + Replace(prefix, begin, Varint(size + growth));
     }
-    input_.Skip(size);
+    if (!input_.Skip(size)) return Malformed(parent);
     if (field.is_packable() && &parent != values_type_) RETURN_IF_ERROR(Count(parent, size));
     if (field.type() != FieldDescriptor::TYPE_BYTES) {
       // A packed integer may be one byte on the wire.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <google/protobuf/message_lite.h>
@@ -19,7 +20,9 @@ namespace tensord {
 class WireWriter {
  public:
   // Appends the fields that are set in `part`, a message of the type being written.
-  void Append(const google::protobuf::MessageLite& part) { part.AppendToString(&pending_); }
+  void Append(const google::protobuf::MessageLite& part) {
+    std::ignore = part.AppendToString(&pending_);
+  }
 
   // Appends a v1::Tensor under the field numbers of `path`, outermost first. Unless it is
   // small, gRPC shares the tensor's buffer until it has sent it.

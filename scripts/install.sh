@@ -20,11 +20,29 @@ TEST_PACKAGES=(
   protoc-gen-go-grpc ruby ruby-grpc
 )
 
-install_packages() {
-  if ! command -v apt-get >/dev/null; then
-    echo "There is no apt-get here, so these are assumed to be installed: $*" >&2
-    return
+# Those that the tests of deploy/ and of the .deb run.
+TEST_PACKAGES+=(docker-compose dpkg-dev file haproxy)
+
+CONDA=$(command -v micromamba mamba conda | head -n 1) || true
+
+# Makes environment.yml's environment if it is not there or has changed, and enters it.
+enter_conda() {
+  local folder=$PWD/build/conda-env
+  if ! cmp -s environment.yml "$folder/environment.yml"; then
+    if [[ -z $CONDA ]]; then
+      echo "Without apt, or with TENSORD_CONDA=1, this needs micromamba, mamba or conda" >&2
+      exit 1
+    fi
+    echo "Installing environment.yml into $folder" >&2
+    rm -rf "$folder" build/conda build/conda-venv
+    "$CONDA" env create --yes --quiet --prefix "$folder" --file environment.yml >&2
+    cp environment.yml "$folder"
   fi
+  export CONDA_PREFIX=$folder PATH=$folder/bin:$PATH
+}
+
+install_packages() {
+  [[ ${TENSORD_CONDA:-0} == 0 ]] && command -v apt-get >/dev/null || return 0
   local package missing=() as_root=()
   for package in "$@"; do
     dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||

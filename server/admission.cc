@@ -63,6 +63,36 @@ void Admission::NoteResident(const std::string& tenant, int memory, ptrdiff_t by
   for (Budget* budget : BudgetsOf(TenantNamed(tenant), memory)) budget->resident += bytes;
 }
 
+absl::Status Admission::TakeForShared(int memory, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  Budget& budget = memories_[memory];
+  if (bytes > Minus(budget.limit, budget.resident)) {
+    return Error(Reason::kOutOfMemory,
+                 "it needs {} more on {}, whose memory-limit is {}, and resident tensors hold {}",
+                 FormatBytes(bytes), devices_[memory], FormatBytes(budget.limit),
+                 FormatBytes(budget.resident));
+  }
+  budget.used += bytes;
+  budget.resident += bytes;
+  Dispatch();  // A call that waits may no longer fit at all.
+  return absl::OkStatus();
+}
+
+void Admission::ReturnFromShared(int memory, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  memories_[memory].used -= bytes;
+  memories_[memory].resident -= bytes;
+  Freed(bytes);
+}
+
+bool Admission::IsWithinLimit(int memory) {
+  std::unique_lock lock(mutex_);
+  if (memories_[memory].used <= memories_[memory].limit) return true;
+  lock.unlock();
+  empty_caches_(nullptr);
+  return false;
+}
+
 Admission::Usage Admission::Snapshot() const {
   const std::lock_guard lock(mutex_);
   Usage usage{memories_, {}, queue_.size(), running_.size()};

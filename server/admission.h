@@ -92,6 +92,12 @@ class Admission {
   // Says that bytes which are paid for have become resident or, if negative, have ceased to be.
   void NoteResident(const std::string& tenant, int memory, ptrdiff_t bytes);
 
+  // For the operator's tensors. Takes what resident tensors leave, even if calls are using it.
+  absl::Status TakeForShared(int memory, size_t bytes);
+  void ReturnFromShared(int memory, size_t bytes);
+  // Empties the caches if it is not.
+  bool IsWithinLimit(int memory);
+
   Usage Snapshot() const;
 
  private:

@@ -90,7 +90,8 @@ Task<> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
     status = (stream = CountStream(call.tenant)).status();
   }
   if (status.ok()) {
-    status = co_await (this->*method.flow)(rpc, call, method);
+    Flow flow = (this->*method.flow)(rpc, call, method);  // As one expression it crashes g++ 15.
+    status = co_await flow;
   } else {
     co_await rpc->Finish(status);
   }
@@ -288,6 +289,7 @@ absl::Status Calls::Try(Call& call, Handler handler) {
   } catch (const std::bad_alloc&) {
     status = Error(Reason::kOutOfMemory, "the server ran out of memory");
   }
+  call.shared.reset();
   if (status.ok()) return status;
   call.reply = {};
   if (ReasonOf(status) == Reason::kDeviceLost) {

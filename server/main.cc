@@ -3,8 +3,11 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
+#include <optional>
 
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 
 #include "kernels/core/errors.h"
@@ -12,6 +15,7 @@
 #include "server/http_server.h"
 #include "server/log.h"
 #include "server/metrics.h"
+#include "server/preloader.h"
 #include "server/process.h"
 #include "server/rpc_server.h"
 #include "server/service.h"
@@ -63,10 +67,36 @@ Pages PagesOf(const Metrics& metrics, const RpcServer& server) {
            }}};
 }
 
+// Runs `events` until the shared tensors are there. Does nothing more if it is stopped first.
+absl::Status Preload(asio::io_context& events, Service& service,
+                     std::optional<Preloader>& preloader) {
+  const auto outcome = std::make_shared<std::optional<absl::Status>>();
+  preloader.emplace(service, [&events, outcome](const absl::Status& status) {
+    asio::post(events, [outcome, status] { *outcome = status; });
+  });
+  while (!*outcome && !events.stopped()) events.run_one();
+  return InContext("--preload", outcome->value_or(absl::OkStatus()));
+}
+
+void ReloadAtEach(asio::signal_set& hangups, std::optional<Preloader>& preloader) {
+  hangups.async_wait([&](boost::system::error_code ended, int) {
+    if (ended) return;
+    if (preloader) {
+      preloader->Reload();
+    } else {
+      Log(Level::kWarning, "SIGHUP does nothing without --preload");
+    }
+    ReloadAtEach(hangups, preloader);
+  });
+}
+
 absl::Status Serve(const Settings& settings) {
   asio::io_context events;
   asio::signal_set signals(events, SIGINT, SIGTERM);
-  signals.async_wait([&](boost::system::error_code, int) { events.stop(); });
+  signals.async_wait([&](boost::system::error_code ended, int) {
+    if (!ended) events.stop();
+  });
+  asio::signal_set hangups(events, SIGHUP);
   std::atomic<bool> device_lost = false;
   const auto on_device_lost = [&] {
     device_lost = true;
@@ -76,6 +106,10 @@ absl::Status Serve(const Settings& settings) {
   ASSIGN_OR_RETURN(const Auth auth, Auth::Load(settings));
   ASSIGN_OR_RETURN(const Devices devices, Devices::Open(settings));
   Service service(settings, devices);
+  std::optional<Preloader> preloader;
+  ReloadAtEach(hangups, preloader);
+  if (!settings.preload.empty()) RETURN_IF_ERROR(Preload(events, service, preloader));
+  if (events.stopped()) return absl::OkStatus();
   Metrics metrics(service);
   const bool measured = !settings.metrics_listen.empty();
   ASSIGN_OR_RETURN(
@@ -95,7 +129,11 @@ absl::Status Serve(const Settings& settings) {
   std::fflush(stdout);
 
   KeepHouse(events, service, *server);
-  signals.clear();  // A second signal ends the process at once.
+  // A second signal ends the process at once, which as PID 1 it must do itself.
+  signals.cancel();
+  signals.async_wait([](boost::system::error_code ended, int number) {
+    if (!ended) std::_Exit(128 + number);
+  });
   Drain(events, *server, settings.drain_time);
   // CUDA recovers from such a fault only in a new process.
   return device_lost ? Error(Reason::kDeviceLost, "a GPU was lost") : absl::OkStatus();

@@ -1,14 +1,18 @@
 #include "server/process.h"
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 
 #include <absl/synchronization/mutex.h>
 #include <malloc.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
+
+#include "server/cgroups.h"
 
 namespace tensord {
 
@@ -44,12 +48,16 @@ bool IsSocketLive(const std::string& path) {
 }
 
 size_t HostMemory() {
-  auto bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  for (const char* path :
-       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (size_t limit = 0; std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
-  }
-  return bytes;
+  const auto machine = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  return static_cast<size_t>(std::min(machine, ReadCgroupLimits().bytes));
+}
+
+size_t HostCores() {
+  cpu_set_t allowed;
+  const auto cores = static_cast<double>(sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                                             ? CPU_COUNT(&allowed)
+                                             : sysconf(_SC_NPROCESSORS_ONLN));
+  return static_cast<size_t>(std::min(cores, std::ceil(ReadCgroupLimits().cores)));
 }
 
 }  // namespace tensord

@@ -22,4 +22,7 @@ bool IsSocketLive(const std::string& path);
 // The machine's memory, or the container's limit if that is lower.
 size_t HostMemory();
 
+// The cores that this process may run on, or the container's share of them, rounded up.
+size_t HostCores();
+
 }  // namespace tensord

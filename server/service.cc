@@ -88,7 +88,10 @@ absl::Status Call::RequireSession(std::string_view what) const {
 
 absl::StatusOr<Resident> Call::FindResident(std::string_view name) const {
   if (IsShared(name)) {
-    return Error(Reason::kTensorNotFound, "there is no shared tensor {}", Quote(name));
+    if (shared == nullptr) shared = service.shared.Get();
+    if (const auto found = shared->find(name); found != shared->end()) return found->second;
+    return Error(Reason::kTensorNotFound, "there is no shared tensor {}{}", Quote(name),
+                 service.settings.preload.empty() ? "; the server has no --preload" : "");
   }
   if (session == nullptr) return RequireSession("the name " + Quote(name));
   return session->Find(name, [&] { return ticket->Reserve(Lane::kLong); });

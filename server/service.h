@@ -17,6 +17,7 @@
 #include "server/devices.h"
 #include "server/sessions.h"
 #include "server/settings.h"
+#include "server/shared.h"
 
 namespace tensord {
 
@@ -33,6 +34,7 @@ struct Service {
   const Devices& devices;
   Admission admission;
   Sessions sessions;
+  Shared shared;
   Caches caches;
 };
 
@@ -49,6 +51,8 @@ struct Call {
   std::stop_token stop;
   std::chrono::nanoseconds queued{};
   WireWriter reply;
+  // Taken at its first use, so that a reload cannot give one request parts of two sets.
+  mutable std::shared_ptr<const SharedTensors> shared;
 
   // Reserves what the parsed request takes, and a worker if it is large.
   absl::StatusOr<Payloads> Parse(google::protobuf::Message& message) const;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <google/protobuf/util/time_util.h>
 #include <openssl/rand.h>
 
@@ -30,6 +30,12 @@ absl::StatusOr<std::string> RandomId() {
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
+Session::Listing List(const SharedTensors& shared) {
+  Session::Listing listing{{shared.begin(), shared.end()}};
+  for (const auto& entry : shared) listing.bytes += entry.second.buffer->size();
+  return listing;
+}
+
 }  // namespace
 
 absl::Status OpenSession(Call& call) {
@@ -52,12 +58,12 @@ absl::Status GetSession(Call& call) {
   v1::GetSessionRequest request;
   RETURN_IF_ERROR(call.Parse(request).status());
   v1::GetSessionResponse response;
-  if (call.session_id.empty()) return call.Reply(response);  // There are no shared tensors.
-  RETURN_IF_ERROR(call.RequireSession("GetSession"));
-  const size_t count = call.session->size();
+  if (!call.session_id.empty()) RETURN_IF_ERROR(call.RequireSession("GetSession"));
+  const std::shared_ptr<const SharedTensors> shared = call.service.shared.Get();
+  const size_t count = call.session != nullptr ? call.session->size() : shared->size();
   RETURN_IF_ERROR(call.ReserveScratch(count > kQuickTensors ? Lane::kBrief : Lane::kPoller,
                                       kBytesPerTensor * count));
-  const Session::Listing listing = call.session->List();
+  const Session::Listing listing = call.session != nullptr ? call.session->List() : List(*shared);
   for (const auto& [name, tensor] : listing.tensors) {
     *response.add_tensors() = Describe(name, tensor);
   }

@@ -16,8 +16,6 @@ std::set<std::string_view> Distinct(const Names& names) { return {names.begin(),
 
 }  // namespace
 
-bool IsShared(std::string_view name) { return name.starts_with("shared/"); }
-
 absl::Status CheckReleasable(const Names& names) {
   const auto shared = std::ranges::find_if(names, IsShared);
   if (shared == names.end()) return absl::OkStatus();
@@ -27,6 +25,10 @@ absl::Status CheckReleasable(const Names& names) {
 
 absl::Status CheckStorable(std::string_view name) {
   RETURN_IF_ERROR(CheckReleasable({name}));
+  return CheckNameLength(name);
+}
+
+absl::Status CheckNameLength(std::string_view name) {
   if (!name.empty() && name.size() <= kMaxNameBytes) return absl::OkStatus();
   return Error(name.empty() ? Reason::kMalformed : Reason::kLimit,
                "a tensor's name has 1 to {} bytes, and {} has {}", kMaxNameBytes, Quote(name),
@@ -76,7 +78,7 @@ absl::Status Session::CheckRoom(const Names& stored, const Names& released) cons
 void Session::Count(const Resident& tensor, int change) {
   const size_t names = names_of_[tensor.buffer.get()] += change;
   if (names == 0) names_of_.erase(tensor.buffer.get());
-  if (names != (change > 0 ? 1 : 0)) return;
+  if (names != (change > 0 ? 1 : 0) || tensor.buffer->is_shared()) return;
   owner_.admission.NoteResident(owner_.tenant, tensor.device->memory(),
                                 change * static_cast<ptrdiff_t>(tensor.buffer->size()));
 }
@@ -115,7 +117,8 @@ absl::Status Session::ReleaseIf(const Names& names,
     found.push_back(entry);
     // If these names are its only owners, nobody can get hold of it without the lock.
     const Resident& tensor = entry->second;
-    if (++names_released[tensor.buffer.get()] == tensor.buffer.use_count()) {
+    if (++names_released[tensor.buffer.get()] == tensor.buffer.use_count() &&
+        !tensor.buffer->is_shared()) {
       freed.Add(tensor.device->memory(), tensor.buffer->size());
     }
   }

@@ -18,6 +18,7 @@
 
 #include "kernels/core/device.h"
 #include "kernels/core/tensor.h"
+#include "proto/metadata.h"
 #include "server/admission.h"
 #include "server/settings.h"
 
@@ -34,8 +35,7 @@ struct Resident {
 
 using Names = std::vector<std::string_view>;
 
-// Whether a name is one of those kept for the operator's tensors, which are in no session.
-bool IsShared(std::string_view name);
+absl::Status CheckNameLength(std::string_view name);
 absl::Status CheckStorable(std::string_view name);
 absl::Status CheckReleasable(const Names& names);
 

@@ -4,13 +4,12 @@
 #include <cmath>
 #include <cstdlib>
 #include <regex>
-#include <thread>
 #include <vector>
 
 #include <CLI/CLI.hpp>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "server/process.h"
 
@@ -180,6 +179,14 @@ void AddFlags(CLI::App& app, Settings& settings) {
   app.add_flag(
       "--grow-windows", settings.grow_windows,
       "Receives faster from distant clients, but each waiting call may hold 32MiB uncounted");
+  CLI::Option* preload =
+      app.add_option("--preload", settings.preload,
+                     "Serves its .npy and .safetensors files as shared/NAME; SIGHUP reads it again")
+          ->type_name("DIR");
+  app.add_option("--preload-device", settings.preload_device,
+                 "Where those live (default: the first GPU, else the CPU)")
+      ->type_name("NAME")
+      ->needs(preload);
 
   app.option_defaults()->group("Security");
   const auto add_file = [&](const char* name, std::string& path, const char* help) {
@@ -211,7 +218,7 @@ void DeriveDefaults(const CLI::App& app, Settings& settings) {
   const auto unless_given = [&](const char* flag, size_t& setting, size_t value) {
     if (app.count(flag) == 0) setting = value;
   };
-  const size_t cores = std::max(std::thread::hardware_concurrency(), 1U);
+  const size_t cores = HostCores();
   unless_given("--threads", settings.threads, cores);
   unless_given("--workers", settings.workers, std::max<size_t>(cores, 4));
   if (app.count("--memory-limit") > 0) settings.gpu_memory_limit = settings.host_memory_limit;

@@ -19,6 +19,8 @@ struct Settings {
   std::string log_level = "info";
   std::string instruction_set;
   bool grow_windows = false;
+  std::string preload;
+  std::string preload_device;
 
   bool insecure = false;
   // Files.

@@ -11,15 +11,6 @@
 namespace tensord {
 namespace {
 
-// Uninitialised.
-absl::StatusOr<BufferPtr> Allocate(size_t size, const Site& site) {
-  if (size == 0) return Buffer::OnHeap(0);  // CUDA has no empty allocations.
-  ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
-  ASSIGN_OR_RETURN(BufferPtr buffer, stream->Allocate(size));
-  RETURN_IF_ERROR(stream->Finish().status());
-  return buffer;
-}
-
 absl::Status Copy(BufferPtr from, BufferPtr to, const Site& site) {
   ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
   RETURN_IF_ERROR(stream->Copy(std::move(from), std::move(to)));
@@ -36,7 +27,24 @@ absl::StatusOr<BufferPtr> Fetch(const BufferPtr& whole, size_t offset, size_t si
   return copy;
 }
 
-// Gives a view a buffer of its own, on its device.
+}  // namespace
+
+absl::StatusOr<BufferPtr> Allocate(size_t size, const Site& site) {
+  if (size == 0) return Buffer::OnHeap(0);  // CUDA has no empty allocations.
+  ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
+  ASSIGN_OR_RETURN(BufferPtr buffer, stream->Allocate(size));
+  RETURN_IF_ERROR(stream->Finish().status());
+  return buffer;
+}
+
+absl::Status Fill(const BufferPtr& target, const Site& site,
+                  absl::FunctionRef<absl::Status(Buffer&)> write) {
+  if (target->on_host()) return write(*target);
+  ASSIGN_OR_RETURN(const BufferPtr staging, site.device.AllocateHost(target->size(), site.account));
+  RETURN_IF_ERROR(write(*staging));
+  return Copy(staging, target, site);
+}
+
 absl::Status MakeRowMajor(Resident& tensor, const std::stop_token& stop,
                           const AccountPtr& account) {
   if (!tensor.view) return absl::OkStatus();
@@ -50,8 +58,6 @@ absl::Status MakeRowMajor(Resident& tensor, const std::stop_token& stop,
   tensor.view.reset();
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::StatusOr<BufferPtr> Move(Resident tensor, const Site& site) {
   if (tensor.device == &site.device) return std::move(tensor.buffer);
@@ -106,14 +112,13 @@ absl::Status Upload::Receive(Call& call) {
   }
   if (size == 0) return absl::OkStatus();
 
-  const BufferPtr target = Buffer::Part(tensor_.buffer, received_, size);
-  ASSIGN_OR_RETURN(const BufferPtr on_host,
-                   target->on_host() ? target : tensor_.device->AllocateHost(size, call.ticket));
-  payloads.CopyTo(request.chunk(), on_host->data());
-  if (tensor_.type.dtype == DType::kBool) NormalizeBools(*on_host);
-  if (on_host != target) {
-    RETURN_IF_ERROR(Copy(on_host, target, {*tensor_.device, call.stop, call.ticket}));
-  }
+  const auto write = [&](Buffer& part) {
+    payloads.CopyTo(request.chunk(), part.data());
+    if (tensor_.type.dtype == DType::kBool) NormalizeBools(part);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(Fill(Buffer::Part(tensor_.buffer, received_, size),
+                       {*tensor_.device, call.stop, call.ticket}, write));
   received_ += size;
   return absl::OkStatus();
 }

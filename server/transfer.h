@@ -14,6 +14,16 @@ namespace tensord {
 // The most host memory that Move takes on the way.
 inline constexpr size_t kStagingBytes = 8 << 20;
 
+// Uninitialised memory on the site's device.
+absl::StatusOr<BufferPtr> Allocate(size_t size, const Site& site);
+
+// Has `write` fill such memory, by way of the host's if need be.
+absl::Status Fill(const BufferPtr& target, const Site& site,
+                  absl::FunctionRef<absl::Status(Buffer&)> write);
+
+// Gives a view a buffer of its own, on its device.
+absl::Status MakeRowMajor(Resident& tensor, const std::stop_token& stop, const AccountPtr& account);
+
 // The elements on the site's device: a row-major copy, unless they are there already.
 absl::StatusOr<BufferPtr> Move(Resident tensor, const Site& site);
 

@@ -9,7 +9,8 @@ add_library(tensord_testing
 target_link_libraries(tensord_testing PUBLIC tensord::client tensord_cpu tensord_stubs GTest::gmock)
 
 add_executable(unit_tests
-  unit/admission_test.cc unit/large_index_test.cc unit/memory_test.cc unit/wire_test.cc)
+  unit/admission_test.cc unit/cgroups_test.cc unit/large_index_test.cc unit/memory_test.cc
+  unit/wire_test.cc)
 target_link_libraries(unit_tests PRIVATE tensord_service tensord_cuda)
 
 add_executable(integration_tests
@@ -59,7 +60,8 @@ foreach(name ops op_accuracy op_plans op_rules op_sizes)
   set_tests_properties(Python.${name}/emulator PROPERTIES COST 100 TIMEOUT 7200)
   add_python_test(${name} test_${name}.py -k "not emulator")
 endforeach()
-foreach(name cpp_package docs languages monitoring npy promotion security tensorctl tensorctl_sessions)
+foreach(name container cpp_package docs languages monitoring npy packages preload promotion retries
+        security tensorctl tensorctl_sessions)
   add_python_test(${name} test_${name}.py)
 endforeach()
 foreach(name against_numpy arrays compile connections programs)

@@ -12,8 +12,8 @@
 #include <absl/strings/strip.h>
 #include <yaml-cpp/yaml.h>
 
-#include "client/cli/npy.h"
 #include "kernels/core/errors.h"
+#include "kernels/formats/npy.h"
 
 namespace tensord {
 namespace {

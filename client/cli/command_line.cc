@@ -148,6 +148,10 @@ void AddConnectionFlags(CLI::App& app, CommandLine& line) {
       "TENSORD_CLIENT_CERT");
   add(app.add_option("--client-key", line.client_key, "The key of that certificate"), "FILE",
       "TENSORD_CLIENT_KEY");
+  add(app.add_option("--retries", line.retries,
+                     "Of a call without a session, if the server is gone or busy (default: 6)")
+          ->check(CLI::Range(0, 1000).description("")),
+      "N", "TENSORD_RETRIES");
 }
 
 CLI::App& AddCommand(CLI::App& app, CommandLine& line, const char* name, const char* help,
@@ -219,7 +223,8 @@ void AddSessionCommands(CLI::App& app, CommandLine& line) {
   for (CLI::App* sub : {upload, download}) {
     AsTensorName(sub->add_option("name", line.subject, "The tensor's name"))->required();
   }
-  add("list", "List the session's tensors", ListTensors);
+  add("list", "List the session's tensors", ListTensors)
+      ->add_flag("--shared", line.shared, "List the server's preloaded ones, with no session");
   AsTensorName(add("release", "Drop tensors", ReleaseTensors)
                    ->add_option("names", line.release, "Unknown ones are ignored"))
       ->required();
@@ -241,7 +246,10 @@ void AddOtherCommands(CLI::App& app, CommandLine& line) {
   AddCommand(app, line, "ops", "List the ops, or describe one", ShowOps)
       .add_option("op", line.subject, "The op to describe");
   AddCommand(app, line, "info", "Show the server's version, devices and limits", ShowInfo);
-  AddCommand(app, line, "health", "Exit 0 if the server is serving, else 1", ShowHealth);
+  AddCommand(app, line, "health", "Exit 0 if the server is serving, else 1", ShowHealth)
+      .add_option("--healthz", line.healthz,
+                  "Ask the server's --metrics-listen address, which needs no TLS")
+      ->type_name("HOST:PORT");
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // tensorctl's commands and flags.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct CommandLine {
   // In seconds; 0 for none.
   double timeout = 0;
   double lease = 0;
+  std::optional<int> retries;
+  std::string healthz;
 
   std::string device;
   // An op's name, a tensor's name, or a file.
@@ -34,6 +37,7 @@ struct CommandLine {
   size_t inline_limit = 0;
   bool stats = false;
   bool dot = false;
+  bool shared = false;
   bool keep_going = false;
 };
 

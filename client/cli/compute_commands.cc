@@ -8,17 +8,17 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <google/protobuf/util/time_util.h>
 
 #include "client/cli/arguments.h"
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
 #include "client/cli/format.h"
-#include "client/cli/npy.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/files.h"
 #include "kernels/core/memory.h"
+#include "kernels/formats/npy.h"
 #include "proto/codec.h"
 
 namespace tensord {

@@ -11,6 +11,7 @@
 #include "kernels/core/errors.h"
 #include "kernels/core/files.h"
 #include "kernels/core/memory.h"
+#include "proto/metadata.h"
 
 namespace tensord {
 namespace {
@@ -90,7 +91,8 @@ absl::StatusOr<Client> Connect(const CommandLine& line) {
       return Error(Reason::kMalformed, "--client-cert and --client-key go together");
     }
   }
-  return Client(line.server, credentials);
+  const Client client(line.server, credentials);
+  return line.retries ? client.WithRetries(*line.retries) : client;
 }
 
 absl::StatusOr<Session> JoinSession(const CommandLine& line) {
@@ -110,8 +112,10 @@ absl::StatusOr<Client> ConnectFor(const CommandLine& line, bool needs_session) {
 
 bool NeedsSession(const CommandLine& line, const std::vector<Operand>& operands) {
   return !line.store_as.empty() || !line.release.empty() ||
-         std::ranges::any_of(
-             operands, [](const Operand& x) { return std::holds_alternative<RemoteTensor>(x); });
+         std::ranges::any_of(operands, [](const Operand& x) {
+           const auto* remote = std::get_if<RemoteTensor>(&x);
+           return remote != nullptr && !IsShared(remote->name);
+         });
 }
 
 }  // namespace tensord

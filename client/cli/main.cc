@@ -2,7 +2,7 @@
 #include <cstdio>
 
 #include <absl/strings/match.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "client/cli/command_line.h"
 #include "kernels/core/reason.h"

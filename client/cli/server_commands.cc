@@ -3,10 +3,11 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
+#include "client/cli/healthz.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/memory.h"
 
@@ -91,8 +92,12 @@ absl::Status ShowInfo(const CommandLine& line) {
 absl::Status ShowHealth(const CommandLine& line) {
   CallOptions options = OptionsOf(line);
   if (!options.timeout) options.timeout = std::chrono::seconds(5);  // A probe must not hang.
-  ASSIGN_OR_RETURN(const Client client, Connect(line));
-  RETURN_IF_ERROR(client.CheckHealth(options));
+  if (line.healthz.empty()) {
+    ASSIGN_OR_RETURN(const Client client, Connect(line));
+    RETURN_IF_ERROR(client.CheckHealth(options));
+  } else {
+    RETURN_IF_ERROR(CheckHealthz(line.healthz, *options.timeout));
+  }
   fmt::print("SERVING\n");
   return absl::OkStatus();
 }

@@ -6,9 +6,10 @@
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
 #include "client/cli/format.h"
-#include "client/cli/npy.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/files.h"
+#include "kernels/formats/npy.h"
+#include "proto/metadata.h"
 
 namespace tensord {
 
@@ -33,8 +34,14 @@ absl::Status CloseSession(const CommandLine& line) {
 }
 
 absl::Status ListTensors(const CommandLine& line) {
-  ASSIGN_OR_RETURN(const Session session, JoinSession(line));
-  ASSIGN_OR_RETURN(const std::vector<RemoteTensor> tensors, session.List(OptionsOf(line)));
+  std::vector<RemoteTensor> tensors;
+  if (line.shared) {
+    ASSIGN_OR_RETURN(const Client client, Connect(line));
+    ASSIGN_OR_RETURN(tensors, client.ListShared(OptionsOf(line)));
+  } else {
+    ASSIGN_OR_RETURN(const Session session, JoinSession(line));
+    ASSIGN_OR_RETURN(tensors, session.List(OptionsOf(line)));
+  }
   for (const RemoteTensor& tensor : tensors) fmt::print("{}", Format(tensor));
   return absl::OkStatus();
 }
@@ -63,9 +70,9 @@ absl::Status DownloadTensor(const CommandLine& line) {
   if (line.outputs.size() > 1) {
     return Error(Reason::kMalformed, "-o names {} files for 1 tensor", line.outputs.size());
   }
-  ASSIGN_OR_RETURN(const Session session, JoinSession(line));
+  ASSIGN_OR_RETURN(const Client client, ConnectFor(line, !IsShared(line.subject)));
   ASSIGN_OR_RETURN(const Tensor tensor,
-                   session.Download({line.subject}, OptionsWithProgress(line, "download")));
+                   client.Download({line.subject}, OptionsWithProgress(line, "download")));
   return line.outputs.empty() ? WriteFile("-", {Format(tensor)})
                               : WriteNpy(line.outputs[0], tensor);
 }

@@ -17,6 +17,7 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address,
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   return grpc::CreateCustomChannel(address,
                                    tls ? grpc::SslCredentials({tls->ca, tls->key, tls->cert})
                                        : grpc::InsecureChannelCredentials(),
@@ -51,6 +52,12 @@ Client::Client(const std::string& address, const Credentials& credentials)
 
 Client::Client(std::shared_ptr<grpc::Channel> channel, std::string token)
     : connection_(std::make_shared<detail::Connection>(std::move(channel), std::move(token))) {}
+
+Client Client::WithRetries(int retries) const {
+  Client copy = *this;
+  copy.connection_ = std::make_shared<detail::Connection>(connection_->WithRetries(retries));
+  return copy;
+}
 
 std::string Client::DefaultAddress() { return VariableOr("TENSORD_SERVER", "127.0.0.1:50051"); }
 
@@ -98,7 +105,7 @@ absl::Status Client::CheckHealth(const CallOptions& options) const {
   using grpc::health::v1::HealthCheckResponse;
   ASSIGN_OR_RETURN(
       const HealthCheckResponse response,
-      connection_->Ask<HealthCheckResponse>(
+      connection_->WithRetries(0).Ask<HealthCheckResponse>(
           "/grpc.health.v1.Health/Check", grpc::health::v1::HealthCheckRequest(), options.timeout));
   if (response.status() == HealthCheckResponse::SERVING) return absl::OkStatus();
   return Error(Reason::kDraining, "the server is {}",

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <limits>
+#include <random>
+#include <thread>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -26,13 +28,23 @@ absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& con
   const auto& trailers = context.GetServerTrailingMetadata();
   const auto found = trailers.find(kReasonKey);
   v1::ErrorReason reason = v1::ERROR_REASON_UNSPECIFIED;
-  if (found != trailers.end()) {
-    v1::ErrorReason_Parse(std::string(found->second.begin(), found->second.end()), &reason);
-  }
-  if (reason == v1::ERROR_REASON_UNSPECIFIED) {
+  if (found == trailers.end() ||
+      !v1::ErrorReason_Parse(std::string(found->second.begin(), found->second.end()), &reason) ||
+      reason == v1::ERROR_REASON_UNSPECIFIED) {
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }
   return MakeError(static_cast<Reason>(reason), status.error_message());
+}
+
+bool MayPass(const absl::Status& status) {
+  return absl::IsUnavailable(status) || (!status.ok() && ReasonOf(status) == Reason::kOverloaded);
+}
+
+// Doubles up to a limit. It is partly random, so that clients do not all come back at once.
+std::chrono::milliseconds PauseBefore(int retry) {
+  const int longest = 50 << std::min(retry, 5);
+  std::random_device random;
+  return std::chrono::milliseconds(std::uniform_int_distribution(longest / 2, longest)(random));
 }
 
 }  // namespace
@@ -60,11 +72,15 @@ absl::StatusOr<grpc::ByteBuffer> Connection::CallOnce(const char* method,
   RETURN_IF_ERROR(Prepare(context, deadline));
   grpc::ByteBuffer reply;
   // What a generated stub calls.
-  RETURN_IF_ERROR(
+  const absl::Status status =
       FromGrpc(grpc::internal::BlockingUnaryCall(channel_.get(), {method, RpcMethod::NORMAL_RPC},
                                                  &context, request, &reply),
-               context));
-  return reply;
+               context);
+  if (status.ok()) return reply;
+  // That is how a proxy's reset of the stream shows, when the server behind it has died.
+  const bool cut_off = (absl::IsCancelled(status) || absl::IsInternal(status)) &&
+                       context.GetServerTrailingMetadata().count(kReasonKey) == 0;
+  return cut_off ? absl::UnavailableError(status.message()) : status;
 }
 
 // gRPC 1.51 now and then gives up on a good connection, having lost connect's errno. Nothing was
@@ -81,7 +97,13 @@ absl::StatusOr<grpc::ByteBuffer> Connection::Call(const char* method,
   const Deadline deadline = DeadlineOf(timeout);
   absl::StatusOr<grpc::ByteBuffer> reply = CallOnce(method, request, deadline);
   if (absl::StartsWith(reply.status().message(), "failed to connect") && ConnectsSoon(deadline)) {
-    return CallOnce(method, request, deadline);
+    reply = CallOnce(method, request, deadline);
+  }
+  for (int retry = 0; session_.empty() && retry < retries_ && MayPass(reply.status()); ++retry) {
+    const Clock::time_point next = Clock::now() + PauseBefore(retry);
+    if (next >= deadline) break;
+    std::this_thread::sleep_until(next);
+    reply = CallOnce(method, request, deadline);
   }
   return reply;
 }

@@ -42,12 +42,22 @@ class ByteStream {
 // Thread-safe.
 class Connection {
  public:
-  Connection(std::shared_ptr<grpc::Channel> channel, std::string token, std::string session = "")
-      : channel_(std::move(channel)), token_(std::move(token)), session_(std::move(session)) {}
+  Connection(std::shared_ptr<grpc::Channel> channel, std::string token)
+      : channel_(std::move(channel)), token_(std::move(token)) {}
 
-  Connection InSession(std::string session) const { return {channel_, token_, std::move(session)}; }
+  Connection InSession(std::string session) const {
+    Connection copy = *this;
+    copy.session_ = std::move(session);
+    return copy;
+  }
+  Connection WithRetries(int retries) const {
+    Connection copy = *this;
+    copy.retries_ = retries;
+    return copy;
+  }
   const std::string& session() const { return session_; }
 
+  // Without a session it has no effects and any replica will do, so it is retried.
   absl::StatusOr<grpc::ByteBuffer> Call(const char* method, const grpc::ByteBuffer& request,
                                         Timeout timeout) const;
 
@@ -74,6 +84,7 @@ class Connection {
   std::shared_ptr<grpc::Channel> channel_;
   std::string token_;
   std::string session_;
+  int retries_ = 6;
 };
 
 // Fails unless a message can be that long.

@@ -11,7 +11,11 @@ namespace tensord {
 namespace {
 
 struct FirstError final : google::protobuf::io::ErrorCollector {
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, int column, absl::string_view message) override {
+#else
   void AddError(int line, int column, const std::string& message) override {
+#endif
     if (text.empty()) text = fmt::format("line {}, column {}: {}", line + 1, column + 1, message);
   }
   std::string text;

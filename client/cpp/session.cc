@@ -20,6 +20,18 @@ absl::StatusOr<RemoteTensor> Decode(const v1::ResidentTensor& described) {
   return RemoteTensor{described.name(), std::move(type), described.device()};
 }
 
+absl::StatusOr<std::vector<RemoteTensor>> ListTensors(const detail::Connection& connection,
+                                                      const CallOptions& options) {
+  ASSIGN_OR_RETURN(const v1::GetSessionResponse response,
+                   connection.Ask<v1::GetSessionResponse>(
+                       TENSORD_METHOD("GetSession"), v1::GetSessionRequest(), options.timeout));
+  std::vector<RemoteTensor> tensors;
+  for (const v1::ResidentTensor& described : response.tensors()) {
+    ASSIGN_OR_RETURN(tensors.emplace_back(), Decode(described));
+  }
+  return tensors;
+}
+
 // Reads to the stream's end, unless what comes is no tensor.
 absl::Status Receive(detail::ByteStream& stream, const CallOptions& options,
                      std::optional<Tensor>& tensor, size_t& received) {
@@ -107,8 +119,8 @@ absl::StatusOr<RemoteTensor> Session::Upload(const Tensor& tensor, const std::st
   return stored;
 }
 
-absl::StatusOr<Tensor> Session::Download(const RemoteTensor& tensor,
-                                         const CallOptions& options) const {
+absl::StatusOr<Tensor> Client::Download(const RemoteTensor& tensor,
+                                        const CallOptions& options) const {
   v1::DownloadRequest request;
   request.set_name(tensor.name);
   ASSIGN_OR_RETURN(const auto stream,
@@ -129,14 +141,11 @@ absl::StatusOr<Tensor> Session::Download(const RemoteTensor& tensor,
 
 absl::StatusOr<std::vector<RemoteTensor>> Session::List(const CallOptions& options) const {
   if (!lease_->Dropped().empty()) RETURN_IF_ERROR(lease_->Flush(options.timeout));
-  ASSIGN_OR_RETURN(const v1::GetSessionResponse response,
-                   connection_->Ask<v1::GetSessionResponse>(
-                       TENSORD_METHOD("GetSession"), v1::GetSessionRequest(), options.timeout));
-  std::vector<RemoteTensor> tensors;
-  for (const v1::ResidentTensor& described : response.tensors()) {
-    ASSIGN_OR_RETURN(tensors.emplace_back(), Decode(described));
-  }
-  return tensors;
+  return ListTensors(*connection_, options);
+}
+
+absl::StatusOr<std::vector<RemoteTensor>> Client::ListShared(const CallOptions& options) const {
+  return ListTensors(connection_->InSession(""), options);
 }
 
 absl::Status Session::Release(const std::vector<std::string>& names,

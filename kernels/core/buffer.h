@@ -40,10 +40,15 @@ class Buffer {
   Place place() const { return place_; }
   bool on_host() const { return place_ != Place::kDevice; }
 
+  // Whether it is one of the operator's tensors, which count against no tenant.
+  bool is_shared() const { return is_shared_; }
+  void MarkShared() { is_shared_ = true; }
+
  private:
   std::byte* data_;
   size_t size_;
   Place place_;
+  bool is_shared_ = false;
   std::function<void()> release_;
 };
 

@@ -119,7 +119,7 @@ inline Complex128 Tanh(Complex128 z) {
 inline Complex128 Tan(Complex128 z) { return Exchanged(Tanh(Exchanged(z))); }
 
 inline Complex128 Expm1(Complex128 z) {
-  if (z.im == 0) return {expm1(z.re), z.im};
+  if (z.im == 0) return {z.re == 0 ? 0 : expm1(z.re), z.im};
   const Complex128 power = Exp(z);
   if (!(fabs(z.re) < 1)) return {power.re - 1, power.im};
   const double half_sine = sin(z.im / 2);

@@ -1,7 +1,7 @@
 #include "kernels/cpu/vector_kernels.h"
 
 #include <absl/strings/match.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/cpu/scalar_kernels.h"

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <string_view>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "kernels/cuda/tile_kernels.h"
 

@@ -1,6 +1,6 @@
 #include <iterator>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/graph/plan.h"

@@ -5,7 +5,7 @@
 #include <string>
 
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "kernels/core/errors.h"
 

@@ -5,7 +5,7 @@ add_executable(fuzz_graph graph.cc)
 target_link_libraries(fuzz_graph PRIVATE tensord_graph tensord_cpu)
 
 add_executable(fuzz_npy npy.cc)
-target_link_libraries(fuzz_npy PRIVATE tensord_npy)
+target_link_libraries(fuzz_npy PRIVATE tensord_formats)
 
 add_library(fuzz_replay OBJECT replay.cc)
 target_include_directories(fuzz_replay PRIVATE ${PROJECT_SOURCE_DIR})

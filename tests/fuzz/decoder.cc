@@ -7,11 +7,11 @@
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <google/protobuf/stubs/logging.h>
 
 #include "proto/codec.h"
 #include "tensord/v1/tensor_service.pb.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/support/quiet_protobuf.h"
 
 namespace tensord {
 namespace {
@@ -56,7 +56,7 @@ std::string Canonical(Message& message) {
   google::protobuf::io::StringOutputStream stream(&bytes);
   google::protobuf::io::CodedOutputStream output(&stream);
   output.SetSerializationDeterministic(true);
-  message.SerializeToCodedStream(&output);
+  std::ignore = message.SerializeToCodedStream(&output);
   output.Trim();
   return bytes;
 }
@@ -84,7 +84,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::array<const google::protobuf::Message*, 4> types = {
       &v1::StreamRequest::default_instance(), &v1::ExplainRequest::default_instance(),
       &v1::UploadRequest::default_instance(), &v1::OpenSessionRequest::default_instance()};
-  const google::protobuf::LogSilencer invalid_utf8_is_expected;
+  tensord::QuietProtobuf();
   if (size >= 2) {
     tensord::Compare(*types[data[0] % types.size()], 1 + data[1], {data + 2, data + size});
   }

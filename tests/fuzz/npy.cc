@@ -1,5 +1,5 @@
 // The .npy reader. Whatever it accepts is a sound tensor, which survives being written and read.
-#include "client/cli/npy.h"
+#include "kernels/formats/npy.h"
 
 #include <algorithm>
 

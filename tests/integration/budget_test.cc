@@ -157,8 +157,9 @@ TEST(Budget, WhatParsingTakesCounts) {
   const Server server({"--memory-limit", "16MiB"});
   auto request = FromText<v1::ExecuteRequest>(
       "op: 'identity' inputs { tensor { dtype: DATA_TYPE_INT8 shape: 3000000 } }");
-  request.mutable_inputs(0)->mutable_tensor()->mutable_values()->mutable_ints()->Resize(3'000'000,
-                                                                                        1);
+  const std::vector<int64_t> ints(3'000'000, 1);
+  request.mutable_inputs(0)->mutable_tensor()->mutable_values()->mutable_ints()->Assign(
+      ints.begin(), ints.end());
   grpc::ClientContext context;
   v1::ExecuteResponse response;
   EXPECT_EQ(ReasonOf(FromGrpc(NewStub(server)->Execute(&context, request, &response), context)),

@@ -39,7 +39,8 @@ TEST_F(Tenants, EveryCallButHealthNeedsAToken) {
     for (int i = 0; i < service->method_count(); ++i) {
       grpc::ClientContext context;
       if (!header.empty()) context.AddMetadata("authorization", header);
-      const std::string path = "/" + service->full_name() + "/" + service->method(i)->name();
+      const std::string path =
+          "/" + std::string(service->full_name()) + "/" + service->method(i)->name();
       v1::ReleaseResponse response;
       const grpc::Status status = grpc::internal::BlockingUnaryCall(
           channel.get(), {path.c_str(), grpc::internal::RpcMethod::NORMAL_RPC}, &context,

@@ -78,6 +78,10 @@ def test_nan_beside_a_huge_part_spoils_both(cpu):
         assert np.isnan(cpu.one(op, z).view(np.float64)).all(), op
 
 
+def test_complex_expm1_of_either_zero_is_positive(cpu):
+    assert not np.signbit(cpu.one("expm1", np.array([complex(-0.0, 0), 0])).real).any()
+
+
 def test_complex_expm1_and_log1p_keep_small_arguments(cpu):
     z = ordinary(np.random.default_rng(3), COMPLEX[1], 100) * 1e-9
     assert_close(cpu.one("expm1", z), widen(z) + widen(z) ** 2 / 2, 8)

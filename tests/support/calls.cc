@@ -1,5 +1,7 @@
 #include "tests/support/calls.h"
 
+#include <gtest/gtest.h>
+
 #include "proto/codec.h"
 
 namespace tensord::testing {
@@ -13,7 +15,8 @@ absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& con
   const auto name = trailers.find("tensord-reason");
   v1::ErrorReason reason = v1::ERROR_REASON_UNSPECIFIED;
   if (name != trailers.end()) {
-    v1::ErrorReason_Parse({name->second.begin(), name->second.end()}, &reason);
+    EXPECT_TRUE(
+        v1::ErrorReason_Parse(std::string(name->second.begin(), name->second.end()), &reason));
   }
   absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
   MakeError(static_cast<Reason>(reason), "").ForEachPayload([&](auto key, const auto& value) {

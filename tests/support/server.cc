@@ -103,7 +103,7 @@ Server::Server(const Strings& flags, const Strings& variables) {
     address_ = address.data();
   }
   std::fclose(lines);
-  client_.emplace(address_, Credentials());
+  client_ = Client(address_, Credentials()).WithRetries(0);
 }
 
 Server::~Server() {

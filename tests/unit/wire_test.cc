@@ -1,10 +1,10 @@
 // The copy-free reader and writer, with protobuf's own parser as the oracle.
-#include <google/protobuf/stubs/logging.h>
 #include <gtest/gtest.h>
 
 #include "proto/codec.h"
 #include "proto/wire_writer.h"
 #include "tensord/v1/tensor_service.pb.h"
+#include "tests/support/quiet_protobuf.h"
 #include "tests/support/reference.h"
 
 namespace tensord::testing {
@@ -50,7 +50,7 @@ std::string RandomRequest(std::mt19937_64& random) {
 }
 
 TEST(Wire, ReadsWhatProtobufReadsAndRefusesWhatItRefuses) {
-  const google::protobuf::LogSilencer invalid_utf8_is_expected;
+  QuietProtobuf();
   std::mt19937_64 random(7);
   int accepted = 0;
   for (int trial = 0; trial < 20'000; ++trial) {
@@ -105,7 +105,7 @@ TEST(Wire, WritesWhatProtobufWritesAndLendsTheElements) {
 
 TEST(Wire, SaysWhatParsingWillTakeBeforeItParses) {
   v1::Tensor tensor;
-  tensor.mutable_values()->mutable_ints()->Resize(100'000, 1);
+  for (int i = 0; i < 100'000; ++i) tensor.mutable_values()->mutable_ints()->Add(1);
   const grpc::ByteBuffer wire = Serialize(tensor);
   v1::Tensor parsed;
   size_t announced = 0;

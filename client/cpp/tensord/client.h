@@ -129,6 +129,10 @@ class Client {
   // TENSORD_SERVER if it is set, else 127.0.0.1:50051.
   static std::string DefaultAddress();
 
+  // A call without a session is tried again, after growing pauses and within its timeout, if the
+  // server is gone, stopping or overloaded. By default that is six times, over about 2.5 s.
+  Client WithRetries(int retries) const;
+
   // Runs one op.
   absl::StatusOr<Result> Execute(std::string_view op, const std::vector<Operand>& inputs,
                                  const Attributes& attributes = {},
@@ -151,6 +155,13 @@ class Client {
   Pipeline OpenPipeline(const CallOptions& options = {}) const;
 
   absl::StatusOr<Session> OpenSession(const SessionOptions& options = {}) const;
+
+  // The operator's tensors, by name. As RemoteTensor{"shared/NAME"} they need no session.
+  absl::StatusOr<std::vector<RemoteTensor>> ListShared(const CallOptions& options = {}) const;
+
+  // One of those or, in a Session, of its own. Of any size.
+  absl::StatusOr<Tensor> Download(const RemoteTensor& tensor,
+                                  const CallOptions& options = {}) const;
 
   absl::StatusOr<v1::ListOpsResponse> ListOps(const CallOptions& options = {}) const;
   absl::StatusOr<v1::GetServerInfoResponse> GetServerInfo(const CallOptions& options = {}) const;
@@ -179,8 +190,6 @@ class Session : public Client {
   // Of any size. The tensor appears only once it is whole.
   absl::StatusOr<RemoteTensor> Upload(const Tensor& tensor, const std::string& name = kTemporary,
                                       const CallOptions& options = {}) const;
-  absl::StatusOr<Tensor> Download(const RemoteTensor& tensor,
-                                  const CallOptions& options = {}) const;
 
   // By name.
   absl::StatusOr<std::vector<RemoteTensor>> List(const CallOptions& options = {}) const;

@@ -33,6 +33,7 @@ def calls(server, *labels):
 
 def eventually(condition):
     deadline = time.monotonic() + 30
-    while not condition():
+    while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
+    return result

@@ -10,8 +10,9 @@
 #include <vector>
 
 #include <dlfcn.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvrtc.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "kernels/cuda/codegen.h"
@@ -43,7 +44,7 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier, readability-iden
   std::string library;
 
   bool BuildForHost() {
-    const fs::path folder = fmt::format("{}.{}", library, gettid());
+    const fs::path folder = fmt::format("{}.{}", library, syscall(SYS_gettid));
     for (const auto& [name, text] : files) {
       fs::create_directories((folder / name).parent_path());
       std::ofstream(folder / name) << text;

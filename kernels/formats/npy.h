@@ -3,12 +3,18 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include <absl/status/statusor.h>
 
-#include "kernels/core/tensor.h"
+#include "kernels/formats/stored_tensor.h"
 
 namespace tensord {
+
+inline constexpr size_t kNpyStartBytes = 16 << 10;
+
+// `start` is the file, or its first kNpyStartBytes. Two raw bytes are reported as bfloat16.
+absl::StatusOr<StoredTensor> ParseNpyHeader(std::string_view start);
 
 // Reads format versions 1 to 3, in either byte order and either memory order. The format has no
 // bfloat16: NumPy saves it as two raw bytes, which are read only if `expected` says what they are.

@@ -1,4 +1,4 @@
-#include "client/cli/npy.h"
+#include "kernels/formats/npy.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,7 +7,7 @@
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/core/files.h"
@@ -19,12 +19,7 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 // As in NumPy. A header for any dtype of ours is under 1,000 bytes.
 constexpr size_t kMaxHeaderBytes = 10'000;
-
-struct Header {
-  TensorType type;
-  bool big_endian = false;
-  bool fortran_order = false;
-};
+static_assert(12 + kMaxHeaderBytes <= kNpyStartBytes);
 
 // NumPy's type string, without the byte order.
 std::string TypeCode(DType dtype) {
@@ -49,7 +44,7 @@ class Entry {
   std::regex pattern_;
 };
 
-absl::StatusOr<DType> ParseDType(std::string_view descr, std::optional<DType> expected) {
+absl::StatusOr<DType> ParseDType(std::string_view descr) {
   const std::string_view code =
       descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
   const auto* found = std::find_if(kAllDTypes.begin(), kAllDTypes.end(),
@@ -60,27 +55,29 @@ absl::StatusOr<DType> ParseDType(std::string_view descr, std::optional<DType> ex
                  "bits a part",
                  descr == "[" ? "structured" : Quote(descr));
   }
-  if (*found == DType::kBFloat16 && !expected) {
+  return *found;
+}
+
+absl::Status CheckExpected(DType found, std::optional<DType> expected) {
+  if (found == DType::kBFloat16 && !expected) {
     return Error(
         Reason::kDType,
         "its elements are 2 raw bytes; if they are bfloat16, put bfloat16: before its name");
   }
-  if (expected && *expected != *found) {
-    return Error(Reason::kDType, "it holds {}, not {}; the op `cast` converts", NameOf(*found),
-                 NameOf(*expected));
-  }
-  return *found;
+  if (!expected || *expected == found) return absl::OkStatus();
+  return Error(Reason::kDType, "it holds {}, not {}; the op `cast` converts", NameOf(found),
+               NameOf(*expected));
 }
 
-absl::StatusOr<Header> ParseHeader(const std::string& text, std::optional<DType> expected) {
+absl::StatusOr<StoredTensor> ParseHeader(const std::string& text) {
   static const Entry kDescr("descr", R"(['"]?(\[|[^'"]+))");
   static const Entry kOrder("fortran_order", "(True|False)");
   static const Entry kShape("shape", R"(\(([^)]*)\))");
   ASSIGN_OR_RETURN(const std::string descr, kDescr.In(text));
   ASSIGN_OR_RETURN(const std::string order, kOrder.In(text));
   ASSIGN_OR_RETURN(const std::string extents, kShape.In(text));
-  Header header{{}, descr.starts_with('>'), order == "True"};
-  ASSIGN_OR_RETURN(header.type.dtype, ParseDType(descr, expected));
+  StoredTensor header{.big_endian = descr.starts_with('>'), .fortran_order = order == "True"};
+  ASSIGN_OR_RETURN(header.type.dtype, ParseDType(descr));
   // Python 2 wrote an L after each number.
   for (const absl::string_view extent :
        absl::StrSplit(extents, absl::ByAnyChar(",L"), absl::SkipWhitespace())) {
@@ -108,13 +105,6 @@ void CopyFromFortranOrder(const TensorType& type, const char* in, std::byte* out
   }
 }
 
-void SwapBytes(DType dtype, Buffer& buffer) {
-  const size_t part = SizeOf(dtype) / (KindOf(dtype) == Kind::kComplex ? 2 : 1);
-  for (size_t i = 0; i < buffer.size(); i += part) {
-    std::reverse(buffer.data() + i, buffer.data() + i + part);
-  }
-}
-
 // Removes the magic string, the version, the header's length and the header from `file`.
 absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
   if (file.starts_with("PK")) {
@@ -131,11 +121,11 @@ absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
   const size_t length_bytes = version == 1 ? 2 : 4;
   std::memcpy(&length, &file[8], length_bytes);
   file.remove_prefix(8 + length_bytes);
-  if (length > file.size()) return cut;
   if (length > kMaxHeaderBytes) {
     return Error(Reason::kLimit, "its header has {} bytes; the limit is {}", length,
                  kMaxHeaderBytes);
   }
+  if (length > file.size()) return cut;
   std::string header(file.substr(0, length));
   file.remove_prefix(length);
   return header;
@@ -143,19 +133,27 @@ absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
 
 }  // namespace
 
+absl::StatusOr<StoredTensor> ParseNpyHeader(std::string_view start) {
+  std::string_view rest = start;
+  ASSIGN_OR_RETURN(const std::string text, TakeHeader(rest));
+  ASSIGN_OR_RETURN(StoredTensor header, ParseHeader(text));
+  header.offset = start.size() - rest.size();
+  return header;
+}
+
 absl::StatusOr<Tensor> ParseNpy(const BufferPtr& whole, std::optional<DType> expected) {
   std::string_view file(reinterpret_cast<const char*>(whole->data()), whole->size());
-  ASSIGN_OR_RETURN(const std::string text, TakeHeader(file));
-  ASSIGN_OR_RETURN(const Header header, ParseHeader(text, expected));
+  ASSIGN_OR_RETURN(const StoredTensor header, ParseNpyHeader(file));
   const TensorType& type = header.type;
+  RETURN_IF_ERROR(CheckExpected(type.dtype, expected));
+  file.remove_prefix(header.offset);
   if (file.size() > type.bytes() && file.substr(type.bytes()).starts_with(kMagic)) {
     return Error(Reason::kMalformed, "it holds several arrays; save each to a file of its own");
   }
   RETURN_IF_ERROR(CheckByteCount(type, file.size()));
-  const size_t offset = whole->size() - file.size();
   if (!header.fortran_order && !header.big_endian && type.dtype != DType::kBool &&
-      offset % SizeOf(type.dtype) == 0) {
-    return Tensor(type, Buffer::Part(whole, offset, file.size()));
+      header.offset % SizeOf(type.dtype) == 0) {
+    return Tensor(type, Buffer::Part(whole, header.offset, file.size()));
   }
   BufferPtr buffer = Buffer::OnHeap(file.size());
   if (header.fortran_order) {
@@ -163,8 +161,7 @@ absl::StatusOr<Tensor> ParseNpy(const BufferPtr& whole, std::optional<DType> exp
   } else {
     std::memcpy(buffer->data(), file.data(), file.size());
   }
-  if (header.big_endian) SwapBytes(type.dtype, *buffer);
-  if (type.dtype == DType::kBool) NormalizeBools(*buffer);
+  header.Normalize(*buffer);
   return Tensor(type, std::move(buffer));
 }
 

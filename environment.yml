@@ -1,0 +1,45 @@
+# Builds and tests tensord against current libraries, with no root: TENSORD_CONDA=1 ./dev test
+name: tensord
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # To build
+  - ccache
+  - cmake
+  - cxx-compiler
+  - ninja
+  - pkg-config
+  # So that the programs run on any Linux with glibc 2.28.
+  - sysroot_linux-64 =2.28
+  # Only the headers and, for the tests, NVRTC.
+  - cuda-version =13
+  - cuda-cudart-dev
+  - cuda-driver-dev
+  - cuda-nvcc-impl
+  - cuda-nvrtc-dev
+  - libcublas-dev
+  # Libraries
+  - cli11
+  - fmt
+  - libboost-devel
+  - libgrpc >=1.83
+  - libhwy
+  - libprotobuf
+  - nlohmann_json
+  - openblas =*=*pthreads*
+  - openssl
+  - prometheus-cpp
+  - sleef
+  - spdlog
+  - tbb-devel
+  - yaml-cpp
+  - zlib
+  # To test
+  - docker-compose
+  - git
+  - gmock
+  - grpcurl
+  - gtest
+  - kubernetes-helm
+  - python =3.13

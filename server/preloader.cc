@@ -1,0 +1,74 @@
+#include "server/preloader.h"
+
+#include <utility>
+
+#include "kernels/core/errors.h"
+#include "server/log.h"
+
+namespace tensord {
+namespace {
+
+// Pays from a device's budget and from no tenant's.
+class OperatorsAccount final : public Account {
+ public:
+  OperatorsAccount(Admission& admission, std::stop_token stop)
+      : admission_(admission), stop_(std::move(stop)) {}
+
+  absl::Status Charge(int memory, size_t bytes) override {
+    RETURN_IF_ERROR(admission_.TakeForShared(memory, bytes));
+    // No new call gets this memory, but running ones may still have it.
+    while (!admission_.IsWithinLimit(memory) && !stop_.stop_requested()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    return absl::OkStatus();
+  }
+
+  void Refund(int memory, size_t bytes) override { admission_.ReturnFromShared(memory, bytes); }
+
+ private:
+  Admission& admission_;
+  std::stop_token stop_;
+};
+
+}  // namespace
+
+Preloader::Preloader(Service& service, std::function<void(absl::Status)> on_first)
+    : service_(service),
+      thread_([this, on_first = std::move(on_first)](const std::stop_token& stop) {
+        Run(stop, on_first);
+      }) {}
+
+void Preloader::Reload() {
+  const std::lock_guard lock(mutex_);
+  is_asked_ = true;
+  asked_.notify_one();
+}
+
+void Preloader::Run(const std::stop_token& stop,
+                    const std::function<void(absl::Status)>& on_first) {
+  on_first(Load(stop));
+  std::unique_lock lock(mutex_);
+  while (asked_.wait(lock, stop, [&] { return std::exchange(is_asked_, false); })) {
+    lock.unlock();
+    if (const absl::Status status = Load(stop); !status.ok() && !stop.stop_requested()) {
+      Log(Level::kError, "reload failed",
+          {{"message", fmt::format("{}; the old tensors stay", std::string(status.message()))}});
+    }
+    lock.lock();
+  }
+}
+
+absl::Status Preloader::Load(const std::stop_token& stop) {
+  const Settings& settings = service_.settings;
+  ASSIGN_OR_RETURN(Device* const device, service_.devices.Find(settings.preload_device));
+  const auto account = std::make_shared<OperatorsAccount>(service_.admission, stop);
+  ASSIGN_OR_RETURN(SharedTensors tensors,
+                   ReadSharedTensors(settings.preload, *device, stop, account));
+  const uint64_t count = tensors.size();
+  service_.shared.Replace(std::move(tensors));
+  Log(Level::kInfo, "preloaded",
+      {{"folder", settings.preload}, {"device", device->name()}, {"tensors", count}});
+  return absl::OkStatus();
+}
+
+}  // namespace tensord
