@@ -22,3 +22,7 @@ endif()
 # A bundle puts its libraries in lib/ beside bin/. Unlike RUNPATH, RPATH holds for theirs too.
 set(CMAKE_BUILD_RPATH "$ORIGIN/../lib")
 add_link_options(LINKER:--disable-new-dtags LINKER:--as-needed)
+# Conda's libraries find each other. CUDA's are among them, and RPATH would hide the emulator's.
+if(EXISTS "${CMAKE_PREFIX_PATH}/conda-meta")
+  add_link_options(LINKER:--enable-new-dtags)
+endif()

@@ -161,6 +161,15 @@ void CheckNoFileIsBlank(const CLI::App& app) {
   }
 }
 
+// Current releases of CLI11 pass over a variable that is not valid, and the default would hold.
+void ApplySkippedVariables(CLI::App& app) {
+  for (CLI::Option* flag : app.get_options()) {
+    const char* variable = std::getenv(flag->get_envname().c_str());
+    if (flag->count() > 0 || variable == nullptr || *variable == '\0') continue;
+    flag->add_result(variable)->run_callback();
+  }
+}
+
 void AddFlags(CLI::App& app, Settings& settings) {
   app.add_option("--listen", settings.listen,
                  "HOST:PORT, where port 0 is any free one, or unix:PATH")
@@ -259,6 +268,7 @@ Settings ParseSettings(int argc, char** argv) {
   });
   try {
     app.parse(argc, argv);
+    ApplySkippedVariables(app);
     CheckNoFileIsBlank(app);
     CheckAddresses(settings);
   } catch (const CLI::ParseError& error) {

@@ -1,6 +1,7 @@
 // tensorctl's commands and flags.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,7 +24,7 @@ struct CommandLine {
   // In seconds; 0 for none.
   double timeout = 0;
   double lease = 0;
-  std::optional<int> retries;
+  std::optional<uint16_t> retries;
   std::string healthz;
 
   std::string device;

@@ -40,7 +40,7 @@ TEST_F(Tenants, EveryCallButHealthNeedsAToken) {
       grpc::ClientContext context;
       if (!header.empty()) context.AddMetadata("authorization", header);
       const std::string path =
-          "/" + std::string(service->full_name()) + "/" + service->method(i)->name();
+          "/" + std::string(service->full_name()) + "/" + std::string(service->method(i)->name());
       v1::ReleaseResponse response;
       const grpc::Status status = grpc::internal::BlockingUnaryCall(
           channel.get(), {path.c_str(), grpc::internal::RpcMethod::NORMAL_RPC}, &context,
