@@ -296,6 +296,11 @@ absl::StatusOr<CommandLine> ParseStreamLine(const std::string& text) try {
   std::vector<std::string> words = CLI::detail::split_up(text);
   words.erase(std::ranges::find_if(words, [](const auto& word) { return word.starts_with('#'); }),
               words.end());
+  for (std::string& word : words) {  // Only older releases of CLI11 take the quotes off.
+    const bool is_quoted =
+        word.size() > 1 && word.front() == word.back() && (word[0] == '\'' || word[0] == '"');
+    if (is_quoted) word = word.substr(1, word.size() - 2);
+  }
   if (words.empty() || (words[0] != "run" && words[0] != "graph")) {
     return Error(Reason::kMalformed, "expected `run` or `graph`, not {}", Quote(text));
   }

@@ -9,6 +9,8 @@ from remote import Remote
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(os.environ.get("TENSORD_BUILD", ROOT / "build/release")) / "bin"
+# A client that is given no address must not find a server that the tests did not start.
+os.environ["TENSORD_SERVER"] = "unix:/nonexistent"
 
 
 def pytest_collection_modifyitems(items):

@@ -274,7 +274,7 @@ def test_execute_keeps_nothing(serve):
         with pytest.raises(ValueError, match="max-message-size"):
             client.execute("sin", np.zeros(1 << 20), timeout=60)
         with pytest.raises(TimeoutError):
-            client.execute("tensordot", *[np.ones((400, 300), "i1")] * 2, timeout=1e-6)
+            client.execute("diff", np.ones(120_000), n=1000, timeout=0.002)
     assert calls(server, "OpenSession") == 0
 
 
