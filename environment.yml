@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   # To build
+  - binutils
   - ccache
   - cmake
   - cxx-compiler

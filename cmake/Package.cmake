@@ -2,8 +2,9 @@
 install(TARGETS tensord tensorctl COMPONENT server)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME copyright COMPONENT server)
 # An image has its libraries in lib/ beside bin/. Those of a conda environment stay where they are.
+# Left to change the path at install, CMake pads it with colons, which name the working directory.
 set_target_properties(tensord tensorctl PROPERTIES
-  INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
+  INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_INSTALL_CMAKE_PROJECTS "${PROJECT_BINARY_DIR};tensord;server;/")

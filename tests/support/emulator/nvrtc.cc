@@ -53,7 +53,7 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier, readability-iden
     const std::string command = fmt::format(
         "cd '{}' && '{}' -std=c++20 -O1 -shared -fPIC -nostdinc -nostdlib -I. -include prelude.h "
         "-ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error "
-        "-fno-gnu-unique kernel.cc -o kernel.so '{}' -lm -lc 2>log",
+        "-fno-gnu-unique kernel.cc -o kernel.so -Wl,--no-as-needed '{}' -lm -lc 2>log",
         folder.string(), HOST_COMPILER, BOOST_CONTEXT);
     const bool built = std::system(command.c_str()) == 0;
     log = Contents(folder / "log");

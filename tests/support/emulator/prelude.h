@@ -27,12 +27,19 @@ EMULATOR_UNARY(sqrt) EMULATOR_UNARY(fabs) EMULATOR_UNARY(floor) EMULATOR_UNARY(c
 EMULATOR_UNARY(trunc) EMULATOR_UNARY(rint) EMULATOR_BINARY(copysign) EMULATOR_BINARY(fmod)
 EMULATOR_BINARY(hypot) EMULATOR_BINARY(atan2) EMULATOR_BINARY(pow)
 
-// Boost.Context's switch between stacks.
+// Boost.Context's switch between stacks, which has C++ names in its current releases.
 struct Transfer { void* context; void* data; };
 // clang-format on
-Transfer jump_fcontext(void* to, void* data);
-void* make_fcontext(void* top, __SIZE_TYPE__ size, void (*start)(Transfer));
+using Jump = Transfer(void* to, void* data);
+using MakeContext = void*(void* top, __SIZE_TYPE__ size, void (*start)(Transfer));
+[[gnu::weak]] Jump c_jump asm("jump_fcontext");
+[[gnu::weak]] Jump cpp_jump asm("_ZN5boost7context6detail13jump_fcontextEPvS2_");
+[[gnu::weak]] MakeContext c_make asm("make_fcontext");
+[[gnu::weak]] MakeContext cpp_make asm(
+    "_ZN5boost7context6detail13make_fcontextEPvmPFvNS1_10transfer_tEE");
 }
+#define jump_fcontext (c_jump != nullptr ? c_jump : cpp_jump)
+#define make_fcontext (c_make != nullptr ? c_make : cpp_make)
 
 static struct { unsigned x; } blockIdx, threadIdx;
 
