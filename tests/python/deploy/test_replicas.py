@@ -3,7 +3,7 @@
 import secrets
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from threading import Event
 
 import numpy as np
@@ -196,11 +196,16 @@ def test_the_largest_messages_pass(cluster, proxy):
         assert np.array_equal(np.asarray(td.asarray(x)), x)
 
 
+def test_a_stream_passes(proxy, ctl):
+    printed = ctl("stream", stdin="".join(f"run add {n} 1\n" for n in range(500)).encode())
+    assert printed.split()[1::2] == [str(n + 1) for n in range(500)]
+
+
 @pytest.mark.skipif(not haproxy_is_at_least("3.1"), reason="needs HAProxy 3.1")
-def test_a_stream_of_large_requests_and_replies_does_not_jam(proxy, run, tmp_path):
-    np.save(tmp_path / "x.npy", x := np.arange(2 << 20))
-    result = run(
-        "timeout", "120", "tensorctl", "stream", stdin=b"run negative x.npy -o y.npy\n" * 8
-    )
-    assert result.returncode == 0, result.stderr
-    assert np.array_equal(np.load(tmp_path / "y.npy"), -x)
+def test_downloads_that_are_not_read_hold_up_no_other_call(cluster, proxy):
+    with cluster.connect(proxy) as client, ExitStack() as stack:
+        client.store("x", td.zeros(8 << 20))
+        session = client._session
+        for _ in range(40):
+            next(stack.enter_context(closing(session.connection.download("x", session.header))))
+        assert td.arange(4).sum() == 6
