@@ -41,6 +41,14 @@ enter_conda() {
   export CONDA_PREFIX=$folder PATH=$folder/bin:$PATH
 }
 
+# Debian has no helm. Where it cannot be had, the chart's tests are skipped.
+install_helm() {
+  PATH=$PATH:$PWD/build/helm/bin
+  if command -v helm >/dev/null || [[ -z $CONDA ]]; then return; fi
+  echo "Installing helm into build/helm" >&2
+  "$CONDA" create --yes --quiet --prefix "$PWD/build/helm" --channel conda-forge kubernetes-helm >&2
+}
+
 install_packages() {
   [[ ${TENSORD_CONDA:-0} == 0 ]] && command -v apt-get >/dev/null || return 0
   local package missing=() as_root=()

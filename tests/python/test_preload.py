@@ -13,6 +13,7 @@ import safetensors.numpy
 from client.checks import eventually, metric
 from conftest import BIN
 from remote import BFLOAT16, DTYPES, Graph, RefusedError, Remote
+from test_docs import block, transcript
 from test_security import BLUE, RED
 
 import tensord as td
@@ -79,6 +80,13 @@ def test_tensorctl_needs_no_session(serve, folder, env, ctl):
     assert ctl("run", "multiply", "@shared/w", "3") == "int8[2]\n[3, 6]\n"
     assert ctl("download", "shared/w") == "int8[2]\n[1, 2]\n"
     assert 'no shared tensor "shared/v"' in ctl("run", "sin", "@shared/v", fails=1)
+
+
+def test_the_page_shows_what_is_printed(serve, folder, env, run):
+    np.save(folder / "w.npy", np.array([[1, 2], [3, 4]], np.float32))
+    env["TENSORD_SERVER"] = serve(f"--preload={folder}").address
+    commands, printed = transcript(block("docs/deployment.md", "$ tensorctl"))
+    assert run("bash", "-ec", commands).stdout.decode() == printed
 
 
 def test_they_are_read_only_and_count_once_and_against_no_tenant(serve, folder):
