@@ -36,7 +36,7 @@ use_docker() {
 }
 
 use_buildah() {
-  install_packages buildah mmdebstrap
+  install_packages buildah mmdebstrap procps
   export BUILDAH_ISOLATION=chroot
   [[ -n ${BASE:-} ]] || make_base "${BASE:=localhost/tensord-base}"
   if [[ -z ${BUILDER:-} ]]; then
@@ -66,7 +66,11 @@ read -r _ _ address <&"${COPROC[0]}"
 read -r _ _ metrics <&"${COPROC[0]}"
 "$client" "$address"
 "${inside[@]}" tensorctl health --healthz "$metrics"
-kill "$server"
+"${inside[@]}" sh -c 'echo "Unpacked: $(du -sx --block-size=MB / 2>/dev/null | cut -f1)"'
+# Docker passes a signal on. buildah would kill its descendant, so that one is signalled.
+process=$server
+while [[ -n $container ]] && child=$(pgrep --oldest --parent "$process"); do process=$child; done
+kill "$process"
 wait "$server"
 server=''
 echo "$image works, and ends cleanly on SIGTERM"
