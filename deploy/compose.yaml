@@ -23,9 +23,9 @@ x-server: &server
     TENSORD_TLS_CERT: /run/secrets/tls.crt
     TENSORD_TLS_KEY: /run/secrets/tls.key
     TENSORD_DRAIN_TIME: 25s
-    # The host's value, if it has one: the folder is mounted at the same path.
+    # The host's value, if it has one: PRELOAD_MOUNT holds it, and is mounted at the same path.
     TENSORD_PRELOAD:
-  volumes: ["${TENSORD_PRELOAD:-empty}:${TENSORD_PRELOAD:-/empty}:ro"]
+  volumes: ["${PRELOAD_MOUNT:-empty}:${PRELOAD_MOUNT:-/empty}:ro"]
   secrets: [tokens, tls.crt, tls.key]
 
 x-published: &published ["${PUBLISH:-127.0.0.1:50051}:50051"]

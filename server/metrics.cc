@@ -64,6 +64,9 @@ std::vector<prometheus::MetricFamily> Observe(const Service& service) {
   const Sessions::Counts sessions = service.sessions.Count();
   gauge("tensord_sessions", "Open sessions.", {}, sessions.sessions);
   gauge("tensord_resident_tensors", "Their tensors.", {}, sessions.tensors);
+  gauge("tensord_shared_tensors", "Preloaded tensors.", {}, service.shared.Get()->size());
+  gauge("tensord_reload_failed", "1 if the last reload failed.", {},
+        service.shared.is_stale ? 1 : 0);
   const auto observe_cache = [&](const char* name, const auto& cache) {
     gauge("tensord_cache_bytes", "What the cache holds.", {{"cache", name}}, cache.bytes());
     count("tensord_cache_hits_total", "Uses of an entry.", {{"cache", name}}, cache.hits());

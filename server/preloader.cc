@@ -51,6 +51,7 @@ void Preloader::Run(const std::stop_token& stop,
   while (asked_.wait(lock, stop, [&] { return std::exchange(is_asked_, false); })) {
     lock.unlock();
     if (const absl::Status status = Load(stop); !status.ok() && !stop.stop_requested()) {
+      service_.shared.is_stale = true;
       Log(Level::kError, "reload failed",
           {{"message", fmt::format("{}; the old tensors stay", std::string(status.message()))}});
     }
@@ -61,11 +62,15 @@ void Preloader::Run(const std::stop_token& stop,
 absl::Status Preloader::Load(const std::stop_token& stop) {
   const Settings& settings = service_.settings;
   ASSIGN_OR_RETURN(Device* const device, service_.devices.Find(settings.preload_device));
+  const Budget budget = service_.admission.Snapshot().memories[device->memory()];
   const auto account = std::make_shared<OperatorsAccount>(service_.admission, stop);
-  ASSIGN_OR_RETURN(SharedTensors tensors,
-                   ReadSharedTensors(settings.preload, *device, stop, account));
+  ASSIGN_OR_RETURN(
+      SharedTensors tensors,
+      ReadSharedTensors(settings.preload, *device,
+                        budget.limit - std::min(budget.limit, budget.resident), stop, account));
   const uint64_t count = tensors.size();
   service_.shared.Replace(std::move(tensors));
+  service_.shared.is_stale = false;
   Log(Level::kInfo, "preloaded",
       {{"folder", settings.preload}, {"device", device->name()}, {"tensors", count}});
   return absl::OkStatus();

@@ -96,8 +96,8 @@ absl::StatusOr<std::vector<File>> ListFiles(const std::string& folder) {
       }
     }
   }
-  if (!files.empty()) return files;
-  return Error(Reason::kValue, "{} has no .npy or .safetensors file", folder);
+  if (!homes.empty()) return files;
+  return Error(Reason::kValue, "{} has no .npy or .safetensors file with a tensor", folder);
 }
 
 absl::Status Changed() { return Error(Reason::kValue, "it changed while it was being read"); }
@@ -143,9 +143,19 @@ absl::Status ReadTensors(const File& file, const Site& site, SharedTensors& tens
 }  // namespace
 
 absl::StatusOr<SharedTensors> ReadSharedTensors(const std::string& folder, Device& device,
-                                                const std::stop_token& stop,
+                                                size_t room, const std::stop_token& stop,
                                                 const AccountPtr& account) try {
   ASSIGN_OR_RETURN(const std::vector<File> files, ListFiles(folder));
+  size_t total = 0;
+  for (const File& file : files) {
+    for (const StoredTensor& tensor : file.tensors) total += tensor.type.bytes();
+    if (total <= room) continue;
+    return Error(Reason::kOutOfMemory,
+                 "{}: with it the tensors take {} on {}, whose memory-limit is {}, of which {} is "
+                 "not resident",
+                 file.path.string(), FormatBytes(total), device.name(),
+                 FormatBytes(device.memory_limit()), FormatBytes(room));
+  }
   SharedTensors tensors;
   for (const File& file : files) {
     RETURN_IF_ERROR(

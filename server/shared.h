@@ -1,6 +1,7 @@
 // The operator's tensors: those of the folder --preload, which every tenant can read.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,9 +18,9 @@ namespace tensord {
 using SharedTensors = std::map<std::string, Resident, std::less<>>;
 
 // Reads every tensor of the folder's .npy and .safetensors files, or fails with the file and the
-// cause. All headers are checked before any element is read.
+// cause. All headers are checked, and the total size against `room`, before any element is read.
 absl::StatusOr<SharedTensors> ReadSharedTensors(const std::string& folder, Device& device,
-                                                const std::stop_token& stop,
+                                                size_t room, const std::stop_token& stop,
                                                 const AccountPtr& account);
 
 // The set in force, which is only ever replaced whole. Thread-safe.
@@ -35,6 +36,9 @@ class Shared {
     const std::lock_guard lock(mutex_);
     tensors_.swap(other);  // The old set is freed outside the lock.
   }
+
+  // Whether the last load failed, so that the set may not be the folder's.
+  std::atomic<bool> is_stale = false;
 
  private:
   mutable std::mutex mutex_;

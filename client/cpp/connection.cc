@@ -102,6 +102,7 @@ absl::StatusOr<grpc::ByteBuffer> Connection::Call(const char* method,
   for (int retry = 0; session_.empty() && retry < retries_ && MayPass(reply.status()); ++retry) {
     const Clock::time_point next = Clock::now() + PauseBefore(retry);
     if (next >= deadline) break;
+    channel_->WaitForConnected(next);  // gRPC 1.51 reconnects only while some thread waits.
     std::this_thread::sleep_until(next);
     reply = CallOnce(method, request, deadline);
   }

@@ -1,5 +1,7 @@
 # deploy/Dockerfile's cpu or cuda target, where the cluster can pull it.
 image: tensord:cpu
+# Give each build a tag of its own, or say Always.
+imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # Required: a Secret whose key `tokens` is the server's tokens file.
@@ -19,6 +21,8 @@ drainSeconds: 25
 preload:
   # Any volume source, such as {persistentVolumeClaim: {claimName: weights}}.
   volume: {}
+  # A folder within it, or a link to one.
+  path: .
   # How long a replica may take to load it.
   startSeconds: 600
 

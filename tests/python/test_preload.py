@@ -167,6 +167,9 @@ def test_a_bad_file_stops_the_start_and_leaves_a_running_server_its_old_set(
         assert cause in log and name[1:] in log
     with td.connect(running.address) as client:
         assert client.shared_names() == ["shared/good"] and client.load("shared/good") == 1
+    assert (
+        metric(running, "tensord_reload_failed") == metric(running, "tensord_shared_tensors") == 1
+    )
     assert metric(running, "tensord_memory_used_bytes", "resident") == 8
 
 

@@ -21,7 +21,7 @@ def test_a_server_that_comes_back_is_found(serve, env, ctl, tmp_path):
             client.execute("add", 1, 2, timeout=0.5)
         calls = (
             pool.submit(client.execute, "add", 1, 2),
-            pool.submit(ctl, "run", "add", "1", "2", "--retries=30"),
+            pool.submit(ctl, "run", "add", "1", "2", "--retries=7"),
         )
         time.sleep(1)
         serve(f"--listen={address}")

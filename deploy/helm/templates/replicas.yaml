@@ -6,7 +6,7 @@
   {{- $flags = merge $flags (dict "tls-cert" "/tls/tls.crt" "tls-key" "/tls/tls.key") }}
 {{- end }}
 {{- if .Values.preload.volume }}
-  {{- $flags = set $flags "preload" "/preload" }}
+  {{- $flags = set $flags "preload" (clean (printf "/preload/%s" .Values.preload.path)) }}
 {{- end }}
 {{- range $name, $value := .Values.flags }}
   {{- if or (hasKey $flags $name) (hasPrefix "tls-" $name) }}
@@ -49,6 +49,7 @@ spec:
       containers:
         - name: tensord
           image: {{ quote .Values.image }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
           {{- include "tensord.container" . | nindent 10 }}
           # As flags, since a misspelt variable would go unnoticed.
           args:

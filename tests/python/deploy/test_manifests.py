@@ -69,7 +69,7 @@ def test_each_profile_is_confined_and_monitored(compose, deploy, profile, names)
 
 def test_composes_variables_are_the_servers(compose, run, env, tmp_path):
     assert compose("cpu")["cpu"]["environment"].get("TENSORD_PRELOAD") is None
-    env["TENSORD_PRELOAD"] = str(tmp_path)
+    env["TENSORD_PRELOAD"] = env["PRELOAD_MOUNT"] = str(tmp_path)
     server = compose("cpu")["cpu"]
     assert server["environment"]["TENSORD_PRELOAD"] == str(tmp_path)
     assert str(server["volumes"]).count(str(tmp_path)) == 2
