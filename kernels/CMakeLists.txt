@@ -24,12 +24,17 @@ if(TENSORD_SANITIZE STREQUAL thread)
 endif()
 add_library(tensord_cpu
   cpu/cpu_device.cc cpu/interpreter.cc cpu/loops.cc cpu/map.cc cpu/matmul.cc cpu/reduce.cc
-  cpu/sort.cc cpu/vector_kernels.cc cpu/walker.cc ${thread_team})
+  cpu/rows.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc cpu/walker.cc ${thread_team})
 target_link_libraries(tensord_cpu PUBLIC tensord_core
   PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb)
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.
 target_compile_options(tensord_cpu PRIVATE
   -O3 -fno-strict-aliasing -fno-trapping-math -fno-math-errno)
+# Interleaves the independent vectors of a math kernel, of which the processor alone finds too few.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(cpu/vector_kernels.cc PROPERTIES
+    COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
 
 if(CUDAToolkit_FOUND)
   set(device_headers

@@ -60,8 +60,8 @@ foreach(name ops op_accuracy op_plans op_rules op_sizes)
   set_tests_properties(Python.${name}/emulator PROPERTIES COST 100 TIMEOUT 7200)
   add_python_test(${name} test_${name}.py -k "not emulator")
 endforeach()
-foreach(name container cpp_package docs languages monitoring npy packages preload promotion retries
-        security tensorctl tensorctl_sessions)
+foreach(name container cpp_package docs languages monitoring npy op_shortcuts packages preload
+        promotion retries security tensorctl tensorctl_sessions)
   add_python_test(${name} test_${name}.py)
 endforeach()
 foreach(name manifests replicas)

@@ -19,7 +19,7 @@
 #define TENSORD_HEAVY_OPCODES(X)                                                               \
   X(FloorDivide) X(Remainder) X(Fmod) X(Pow) X(Hypot) X(Atan2) X(Sin) X(Cos) X(Tan) X(Asin)    \
   X(Acos) X(Atan) X(Sinh) X(Cosh) X(Tanh) X(Asinh) X(Acosh) X(Atanh) X(Exp) X(Expm1) X(Log)    \
-  X(Log1p) X(Log2) X(Log10) X(Erf) X(Erfc)
+  X(Log1p) X(Log2) X(Log10) X(Erf) X(Gelu)
 // clang-format on
 #define TENSORD_MATH_OPCODES(X) TENSORD_LIGHT_OPCODES(X) TENSORD_HEAVY_OPCODES(X)
 
@@ -175,7 +175,6 @@ TENSORD_UNARY(Ceil, ceil)
 TENSORD_UNARY(Trunc, trunc)
 TENSORD_UNARY(Round, rint)
 TENSORD_UNARY(Erf, erf)
-TENSORD_UNARY(Erfc, erfc)
 TENSORD_BINARY(CopySign, copysign)
 TENSORD_BINARY(Fmod, fmod)
 TENSORD_BINARY(Atan2, atan2)
@@ -244,6 +243,16 @@ struct Hypot {
   static T Of(T a, T b) {
     if (IsInfinite::Of(a) || IsInfinite::Of(b)) return Abs::Of(IsNan(a) || IsFinite::Of(a) ? b : a);
     return TENSORD_C_MATH(hypot, a, b);
+  }
+};
+
+// With erfc, since 1 + erf cancels on the left. At -inf it is 0 and not NaN.
+struct Gelu {
+  static constexpr double kLowest = -1e30;
+  static constexpr double kScale = -0.70710678118654752440;
+  template <NativeFloat T>
+  static T Of(T x) {
+    return (x < T(kLowest) ? T(kLowest) : x) * (TENSORD_C_MATH(erfc, x * T(kScale)) * T(0.5));
   }
 };
 

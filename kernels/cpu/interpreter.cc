@@ -1,6 +1,7 @@
 #include "kernels/cpu/interpreter.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "kernels/cpu/scratch.h"
@@ -9,29 +10,91 @@
 namespace tensord::cpu {
 namespace {
 
-// Small blocks interleave the wait for memory with the arithmetic; large ones make fewer calls.
-constexpr int64_t kBlockBytes = 512;
-constexpr int64_t kPrefetchBytes = 1024;
-constexpr int64_t kCacheLine = 64;
-
-// Lets memory work on a later block while the processor computes this one.
-void PrefetchAfter(const std::byte* block, int64_t bytes) {
-  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(block + kPrefetchBytes + i);
-}
+// Large blocks make fewer calls, but ask memory for more at once than it takes without a wait.
+constexpr int64_t kMostRegisterBytes = 2048;
+constexpr int64_t kMostFetchedBytes = 1536;
+constexpr int64_t kPrefetchBytes = 2048;
 
 size_t Index(DType dtype) { return static_cast<size_t>(dtype); }
 
 // Where an input's offsets count from, and the position there of the range's first element.
 std::pair<const std::byte*, int64_t> Locate(const MapInput& input, Interpreter::Buffers buffers,
-                                            Interpreter::Buffers stages, int64_t begin) {
-  if (input.source == MapInput::Source::kStage) return {stages[input.index], 0};
+                                            const Interpreter::Band* band, int64_t begin) {
+  if (input.source == MapInput::Source::kStage) return {band->stages[input.index], 0};
   return {input.in_memory() ? buffers[input.index] : nullptr, begin};
 }
+
+// A kernel for an instruction and the next, if only that uses its result, and the next's other
+// operand.
+std::pair<VectorKernel, int> PairAt(const MapProgram& program, size_t index,
+                                    const VectorKernels& kernels) {
+  const std::span rest = std::span(program.instructions).subspan(index);
+  if (rest.size() < 2 || rest[0].dtype != DType::kFloat32) return {};
+  const size_t first = std::ranges::find(kPairedOpcodes, rest[0].opcode) - kPairedOpcodes.begin();
+  const size_t second = std::ranges::find(kPairedOpcodes, rest[1].opcode) - kPairedOpcodes.begin();
+  if (std::max(first, second) == kPairedOpcodes.size()) return {};
+  const auto result = static_cast<int>(program.inputs.size() + index);
+  int64_t uses = 0;
+  for (const Instruction& later : rest) uses += std::ranges::count(later.operands, result);
+  const std::vector<int>& operands = rest[1].operands;
+  const bool commutes = rest[1].opcode == Opcode::kAdd || rest[1].opcode == Opcode::kMultiply;
+  if (uses != 1 || (operands[0] != result && !(commutes && operands[1] == result))) return {};
+  return {kernels.paired[first][second], operands[operands[0] == result ? 1 : 0]};
+}
+
+// Gives an input's elements, a block at a time.
+class Source {
+ public:
+  // `place` is where the kernels look for them.
+  Source(const std::byte* data, const Walker& walker, std::byte* home, const std::byte*& place)
+      : data_(data), walker_(walker), home_(home), place_(&place) {}
+
+  void Next(int64_t count, int64_t padded, bool prefetches, const Loops& loops) {
+    if (const std::byte* elements =
+            count == padded && data_ ? walker_.Borrow(data_, count) : nullptr) {
+      // Memory works on a later block while the processor computes this one.
+      if (prefetches) Prefetch(elements + kPrefetchBytes, count * walker_.element_size());
+      *place_ = elements;
+      return;
+    }
+    *place_ = home_;
+    const int64_t repeated = data_ != nullptr ? walker_.Repeated(count) : -1;
+    if (repeated >= 0 && repeated == filled_with_) return walker_.Advance(count);
+    filled_with_ = repeated;
+    walker_.Read(data_, home_, count, &loops);
+    Pad(home_, count, padded);
+  }
+
+  void Gather(const std::byte* offsets, std::byte* out, int64_t count, int64_t padded) {
+    walker_.Gather(data_, reinterpret_cast<const int64_t*>(offsets), out, count);
+    Pad(out, count, padded);
+  }
+
+ private:
+  void Pad(std::byte* elements, int64_t count, int64_t padded) const {
+    const int64_t size = walker_.element_size();
+    if (count != padded) std::memset(elements + count * size, 0, (padded - count) * size);
+  }
+
+  const std::byte* data_;
+  Walker walker_;
+  std::byte* home_;
+  const std::byte** place_;
+  // The offset of the element that fills its home, if one does, as a row's mean might.
+  int64_t filled_with_ = -1;
+};
 
 }  // namespace
 
 Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels)
-    : program_(program) {
+    : program_(program),
+      loops_(kernels.loops),
+      widest_(static_cast<int64_t>(std::max(program.widest_element(), sizeof(float)))) {
+  for (const MapInput& input : program.inputs) {
+    if (input.in_memory() && std::ranges::count(input.layout.strides, 0) == 0) {
+      fetched_ += static_cast<int64_t>(SizeOf(input.dtype));
+    }
+  }
   Translate(kernels);
   ShareTemporaries();
 }
@@ -47,7 +110,15 @@ void Interpreter::Translate(const VectorKernels& kernels) {
   };
   const auto convert = [&](VectorKernel kernel, int place) { return call(kernel, {&place, 1}); };
 
-  for (const auto& [opcode, dtype, operands] : program_.instructions) {
+  for (size_t i = 0; i < program_.instructions.size(); ++i) {
+    const auto& [opcode, dtype, operands] = program_.instructions[i];
+    if (const auto [kernel, third] = PairAt(program_, i, kernels); kernel != nullptr) {
+      const int result =
+          call(kernel, std::array{places[operands[0]], places[operands[1]], places[third]});
+      places.insert(places.end(), 2, result);
+      ++i;
+      continue;
+    }
     const DType given = program_.dtype_of(operands.back());
     const VectorKernels::ByDType& row = kernels.math[static_cast<size_t>(opcode)];
     Few<int> in;
@@ -99,49 +170,86 @@ void Interpreter::ShareTemporaries() {
 }
 
 const std::byte* Interpreter::Elements(Buffers buffers, int64_t begin, int64_t count,
-                                       std::byte* room, Buffers stages) const {
+                                       std::byte* room, const Band* band) const {
   if (calls_.empty()) {
-    const auto [data, position] = Locate(program_.inputs[0], buffers, stages, begin);
+    const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
     const std::byte* elements =
         data ? Walker(program_.inputs[0], position).Borrow(data, count) : nullptr;
     if (elements != nullptr) return elements;
   }
-  Run(buffers, begin, count, room, stages);
+  Run(buffers, begin, count, room, band);
   return room;
 }
 
-void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
-                      Buffers stages) const {
+bool Interpreter::SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length,
+                              std::byte* out, const Band* band) const {
+  const auto dot = loops_.dot[Index(program_.result_dtype())];
+  const auto has_whole_rows = [&](const MapInput& x) {
+    return x.source != MapInput::Source::kPositions && x.layout.strides.back() == 1 &&
+           x.layout.shape.back() % length == 0;
+  };
+  if (dot == nullptr || length < kShortestDot || begin % length != 0 ||
+      program_.instructions.size() != 1 || program_.instructions[0].opcode != Opcode::kMultiply ||
+      !std::ranges::all_of(program_.inputs, has_whole_rows)) {
+    return false;
+  }
+  const MapInput& first = program_.inputs[program_.instructions[0].operands[0]];
+  const MapInput& second = program_.inputs[program_.instructions[0].operands[1]];
+  const auto [a, a_position] = Locate(first, buffers, band, begin);
+  const auto [b, b_position] = Locate(second, buffers, band, begin);
+  Walker a_rows(first, a_position);
+  Walker b_rows(second, b_position);
+  for (int64_t row = 0; row < rows; ++row, out += a_rows.element_size()) {
+    if (band != nullptr) band->lookahead.Advance(length);
+    dot(out, a_rows.Borrow(a, length), b_rows.Borrow(b, length), length);
+  }
+  return true;
+}
+
+void Interpreter::Fold(Opcode combine, Buffers buffers, int64_t begin, int64_t rows, int64_t length,
+                       int64_t width, std::byte* out, std::byte* room, const Band* band) const {
+  if (combine == Opcode::kAdd && width == 1 && SumProducts(buffers, begin, rows, length, out, band))
+    return;
+  loops_.FoldsFor(combine, program_.result_dtype())
+      .rows(out, Elements(buffers, begin, rows * length * width, room, band), room, rows, length,
+            width);
+}
+
+int64_t Interpreter::BlockFor(int64_t fetched_per_element) const {
+  const int64_t most = std::min(kMostRegisterBytes / widest_,
+                                kMostFetchedBytes / std::max<int64_t>(fetched_per_element, 1));
+  return static_cast<int64_t>(std::max(std::bit_floor<size_t>(most), kLaneMultiple));
+}
+
+void Interpreter::Compute(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
+                          const Band* band, bool streams) const {
   const auto result_size = static_cast<int64_t>(SizeOf(program_.result_dtype()));
-  if (calls_.empty()) {
-    const auto [data, position] = Locate(program_.inputs[0], buffers, stages, begin);
-    Walker(program_.inputs[0], position).Read(data, result, total);
+  if (calls_.empty() && !streams) {
+    const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
+    Walker(program_.inputs[0], position).Read(data, result, total, &loops_);
     return;
   }
 
-  // At least 4 bytes an element, for widened halves.
-  const auto widest = static_cast<int64_t>(std::max(program_.widest_element(), sizeof(float)));
-  const int64_t block = std::max<int64_t>(kBlockBytes / widest, kLaneMultiple);
-  std::byte* const scratch = Scratch<Use::kRegisters>(place_count_ * block * widest);
-  const auto home = [&](size_t place) { return scratch + place * block * widest; };
-  Few<const std::byte*> places;
-  while (std::ssize(places) < place_count_) places.push_back(home(places.size()));
+  const int64_t block = BlockFor(band != nullptr ? 0 : fetched_ + (streams ? 0 : result_size));
+  std::byte* const scratch = Scratch<Use::kRegisters>(place_count_ * block * widest_);
+  const auto home = [=, room = block * widest_](size_t place) { return scratch + place * room; };
+  Few<const std::byte*> place_list;
+  while (std::ssize(place_list) < place_count_) place_list.push_back(home(place_list.size()));
+  const std::span places(place_list.data(), place_list.size());
 
-  struct Source {
-    const std::byte* data;
-    Walker walker;
-  };
   Few<Source> sources;  // By input.
-  Few<size_t> changing;
+  Few<Source*> changing;
+  sources.reserve(program_.inputs.size());
   for (const MapInput& input : program_.inputs) {
     const size_t place = sources.size();
-    const auto [data, position] = Locate(input, buffers, stages, begin);
-    sources.push_back({data, Walker(input, position)});
+    const auto [data, position] = Locate(input, buffers, band, begin);
+    Source& source =
+        sources.emplace_back(data, Walker(input, position), home(place), places[place]);
     if (input.source == MapInput::Source::kTable) continue;
     if (input.layout.IsUniform() && total >= block) {
-      sources.back().walker.Read(data, home(place), block);  // The same for every block.
+      source.Next(block, block, /*prefetches=*/false, loops_);  // The same for every block.
     } else {
-      changing.push_back(place);
+      changing.push_back(&source);
     }
   }
 
@@ -149,32 +257,25 @@ void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* 
     // A short last block is padded in scratch memory, so that kernels see only whole vectors.
     const int64_t count = std::min(left, block);
     const int64_t padded = (count + kLaneMultiple - 1) / kLaneMultiple * kLaneMultiple;
-    for (const size_t place : changing) {
-      auto& [data, walker] = sources[place];
-      const int64_t size = walker.element_size();
-      if (const std::byte* elements =
-              count == padded && data ? walker.Borrow(data, count) : nullptr) {
-        PrefetchAfter(elements, count * size);
-        places[place] = elements;
-      } else {
-        walker.Read(data, home(place), count);
-        if (count != padded) std::memset(home(place) + count * size, 0, (padded - count) * size);
-        places[place] = home(place);
-      }
-    }
-    PrefetchAfter(result, count * result_size);
-    places.back() = count == padded ? result : home(places.size() - 1);
+    for (Source* source : changing)
+      source->Next(count, padded, /*prefetches=*/band == nullptr, loops_);
+    if (band != nullptr) band->lookahead.Advance(count);
+    if (band == nullptr && !streams) Prefetch(result + kPrefetchBytes, count * result_size);
+    if (!calls_.empty())
+      places.back() = count == padded && !streams ? result : home(places.size() - 1);
     for (const auto& [kernel, place, in] : calls_) {
       auto* out = const_cast<std::byte*>(places[place]);
       if (kernel != nullptr) {
         kernel(out, places[in[0]], places[in[1]], places[in[2]], padded);
-        continue;
+      } else {
+        sources[in[0]].Gather(places[in[1]], out, count, padded);
       }
-      auto& [table, walker] = sources[in[0]];
-      walker.Gather(table, reinterpret_cast<const int64_t*>(places[in[1]]), out, count);
-      std::memset(out + count * walker.element_size(), 0, (padded - count) * walker.element_size());
     }
-    if (count != padded) std::memcpy(result, places.back(), count * result_size);
+    if (count != padded) {
+      std::memcpy(result, places.back(), count * result_size);
+    } else if (streams) {
+      loops_.stream(result, places.back(), count * result_size);
+    }
   }
 }
 

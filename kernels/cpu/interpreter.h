@@ -10,6 +10,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include "kernels/core/map_program.h"
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tensord::cpu {
@@ -22,14 +23,33 @@ class Interpreter {
   // `program` outlives the interpreter.
   Interpreter(const MapProgram& program, const VectorKernels& kernels);
 
+  // What only a kernel of several stages has.
+  struct Band {
+    // For each earlier stage, its results from the first that this range needs.
+    Buffers stages;
+    // In place of looking ahead in this range's own inputs and result.
+    Lookahead& lookahead;
+  };
+
   // Computes `total` elements from `begin` on. Threads may run different ranges at once.
-  // `stages` holds, for each earlier stage, its results from the first that this range needs.
   void Run(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
-           Buffers stages = {}) const;
+           const Band* band = nullptr) const {
+    Compute(buffers, begin, total, result, band, /*streams=*/false);
+  }
+
+  // The same past the cache, for a result that is aligned to a cache line. See `end_streaming`.
+  void Stream(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
+              const Band* band = nullptr) const {
+    Compute(buffers, begin, total, result, band, /*streams=*/true);
+  }
 
   // The same elements: where they lie already, if they do, and else in `room`.
   const std::byte* Elements(Buffers buffers, int64_t begin, int64_t count, std::byte* room,
-                            Buffers stages = {}) const;
+                            const Band* band = nullptr) const;
+
+  // Combines them, as shape [rows, length, width], to [rows, width]. `room` holds them all.
+  void Fold(Opcode combine, Buffers buffers, int64_t begin, int64_t rows, int64_t length,
+            int64_t width, std::byte* out, std::byte* room, const Band* band = nullptr) const;
 
  private:
   // A short program is set up without malloc.
@@ -45,8 +65,19 @@ class Interpreter {
 
   void Translate(const VectorKernels& kernels);
   void ShareTemporaries();
+  // Without storing them, if the program is one product of rows that lie in memory.
+  bool SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length, std::byte* out,
+                   const Band* band) const;
+  int64_t BlockFor(int64_t fetched_per_element) const;
+  void Compute(Buffers buffers, int64_t begin, int64_t total, std::byte* result, const Band* band,
+               bool streams) const;
 
   const MapProgram& program_;
+  const Loops& loops_;
+  // Of a register's elements, and at least that of a widened half.
+  int64_t widest_;
+  // The bytes of an element in those inputs that are not broadcast.
+  int64_t fetched_ = 0;
   Few<Call> calls_;
   int place_count_ = 0;
 };

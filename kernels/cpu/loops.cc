@@ -1,7 +1,12 @@
 #include "kernels/cpu/loops.h"
 
 #include <algorithm>
+#include <limits>
 #include <type_traits>
+
+#include <hwy/cache_control.h>
+
+#include "kernels/cpu/lookahead.h"
 
 // Highway compiles the part up to HWY_ONCE again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -9,9 +14,16 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/gemm-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace tensord::cpu::HWY_NAMESPACE {
 namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+constexpr int64_t kFoldLanes = std::min<size_t>(128 / sizeof(T), 32);
 
 template <class Fn, class T>
 HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int64_t count) {
@@ -62,39 +74,86 @@ HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
 }
 
 // Each lane takes up to 16 elements in turn, and such blocks are combined in turn. A row has at
-// least kLanes elements.
-template <class Fn, size_t kLanes, class T>
-HWY_INLINE T FoldRow(const T* in, int64_t length) {
-  const T* const end = in + length;
-  const auto combine = [](std::array<T, kLanes>& lanes, const T* more) HWY_ATTR {
-    TENSORD_KEEP_AS_A_LOOP
-    for (size_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], more[i]);
-  };
+// least kLanes elements, and `at` gives each.
+template <class Fn, class T, class At>
+HWY_INLINE T FoldRow(int64_t length, const At& at) {
+  constexpr int64_t kLanes = kFoldLanes<T>;
+  using Lanes = std::array<T, kLanes>;
+  int64_t done = 0;
   const auto next_block = [&]() HWY_ATTR {
-    std::array<T, kLanes> lanes;
-    std::copy_n(in, kLanes, lanes.begin());
-    const T* const last = in + std::min<int64_t>((end - in) / kLanes, 16) * kLanes;
-    for (in += kLanes; in < last; in += kLanes) combine(lanes, in);
+    Lanes lanes;
+    const int64_t last = done + std::min<int64_t>((length - done) / kLanes, 16) * kLanes;
+    TENSORD_KEEP_AS_A_LOOP
+    for (int64_t i = 0; i < kLanes; ++i) lanes[i] = at(done + i);
+    for (done += kLanes; done < last; done += kLanes) {
+      TENSORD_KEEP_AS_A_LOOP
+      for (int64_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], at(done + i));
+    }
     return lanes;
   };
-  std::array<T, kLanes> lanes = next_block();
-  while (end - in >= static_cast<int64_t>(kLanes)) combine(lanes, next_block().data());
-  if (in == end) return FoldLanes<Fn>(lanes);
-  T rest = *in++;
-  while (in < end) rest = Fn::Of(rest, *in++);
+  Lanes lanes = next_block();
+  while (length - done >= kLanes) {
+    const Lanes more = next_block();
+    TENSORD_KEEP_AS_A_LOOP
+    for (int64_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], more[i]);
+  }
+  if (done == length) return FoldLanes<Fn>(lanes);
+  T rest = at(done++);
+  while (done < length) rest = Fn::Of(rest, at(done++));
   return Fn::Of(FoldLanes<Fn>(lanes), rest);
+}
+
+template <class T>
+HWY_FLATTEN void DotLoop(void* out, const void* a, const void* b, int64_t length) {
+  static_assert(kFoldLanes<T> <= kShortestDot);
+  *static_cast<T*>(out) = FoldRow<math::Add, T>(length, [a, b](int64_t i) HWY_ATTR {
+    return static_cast<const T*>(a)[i] * static_cast<const T*>(b)[i];
+  });
+}
+
+// The processor's own maximum and minimum drop NaN, so that is looked for apart. A row has at least
+// two vectors, and the last two may overlap those before.
+template <class Fn, class T>
+HWY_INLINE T ExtremeOfRow(const T* in, int64_t length) {
+  const hn::ScalableTag<T> tag;
+  using Vector = hn::Vec<decltype(tag)>;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const auto better = [](Vector a, Vector b) HWY_ATTR {
+    return kSame<Fn, math::Maximum> ? hn::Max(a, b) : hn::Min(a, b);
+  };
+  Vector best = hn::LoadU(tag, in);
+  auto numbers = best == best;  // NOLINT(misc-redundant-expression)
+  for (int64_t i = 0; i < length; i += 2 * lanes) {
+    const T* const next = in + std::min(i, length - 2 * lanes);
+    const Vector a = hn::LoadU(tag, next);
+    const Vector b = hn::LoadU(tag, next + lanes);
+    numbers = hn::And(numbers, hn::And(a == a, b == b));  // NOLINT(misc-redundant-expression)
+    best = better(best, better(a, b));
+  }
+  if (!hn::AllTrue(tag, numbers)) return std::numeric_limits<T>::quiet_NaN();
+  return hn::GetLane(kSame<Fn, math::Maximum> ? hn::MaxOfLanes(tag, best)
+                                              : hn::MinOfLanes(tag, best));
+}
+
+template <class Fn, class T>
+HWY_INLINE T FoldOfRow(const T* in, int64_t length) {
+  if constexpr (OneOf<Fn, math::Maximum, math::Minimum> &&
+                OneOf<T, float, double, int32_t, uint32_t>) {
+    return ExtremeOfRow<Fn>(in, length);
+  } else {
+    return FoldRow<Fn, T>(length, [in](int64_t i) HWY_ATTR { return in[i]; });
+  }
 }
 
 template <class Fn, class T>
 HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t rows, int64_t length,
                       int64_t width) {
-  constexpr int64_t kLanes = std::min<size_t>(128 / sizeof(T), 32);
+  constexpr int64_t kLanes = kFoldLanes<T>;
   T* const out = static_cast<T*>(results);
   const T* const in = static_cast<const T*>(elements);
   constexpr bool kInOrder = kSame<Fn, math::Multiply> && !Integer<T>;
   if (width == 1 && length >= kLanes && !kInOrder) {
-    for (int64_t row = 0; row < rows; ++row)
-      out[row] = FoldRow<Fn, kLanes>(in + row * length, length);
+    for (int64_t row = 0; row < rows; ++row) out[row] = FoldOfRow<Fn>(in + row * length, length);
   } else if (width == 1 && length == 2) {
     for (int64_t row = 0; row < rows; ++row) out[row] = Fn::Of(in[2 * row], in[2 * row + 1]);
   } else if (length * width < kLanes) {
@@ -152,13 +211,53 @@ constexpr MultiplyAdd MultiplyAddOf() {
   return nullptr;
 }
 
+template <class T>
+constexpr Dot DotOf() {
+  if constexpr (NativeFloat<T>) return DotLoop<T>;
+  return nullptr;
+}
+
+template <class T, int64_t kStride>
+void PickLoop(void* __restrict out, const void* __restrict in, int64_t count) {
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<T*>(out)[i] = static_cast<const T*>(in)[i * kStride];
+}
+
+template <class T>
+constexpr std::array<Pick, 5> kPicks = {PickLoop<T, 0>, PickLoop<T, 1>, PickLoop<T, 2>,
+                                        PickLoop<T, 3>, PickLoop<T, 4>};
+
+template <class T>
+constexpr Gemm GemmOf() {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (NativeFloat<T>) return PackedProduct<T>::Run;
+#endif
+  return nullptr;
+}
+
+void Stream(void* out, const void* in, size_t bytes) {
+  const hn::ScalableTag<uint64_t> tag;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < bytes / sizeof(uint64_t); i += hn::Lanes(tag)) {
+    hn::Stream(hn::LoadU(tag, static_cast<const uint64_t*>(in) + i), tag,
+               static_cast<uint64_t*>(out) + i);
+  }
+}
+
+void EndStreaming() { hwy::FlushStream(); }
+
 template <class... Ts>
 Loops Tabulate(std::tuple<Ts...> /*types*/) {
   return {{{{FoldsOf<math::Add, Ts>()...},
             {FoldsOf<math::Multiply, Ts>()...},
             {FoldsOf<math::Maximum, Ts>()...},
             {FoldsOf<math::Minimum, Ts>()...}}},
-          {MultiplyAddOf<Ts>()...}};
+          {MultiplyAddOf<Ts>()...},
+          {DotOf<Ts>()...},
+          {kPicks<uint8_t>, kPicks<uint16_t>, kPicks<uint32_t>, kPicks<uint64_t>},
+          {GemmOf<Ts>()...},
+          Stream,
+          EndStreaming};
 }
 
 }  // namespace

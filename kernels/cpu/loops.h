@@ -6,6 +6,7 @@
 
 #include "kernels/core/dtype.h"
 #include "kernels/core/map_program.h"
+#include "kernels/cpu/gemm.h"
 
 // Hints for the loop that follows. GCC would unroll a short one before it thought of vectors.
 #ifdef __clang__
@@ -29,11 +30,28 @@ struct Folds {
 using MultiplyAdd = void (*)(void* c, const void* a, const void* b, int64_t m, int64_t k,
                              int64_t n);
 
+// The sum of a[i] * b[i], with the bits of the products' fold. They are at least kShortestDot.
+using Dot = void (*)(void* out, const void* a, const void* b, int64_t length);
+inline constexpr int64_t kShortestDot = 32;
+
+// Copies elements that are a small, fixed distance apart, such as one channel of an image.
+using Pick = void (*)(void* out, const void* in, int64_t count);
+
 struct Loops {
   // For kAdd, kMultiply, kMaximum and kMinimum.
   std::array<std::array<Folds, kDTypeCount>, 4> folds;
   // For uint32, uint64, float32 and float64.
   std::array<MultiplyAdd, kDTypeCount> multiply_add;
+  // For float32 and float64.
+  std::array<Dot, kDTypeCount> dot;
+  // For elements of 1, 2, 4 and 8 bytes, at strides of 0 to 4.
+  std::array<std::array<Pick, 5>, 4> pick;
+  // For float32 and float64, if the instruction set has one.
+  std::array<Gemm, kDTypeCount> gemm;
+  // Copies whole cache lines to an aligned place, past the cache. That saves reading them first.
+  void (*stream)(void* out, const void* in, size_t bytes);
+  // Before another thread may read what has been streamed.
+  void (*end_streaming)();
 
   const Folds& FoldsFor(Opcode combine, DType dtype) const {
     const int index = combine == Opcode::kAdd        ? 0

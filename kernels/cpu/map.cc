@@ -22,43 +22,43 @@ void ForEachRange(const Job& job, const Body& body) {
                  });
 }
 
-// Copies a stack of column-major matrices a square at a time, which uses each cache line whole.
-template <class T>
-void Transpose(const Layout& layout, const Job& job) {
-  constexpr int64_t kSide = std::max<int64_t>(64 / sizeof(T), 8);
-  constexpr int64_t kWidth = 256;
-  const int64_t rows = layout.shape.end()[-2];
-  const int64_t columns = layout.shape.back();
-  const int64_t stride = layout.strides.back();
-  const int64_t across = DivideRoundingUp(columns, kWidth);
-  const int64_t down = DivideRoundingUp(rows, kSide);
-  const int64_t matrices = ElementCount(layout.shape) / (rows * columns);
-  job.InParallel(matrices * across * down, kSide * kWidth, [&](int64_t first, int64_t count) {
-    for (int64_t tile = first; tile < first + count; ++tile) {
-      const int64_t row = tile % down * kSide;
-      const int64_t column = tile / down % across * kWidth;
-      const int64_t start = (tile / down / across * rows + row) * columns + column;
-      const int64_t height = std::min(kSide, rows - row);
-      const int64_t width = std::min(kWidth, columns - column);
-      const T* in = reinterpret_cast<const T*>(job.buffers[0]) + layout.OffsetOf(start);
-      std::array<std::array<T, kSide>, kWidth> held;
-      for (int64_t j = 0; j < width; ++j) {
-        if (height == kSide) std::memcpy(held[j].data(), in + j * stride, sizeof held[j]);
-        if (height < kSide) std::copy_n(in + j * stride, height, held[j].data());
-      }
-      for (int64_t i = 0; i < height; ++i) {
-        T* out = reinterpret_cast<T*>(job.output) + start + i * columns;
-        for (int64_t j = 0; j < width; ++j) out[j] = held[j][i];
-      }
-    }
-  });
+// Whether it is a gather of whole rows, each with one offset.
+bool TakesRows(const MapProgram& program) {
+  if (program.instructions.size() != 1 || program.instructions[0].opcode != Opcode::kGather) {
+    return false;
+  }
+  const Layout& table = program.inputs[program.instructions[0].operands[0]].layout;
+  const MapInput& offsets = program.inputs[program.instructions[0].operands[1]];
+  return offsets.in_memory() && offsets.layout.strides.back() == 0 && table.strides.back() == 1 &&
+         table.shape.back() == offsets.layout.shape.back() && table.shape.back() >= 8 &&
+         table.shape.back() <= kLongestRow;
 }
 
-bool IsTransposition(const MapProgram& program) {
-  const Layout& layout = program.inputs[0].layout;
-  return program.instructions.empty() && program.inputs[0].in_memory() && layout.shape.size() > 1 &&
-         layout.strides.end()[-2] == 1 && std::abs(layout.strides.back()) >= 16 &&
-         layout.shape.end()[-2] >= 16 && layout.shape.back() >= 16;
+// Rows come in any order, so the processor cannot tell by itself which to fetch.
+void TakeRows(const MapProgram& program, const Job& job) {
+  constexpr int64_t kBytesAhead = 4096;
+  const MapInput& table = program.inputs[program.instructions[0].operands[0]];
+  const MapInput& offsets = program.inputs[program.instructions[0].operands[1]];
+  const int64_t length = table.layout.shape.back();
+  const auto size = static_cast<int64_t>(SizeOf(table.dtype));
+  const int64_t bytes = length * size;
+  const bool streams = job.IsWorthStreaming() && bytes % kCacheLine == 0;
+  job.InParallel(program.count / length, length + 16, [&](int64_t first, int64_t count) {
+    auto* const rows = reinterpret_cast<const std::byte**>(Scratch(count * sizeof(void*)));
+    Walker starts(table, first * length);
+    Walker moves(offsets, first * length);
+    for (int64_t i = 0; i < count; ++i, moves.Advance(length)) {
+      const auto* move = reinterpret_cast<const int64_t*>(job.buffers[offsets.index]);
+      rows[i] =
+          starts.Borrow(job.buffers[table.index], length) + move[moves.Repeated(length)] * size;
+    }
+    const int64_t ahead = std::clamp<int64_t>(kBytesAhead / bytes, 1, 16);
+    for (int64_t i = 0; i < count; ++i) {
+      if (i + ahead < count) Prefetch(rows[i + ahead], std::min(bytes, kBytesAhead));
+      job.Write((first + i) * bytes, rows[i], bytes, streams);
+    }
+    job.kernels.loops.end_streaming();
+  });
 }
 
 }  // namespace
@@ -66,12 +66,14 @@ bool IsTransposition(const MapProgram& program) {
 void Compute(const Map& /*map*/, const Job& job) {
   const MapProgram& program = job.stage.program;
   const size_t size = SizeOf(program.result_dtype());
-  if (IsTransposition(program)) {
-    return VisitSize(size, [&]<class T>(T) { Transpose<T>(program.inputs[0].layout, job); });
-  }
+  if (IsTransposition(program)) return Transpose(job);
+  if (TakesRows(program)) return TakeRows(program, job);
   const Interpreter interpreter(program, job.kernels);
+  const bool streams = job.IsWorthStreaming();
   ForEachRange(job, [&](int64_t begin, int64_t count) {
-    interpreter.Run(job.buffers, begin, count, job.output + begin * size);
+    if (!streams) return interpreter.Run(job.buffers, begin, count, job.output + begin * size);
+    interpreter.Stream(job.buffers, begin, count, job.output + begin * size);
+    job.kernels.loops.end_streaming();
   });
 }
 

@@ -12,14 +12,6 @@
 namespace tensord::cpu {
 namespace {
 
-// Part of a matrix, in the dtype of the sums.
-struct Panel {
-  const std::byte* data;
-  // Between rows or, if it is transposed, between columns.
-  int64_t stride;
-  bool transposed;
-};
-
 // c[m, n] += a[m, k] @ b[k, n]
 void Blas(DType dtype, int m, int k, int n, const Panel& a, const Panel& b, void* c,
           int64_t stride) {
@@ -127,8 +119,10 @@ class Product {
     std::byte* const sums = in_place ? out : room;
     const int64_t stride = in_place ? n_ : columns;
     const int64_t lines = stride == columns ? 1 : rows;
-    for (int64_t i = 0; i < lines; ++i)
+    const Gemm gemm = by_blas_ ? job_.kernels.loops.gemm[static_cast<size_t>(sum_dtype_)] : nullptr;
+    for (int64_t i = 0; i < lines && gemm == nullptr; ++i) {
       std::memset(sums + i * stride * size_, 0, rows / lines * columns * size_);
+    }
 
     for (int64_t done = 0; done < k_ && !job_.stop.stop_requested(); done += depth_) {
       const int64_t depth = std::min(depth_, k_ - done);
@@ -136,7 +130,9 @@ class Product {
           PanelOf(a_, a_.layout.OffsetOf((matrix * m_ + row) * k_ + done), rows, depth, room_a);
       const Panel b = PanelOf(b_, b_.layout.OffsetOf((matrix * k_ + done) * n_ + column), depth,
                               columns, room_b);
-      if (by_blas_) {
+      if (gemm != nullptr) {
+        gemm(rows, depth, columns, a, b, sums, stride, /*adds=*/done > 0);
+      } else if (by_blas_) {
         Blas(sum_dtype_, rows, depth, columns, a, b, sums, stride);
       } else {
         job_.kernels.loops.multiply_add[static_cast<size_t>(sum_dtype_)](sums, a.data, b.data, rows,

@@ -2,15 +2,20 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <stop_token>
 
 #include <absl/container/inlined_vector.h>
 
 #include "kernels/core/kernel.h"
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/thread_team.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tensord::cpu {
+
+// The elements that are computed at once, and should stay in cache while they are used.
+inline constexpr int64_t kBand = 16384;
 
 // One run of a kernel.
 struct Job {
@@ -32,6 +37,21 @@ struct Job {
       if (!stop.stop_requested()) body(index * grain, std::min(grain, items - index * grain));
     });
   }
+
+  // A result this large would leave the cache before it is read. One that replaces an input is in
+  // the cache already.
+  bool IsWorthStreaming() const {
+    constexpr int64_t kLargeBytes = 16 << 20;
+    const auto size = static_cast<int64_t>(SizeOf(stage.program.result_dtype()));
+    return stage.program.count * size >= kLargeBytes && std::ranges::count(buffers, output) == 0 &&
+           reinterpret_cast<uintptr_t>(output) % kCacheLine == 0;
+  }
+
+  // To the result. If it `streams`, in whole cache lines.
+  void Write(int64_t at, const void* bytes, int64_t count, bool streams) const {
+    if (streams) return kernels.loops.stream(output + at, bytes, count);
+    std::memcpy(output + at, bytes, count);
+  }
 };
 
 void Compute(const Map& map, const Job& job);
@@ -41,6 +61,10 @@ void Compute(const Scan& scan, const Job& job);
 void Compute(const Sort& sort, const Job& job);
 void Compute(const Merge& merge, const Job& job);
 void Compute(const Matmul& matmul, const Job& job);
+
+// A map that only turns matrices.
+bool IsTransposition(const MapProgram& program);
+void Transpose(const Job& job);
 
 // A kernel of several stages.
 void ComputeRows(const Job& job);

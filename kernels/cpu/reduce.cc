@@ -1,7 +1,6 @@
-// Reductions, scans, and kernels that work row by row.
+// Reductions and scans.
 #include <array>
 #include <cstring>
-#include <deque>
 
 #include "kernels/cpu/interpreter.h"
 #include "kernels/cpu/loops.h"
@@ -13,9 +12,7 @@ namespace {
 
 // From this many columns on, a chunk is taken a line at a time and not whole.
 constexpr int64_t kWide = 256;
-constexpr int64_t kWidestTile = 2048;
-// The elements that are computed at once, and should stay in cache while they are used.
-constexpr int64_t kBand = 4096;
+constexpr int64_t kWidestTile = 4096;
 
 // The same chunk of `rows` neighbouring rows, each `length` lines of `width` columns. There are
 // several rows only if each is one chunk, and narrow.
@@ -126,10 +123,8 @@ void Compute(const Reduce& reduce, const Job& job) {
   ForEachTile(reduce.span, job, [&](const Tile& tile) {
     std::byte* const out = job.output + tile.total * size;
     if (inner < kWide) {
-      const int64_t count = tile.rows * tile.length * inner;
-      std::byte* const room = Scratch(count * size);
-      return folds.rows(out, interpreter.Elements(job.buffers, tile.begin, count, room), room,
-                        tile.rows, tile.length, inner);
+      return interpreter.Fold(reduce.combine, job.buffers, tile.begin, tile.rows, tile.length,
+                              inner, out, Scratch(tile.rows * tile.length * inner * size));
     }
     std::byte* const room = Scratch(tile.width * size);
     interpreter.Run(job.buffers, tile.begin, tile.width, out);
@@ -150,54 +145,6 @@ void Compute(const Scan& scan, const Job& job) {
                                                                                               job);
     }
   });
-}
-
-// All stages run on one band of rows before any goes on to the next.
-void ComputeRows(const Job& job) {
-  const std::vector<Stage>& stages = job.kernel.stages;
-  const Span& span = job.kernel.reduction()->span;
-  const int64_t band = std::clamp<int64_t>(kBand / span.length, 1, span.outer);
-  std::deque<Interpreter> interpreters;
-  std::vector<size_t>
-      starts;  // Of each stage's results in scratch memory. First comes room for a fold.
-  size_t bytes = band * span.length * sizeof(Complex128);
-  int64_t registers = 0;
-  const auto results_per_row = [&](const Stage& stage) {
-    return std::holds_alternative<Map>(stage.primitive) ? stage.program.count / span.outer : 1;
-  };
-  for (const Stage& stage : stages) {
-    interpreters.emplace_back(stage.program, job.kernels);
-    starts.push_back(bytes = DivideRoundingUp(bytes, 64) * 64);
-    bytes += band * results_per_row(stage) * SizeOf(stage.program.result_dtype());
-    registers += stage.program.register_count();
-  }
-
-  job.InParallel(DivideRoundingUp(span.outer, band), band * span.length * registers,
-                 [&](int64_t first, int64_t count) {
-                   std::byte* const room = Scratch(starts.back());
-                   absl::InlinedVector<const std::byte*, 10> results;
-                   for (const size_t start : starts) results.push_back(room + start);
-                   for (int64_t row = first * band; row < (first + count) * band; row += band) {
-                     const int64_t rows = std::min(band, span.outer - row);
-                     for (size_t i = 0; i < stages.size() && !job.stop.stop_requested(); ++i) {
-                       const DType dtype = stages[i].program.result_dtype();
-                       const int64_t per_row = stages[i].program.count / span.outer;
-                       std::byte* const out =
-                           i + 1 < stages.size()
-                               ? room + starts[i]
-                               : job.output + row * results_per_row(stages[i]) * SizeOf(dtype);
-                       if (const auto* reduce = std::get_if<Reduce>(&stages[i].primitive)) {
-                         const std::byte* in = interpreters[i].Elements(
-                             job.buffers, row * per_row, rows * per_row, room, results);
-                         job.kernels.loops.FoldsFor(reduce->combine, dtype)
-                             .rows(out, in, room, rows, per_row, 1);
-                       } else {
-                         interpreters[i].Run(job.buffers, row * per_row, rows * per_row, out,
-                                             results);
-                       }
-                     }
-                   }
-                 });
 }
 
 }  // namespace tensord::cpu

@@ -7,7 +7,7 @@
 
 namespace tensord::cpu {
 
-enum class Use { kRegisters, kTile };
+enum class Use { kRegisters, kTile, kPacked };
 
 // Aligned to a cache line, and good until the thread next asks for the same use.
 template <Use kUse = Use::kTile>

@@ -18,6 +18,21 @@ HWY_BEFORE_NAMESPACE();
 namespace tensord::cpu::HWY_NAMESPACE {
 namespace {
 
+// Has no scalar tail. For float32, which is worth the room, it is unrolled too.
+template <class T, class Body>
+HWY_INLINE void ForEachElement(size_t count, const Body& body) {
+  if constexpr (kSame<T, float>) {
+    for (size_t start = 0; start < count; start += kLaneMultiple) {
+      TENSORD_INDEPENDENT_ITERATIONS
+      for (size_t i = 0; i < kLaneMultiple; ++i) body(start + i);
+    }
+  } else {
+    count = count / kLaneMultiple * kLaneMultiple;
+    TENSORD_INDEPENDENT_ITERATIONS
+    for (size_t i = 0; i < count; ++i) body(i);
+  }
+}
+
 // The compiler vectorises the shared scalar definitions, so those exist only once. A unary `Fn`
 // takes `b` and ignores it.
 template <class Fn, class In>
@@ -25,20 +40,31 @@ HWY_FLATTEN void Loop(void* out, const void* a, const void* b, const void* /*c*/
   auto* results = static_cast<Stored<decltype(Fn::Of(In(), In()))>*>(out);
   const auto* first = static_cast<const In*>(a);
   const auto* second = static_cast<const In*>(b);
-  count = count / kLaneMultiple * kLaneMultiple;  // Tells the compiler that there is no tail.
-  TENSORD_INDEPENDENT_ITERATIONS
-  for (size_t i = 0; i < count; ++i) results[i] = Fn::Of(first[i], second[i]);
+  ForEachElement<In>(count, [=](size_t i) HWY_ATTR { results[i] = Fn::Of(first[i], second[i]); });
 }
 
+template <class First, class Second>
+HWY_FLATTEN void PairedLoop(void* out, const void* a, const void* b, const void* c, size_t count) {
+  ForEachElement<float>(count, [=](size_t i) HWY_ATTR {
+    const float first = First::Of(static_cast<const float*>(a)[i], static_cast<const float*>(b)[i]);
+    static_cast<float*>(out)[i] = Second::Of(first, static_cast<const float*>(c)[i]);
+  });
+}
+
+template <class First, class... Seconds>
+constexpr std::array<VectorKernel, sizeof...(Seconds)> kPairedWith = {
+    PairedLoop<First, Seconds>...};
+
+template <class... Fns>
+constexpr std::array kAllPairs = {kPairedWith<Fns, Fns...>...};
+
 template <class T>
-void WhereLoop(void* out, const void* a, const void* b, const void* c, size_t count) {
-  count = count / kLaneMultiple * kLaneMultiple;
-  TENSORD_INDEPENDENT_ITERATIONS
-  for (size_t i = 0; i < count; ++i) {
+HWY_FLATTEN void WhereLoop(void* out, const void* a, const void* b, const void* c, size_t count) {
+  ForEachElement<T>(count, [=](size_t i) HWY_ATTR {
     const T if_true = static_cast<const T*>(b)[i];
     const T if_false = static_cast<const T*>(c)[i];
     static_cast<T*>(out)[i] = static_cast<const uint8_t*>(a)[i] != 0 ? if_true : if_false;
-  }
+  });
 }
 
 template <class To>
@@ -112,8 +138,9 @@ void FastLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/, si
     const Floats x1 = hn::LoadU(tag, in + lanes);
     const Floats x2 = hn::LoadU(tag, in + 2 * lanes);
     const Floats x3 = hn::LoadU(tag, in + 3 * lanes);
-    if (HWY_UNLIKELY(!hn::AllTrue(tag, hn::And(hn::And(IsOrdinary<Fn>(x0), IsOrdinary<Fn>(x1)),
-                                               hn::And(IsOrdinary<Fn>(x2), IsOrdinary<Fn>(x3)))))) {
+    const auto ordinary = hn::And(hn::And(IsOrdinary<Fn>(x0), IsOrdinary<Fn>(x1)),
+                                  hn::And(IsOrdinary<Fn>(x2), IsOrdinary<Fn>(x3)));
+    if (Fast<Fn>::kLimit != kNoLimit && HWY_UNLIKELY(!hn::AllTrue(tag, ordinary))) {
       MixedLoop<Fn>(results, in, 4 * lanes);
       continue;
     }
@@ -124,6 +151,33 @@ void FastLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/, si
   }
 }
 
+// Lanes beyond the limits go to the scalar definition, each by itself.
+template <class Fn>
+void FastComplexLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/, size_t count) {
+  using Formula = FastComplex<Fn>;
+  const hn::ScalableTag<float> tag;
+  constexpr size_t kLanes = hn::MaxLanes(tag);
+  for (size_t i = 0; i < count; i += kLanes) {
+    std::array<Complex64, kLanes> in;  // A copy, since `out` may be `a`.
+    std::copy_n(static_cast<const Complex64*>(a) + i, kLanes, in.begin());
+    Complex64* const results = static_cast<Complex64*>(out) + i;
+    Floats re;
+    Floats im;
+    hn::LoadInterleaved2(tag, reinterpret_cast<const float*>(static_cast<const Complex64*>(a) + i),
+                         re, im);
+    const auto parts = Formula::Of(re, im);
+    hn::StoreInterleaved2(parts.re, parts.im, tag, reinterpret_cast<float*>(results));
+    const auto ordinary = hn::And(hn::Abs(re) < hn::Set(tag, Formula::kRealLimit),
+                                  hn::Abs(im) < hn::Set(tag, Formula::kImaginaryLimit));
+    if (HWY_LIKELY(hn::AllTrue(tag, ordinary))) continue;
+    for (size_t j = 0; j < kLanes; ++j) {
+      if (std::abs(in[j].re) < Formula::kRealLimit && std::abs(in[j].im) < Formula::kImaginaryLimit)
+        continue;
+      ScalarLoop<Fn, Complex64>(results + j, &in[j], &in[j], nullptr, 1);
+    }
+  }
+}
+
 template <class Fn, class T, bool kLight>
 constexpr VectorKernel MathKernel() {
   constexpr bool kComplexAsReal = Takes<Fn, Complex64>;
@@ -131,6 +185,8 @@ constexpr VectorKernel MathKernel() {
     return nullptr;
   } else if constexpr (kSame<T, float> && requires { Fast<Fn>::kLimit; }) {
     return FastLoop<Fn>;
+  } else if constexpr (kSame<T, Complex64> && requires { FastComplex<Fn>::kRealLimit; }) {
+    return FastComplexLoop<Fn>;
   } else if constexpr (NativeFloat<T> && requires(Floats x) { Sleef<Fn>::Of(x, x); }) {
     return SleefLoop<Fn, T>;
   } else if constexpr (kSame<T, bool> && kSame<Fn, math::Not>) {
@@ -152,6 +208,7 @@ void Loop<Casting<float>, Float16>(void* out, const void* a, const void* /*b*/, 
                                    size_t count) {
   const hn::ScalableTag<float> wide;
   const hn::Rebind<hwy::float16_t, decltype(wide)> half;
+#pragma GCC unroll 4
   for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
     const auto x = hn::LoadU(half, static_cast<const hwy::float16_t*>(a) + i);
     hn::StoreU(hn::PromoteTo(wide, x), wide, static_cast<float*>(out) + i);
@@ -163,9 +220,24 @@ void Loop<Casting<Float16>, float>(void* out, const void* a, const void* /*b*/, 
                                    size_t count) {
   const hn::ScalableTag<float> wide;
   const hn::Rebind<hwy::float16_t, decltype(wide)> half;
+#pragma GCC unroll 4
   for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
     const Floats x = hn::LoadU(wide, static_cast<const float*>(a) + i);
     hn::StoreU(hn::DemoteTo(half, x), half, static_cast<hwy::float16_t*>(out) + i);
+  }
+}
+
+// The compiler would widen in two steps.
+template <>
+void Loop<Casting<float>, uint8_t>(void* out, const void* a, const void* /*b*/, const void* /*c*/,
+                                   size_t count) {
+  const hn::ScalableTag<float> wide;
+  const hn::Rebind<uint8_t, decltype(wide)> bytes;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
+    const auto x = hn::PromoteTo(hn::ScalableTag<int32_t>(),
+                                 hn::LoadU(bytes, static_cast<const uint8_t*>(a) + i));
+    hn::StoreU(hn::ConvertTo(wide, x), wide, static_cast<float*>(out) + i);
   }
 }
 #endif
@@ -189,9 +261,11 @@ constexpr VectorKernels::ByDType kCastsFrom = {CastKernel<From, Ts>()...};
 
 template <class... Ts>
 VectorKernels Tabulate(std::tuple<Ts...> /*types*/) {
-  VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
-                        .cast = {kCastsFrom<Ts, Ts...>...},
-                        .round_to_odd = {RoundToOddKernel<Ts>()...}};
+  VectorKernels kernels{
+      .instruction_set = hwy::TargetName(HWY_TARGET),
+      .cast = {kCastsFrom<Ts, Ts...>...},
+      .round_to_odd = {RoundToOddKernel<Ts>()...},
+      .paired = kAllPairs<math::Add, math::Subtract, math::Multiply, math::Divide>};
   const auto row = [&](Opcode opcode) -> auto& {
     return kernels.math[static_cast<size_t>(opcode)];
   };

@@ -10,6 +10,8 @@
 #define TENSORD_VECTOR_MATH_INL_H
 #endif
 
+#include <limits>
+
 #include <hwy/highway.h>
 
 #include "kernels/core/scalar_math.h"
@@ -30,6 +32,11 @@ struct Sleef {};
 // Specialised with `Of(Floats)`, which holds for sizes below `kLimit`.
 template <class Fn>
 struct Fast {};
+inline constexpr float kNoLimit = std::numeric_limits<float>::infinity();
+
+// The same for complex64, with `Of(re, im)`, `kRealLimit` and `kImaginaryLimit`.
+template <class Fn>
+struct FastComplex {};
 
 // Only SLEEF's finz and cinz families ignore the neighbouring lanes. They are declared here because
 // sleef.h hides those that the compiler's command line does not enable.
@@ -114,6 +121,7 @@ struct SmallQuotients {
     }                                                                                         \
   };
 struct AnyPower;
+struct Erfc;
 TENSORD_SLEEF(math::Sin, sin, u35, Everywhere)
 TENSORD_SLEEF(math::Cos, cos, u35, Everywhere)
 TENSORD_SLEEF(math::Tan, tan, u35, Everywhere)
@@ -133,12 +141,23 @@ TENSORD_SLEEF(math::Log1p, log1p, u10, UntilSquareOverflows)
 TENSORD_SLEEF(math::Log2, log2, u10, Everywhere)
 TENSORD_SLEEF(math::Log10, log10, u10, Everywhere)
 TENSORD_SLEEF(math::Erf, erf, u10, Everywhere)
-TENSORD_SLEEF(math::Erfc, erfc, u15, Everywhere)
+TENSORD_SLEEF(Erfc, erfc, u15, Everywhere)
 TENSORD_SLEEF(math::Atan2, atan2, u35, ModerateSizes, binary)
 TENSORD_SLEEF(math::Hypot, hypot, u35, ModerateSizes, binary)
 TENSORD_SLEEF(math::Fmod, fmod, , SmallQuotients, binary)
 TENSORD_SLEEF(AnyPower, pow, u10, Everywhere, binary)
 #undef TENSORD_SLEEF
+
+template <>
+struct Sleef<math::Gelu> : Everywhere {
+  template <class V>
+  static V Of(V x, V /*y*/) {
+    const hn::DFromV<V> tag;
+    const V lowest = hn::Set(tag, math::Gelu::kLowest);
+    const V weight = Sleef<Erfc>::Of(x * hn::Set(tag, math::Gelu::kScale), x) * hn::Set(tag, 0.5);
+    return hn::IfThenElse(x < lowest, lowest, x) * weight;
+  }
+};
 
 // Squares are common, and a product is much the faster.
 template <>
@@ -211,17 +230,18 @@ struct Fast<math::Cos> {
   }
 };
 
-// exp(x) = power + power * rest
+// exp(x) = power + power * rest. Unless `is_exact`, it may be off by a further ULP for each 20 of
+// x.
 struct SplitExp {
   Floats power;
   Floats rest;
 
-  HWY_INLINE explicit SplitExp(Floats x) {
+  HWY_INLINE explicit SplitExp(Floats x, bool is_exact = true) {
     const Floats biased_rounder = Splat(kRounder + 127);  // Leaves a float's exponent field.
     const Floats rounded = hn::MulAdd(x, Splat(0x1.715476p+0F), biased_rounder);
     const Floats doublings = rounded - biased_rounder;
     Floats r = hn::NegMulAdd(doublings, Splat(0x1.62e43p-1F), x);
-    r = hn::NegMulAdd(doublings, Splat(-0x1.05c61p-29F), r);
+    if (is_exact) r = hn::NegMulAdd(doublings, Splat(-0x1.05c61p-29F), r);
     const Floats tail = Polynomial(r, 0x1.fffffep-2F, 0x1.5554bp-3F, 0x1.555674p-5F, 0x1.1227a2p-7F,
                                    0x1.6bec0ap-10F);
     power = ShiftBitsLeft<23>(rounded);
@@ -238,29 +258,82 @@ struct Fast<math::Exp> {
   }
 };
 
-// exp(-x^2) times a function that is nearly linear in t. Rounding the square costs x^2 ULP, as much
-// as rounding x did; gelu, which alone uses this, is by then tiny beside its input.
+// The normal tail is exp(-x^2 / 2) times a function that is nearly linear in t. Rounding the square
+// costs x^2 ULP, as much as rounding x did.
 template <>
-struct Fast<math::Erfc> {
-  static constexpr float kLimit = 9.2F;
+struct Fast<math::Gelu> {
+  static constexpr float kLimit = 12.5F;
   static HWY_INLINE Floats Of(Floats x) {
-    const Floats t = Splat(1) / hn::MulAdd(hn::Abs(x), Splat(0.375F), Splat(1));
-    const Floats slope = Polynomial(t - Splat(0.625F), 0x1.f545fcp-2F, 0x1.b217ccp-1F,
-                                    0x1.08126ap+0F, 0x1.a15984p-1F, 0x1.2b8368p-2F, -0x1.fa368ep-4F,
-                                    -0x1.36b638p-3F, 0x1.4e8ebep-6F, 0x1.fbe330p-5F);
-    const Floats tail = t * slope * Fast<math::Exp>::Of(hn::Neg(x * x));
-    return hn::IfThenElse(x < Splat(0), Splat(2) - tail, tail);
+    const Floats size = hn::Abs(x);
+    const Floats t = Splat(1) / hn::MulAdd(size, Splat(0.26516504F), Splat(1));
+    const Floats slope = Polynomial(t - Splat(0.625F), 0x1.f545fcp-3F, 0x1.b217ccp-2F,
+                                    0x1.08126ap-1F, 0x1.a15984p-2F, 0x1.2b8368p-3F, -0x1.fa368ep-5F,
+                                    -0x1.36b638p-4F, 0x1.4e8ebep-7F, 0x1.fbe330p-6F);
+    const SplitExp e(x * x * Splat(-0.5F), /*is_exact=*/false);
+    // Of two zeros, x86 takes the second, which keeps the sign.
+    return hn::NegMulAdd(size * t * slope, hn::MulAdd(e.power, e.rest, e.power),
+                         hn::Max(Splat(0), x));
   }
 };
 
 template <>
 struct Fast<math::Tanh> {
-  static constexpr float kLimit = 0x1p127F;
+  static constexpr float kLimit = kNoLimit;
   static HWY_INLINE Floats Of(Floats x) {
-    const Floats size = hn::Min(hn::Abs(x), Splat(10));  // From here on the result rounds to 1.
-    const SplitExp e(size + size);
+    // From 10 on the result rounds to 1. On x86, a second operand that is NaN stays.
+    const Floats size = hn::Min(Splat(10), hn::Abs(x));
+    const SplitExp e(size + size, /*is_exact=*/false);
     const Floats expm1 = hn::MulAdd(e.power, e.rest, e.power - Splat(1));
     return hn::CopySignToAbs(expm1 / (expm1 + Splat(2)), x);
+  }
+};
+
+// Each is a product of two real functions, so nothing cancels.
+struct Parts {
+  Floats re;
+  Floats im;
+};
+
+// From one exponential, for sizes below that of Fast<Exp>.
+struct Hyperbolic {
+  Floats sinh;
+  Floats cosh;
+
+  HWY_INLINE explicit Hyperbolic(Floats x) {
+    const SplitExp e(hn::Abs(x));
+    const Floats expm1 = hn::MulAdd(e.power, e.rest, e.power - Splat(1));
+    const Floats exp = hn::MulAdd(e.power, e.rest, e.power);
+    const Floats inverse = Splat(1) / exp;
+    sinh = hn::CopySignToAbs(hn::MulAdd(expm1, inverse, expm1) * Splat(0.5F), x);
+    cosh = (exp + inverse) * Splat(0.5F);
+  }
+};
+
+template <>
+struct FastComplex<math::Sin> {
+  static constexpr float kRealLimit = Fast<math::Sin>::kLimit;
+  static constexpr float kImaginaryLimit = Fast<math::Exp>::kLimit;
+  static HWY_INLINE Parts Of(Floats re, Floats im) {
+    const Hyperbolic h(im);
+    return {Fast<math::Sin>::Of(re) * h.cosh, Fast<math::Cos>::Of(re) * h.sinh};
+  }
+};
+
+template <>
+struct FastComplex<math::Cos> : FastComplex<math::Sin> {
+  static HWY_INLINE Parts Of(Floats re, Floats im) {
+    const Hyperbolic h(im);
+    return {Fast<math::Cos>::Of(re) * h.cosh, hn::Neg(Fast<math::Sin>::Of(re) * h.sinh)};
+  }
+};
+
+template <>
+struct FastComplex<math::Exp> {
+  static constexpr float kRealLimit = Fast<math::Exp>::kLimit;
+  static constexpr float kImaginaryLimit = Fast<math::Sin>::kLimit;
+  static HWY_INLINE Parts Of(Floats re, Floats im) {
+    const Floats size = Fast<math::Exp>::Of(re);
+    return {size * Fast<math::Cos>::Of(im), size * Fast<math::Sin>::Of(im)};
   }
 };
 

@@ -1,6 +1,7 @@
 #include "kernels/cpu/walker.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 namespace tensord::cpu {
@@ -77,7 +78,15 @@ void Walker::ForEachRun(int64_t count, const Body& body) {
   }
 }
 
-void Walker::Read(const std::byte* data, std::byte* out, int64_t count) {
+void Walker::Read(const std::byte* data, std::byte* out, int64_t count, const Loops* loops) {
+  const int64_t size = element_size_;
+  if (loops != nullptr && data != nullptr && size <= 8 && stride_ >= 0 && stride_ <= 4 &&
+      row_length_ >= 2 * kWorthACall) {
+    const Pick pick = loops->pick[std::countr_zero<uint64_t>(size)][stride_];
+    return ForEachRun(count, [=](int64_t done, int64_t offset, int64_t run) {
+      pick(out + done * size, data + offset * size, run);
+    });
+  }
   VisitSize(element_size_, [=, this, stride = stride_]<class T>(T) {
     T* const results = reinterpret_cast<T*>(out);
     if (data != nullptr) {

@@ -7,6 +7,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include "kernels/core/map_program.h"
+#include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {
 
@@ -34,8 +35,18 @@ class Walker {
     return elements;
   }
 
-  // With null for `data`, it reads the positions themselves.
-  void Read(const std::byte* data, std::byte* out, int64_t count);
+  // The offset of the next elements, if they are all one and the same. Otherwise -1. It stays put.
+  int64_t Repeated(int64_t count) const {
+    return stride_ == 0 && count <= row_length_ - column_ ? row_ : -1;
+  }
+  // Within a row.
+  void Advance(int64_t count) {
+    column_ += count;
+    if (column_ == row_length_) NextRow();
+  }
+
+  // With null for `data`, it reads the positions themselves. `loops` make some strides faster.
+  void Read(const std::byte* data, std::byte* out, int64_t count, const Loops* loops = nullptr);
   // Reads each element from `offsets` past its place.
   void Gather(const std::byte* data, const int64_t* offsets, std::byte* out, int64_t count);
   // Writes elements of `size` bytes. `offsets` may be null, and a negative one skips its element.
@@ -45,10 +56,6 @@ class Walker {
   int64_t element_size() const { return element_size_; }
 
  private:
-  void Advance(int64_t count) {
-    column_ += count;
-    if (column_ == row_length_) NextRow();
-  }
   void NextRow();
   // Calls `body(done, offset, length)` for each stretch of a row.
   template <class Body>

@@ -44,6 +44,19 @@ Value ChunkTotals(Opcode combine, const Value& x, const Span& span) {
   return ScanAlong(combine, ReduceChunks(combine, Cast(x, running), span), 1);
 }
 
+// One pass for the extreme, and one for where it stands. If it is NaN, it stands at each NaN.
+Value SearchForExtreme(Opcode combine, const Value& x, int64_t axis) {
+  Axes axes(x.rank());
+  axes[axis] = true;
+  const int64_t extent = x.shape()[axis];
+  const Value equal = Equal(x, ReduceOver(combine, x, axes));
+  const Value index =
+      IndicesAlong(*x.emit, x.shape(), axis, extent <= INT32_MAX ? DType::kInt32 : DType::kInt64);
+  const Value candidates =
+      Where(IsInexact(x.dtype) ? equal | NotEqual(x, x) : equal, index, extent);
+  return Cast(ReduceOver(Opcode::kMinimum, candidates, axes), DType::kInt64);
+}
+
 }  // namespace
 
 int64_t CountOver(const Shape& shape, const Axes& axes) {
@@ -76,6 +89,30 @@ Value MeanOver(const Value& x, const Axes& axes) {
   const int64_t count = CountOver(x.shape(), axes);
   if (!IsComplex(x.dtype)) return sum / count;
   return Apply(Opcode::kMakeComplex, RealPart(sum) / count, ImaginaryPart(sum) / count);
+}
+
+Value ReduceChunksAlong(Opcode combine, const Value& x, int64_t axis, int64_t chunk) {
+  Span span = SpanOf(x.shape(), axis, axis + 1);
+  span.chunk = chunk;
+  Shape shape = x.shape();
+  shape[axis] = span.chunks();
+  return Reshape(ReduceChunks(combine, x, span), shape);
+}
+
+// A long row is read once, for its chunks' extremes. Then only the first best chunk is searched.
+Value FirstExtreme(Opcode combine, const Value& x, int64_t axis) {
+  Span span = SpanOf(x.shape(), axis, axis + 1);
+  if (span.inner > 1 || span.length <= kLongestRow || x.count() == 0)
+    return SearchForExtreme(combine, x, axis);
+  span.chunk = 4096;
+  const Value extremes = ReduceChunksAlong(combine, x, axis, span.chunk);
+  // The last chunk is moved back to be whole. What it then gains is worse than its own best.
+  const Value start =
+      Minimum(FirstExtreme(combine, extremes, axis) * span.chunk, span.length - span.chunk);
+  Shape shape = x.shape();
+  shape[axis] = span.chunk;
+  const Value chunk = TakeAlong(x, start + IndicesAlong(*x.emit, shape, axis), axis);
+  return start + SearchForExtreme(combine, chunk, axis);
 }
 
 // Calls itself on the chunks' totals, which are at least 256 times fewer.

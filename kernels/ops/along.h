@@ -19,6 +19,12 @@ using Axes = std::vector<bool>;
 Value ReduceOver(Opcode combine, const Value& x, const Axes& axes);
 Value MeanOver(const Value& x, const Axes& axes);
 
+// Combines each `chunk` elements along an axis. There are at least that many, and no axis after it.
+Value ReduceChunksAlong(Opcode combine, const Value& x, int64_t axis, int64_t chunk);
+
+// The lowest index of the kMaximum or kMinimum along an axis, which keeps an extent of 1.
+Value FirstExtreme(Opcode combine, const Value& x, int64_t axis);
+
 // How many elements that combines into each result.
 int64_t CountOver(const Shape& shape, const Axes& axes);
 

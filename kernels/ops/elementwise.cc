@@ -99,8 +99,7 @@ Value Gated(const Value& x, const Value& weight) { return Maximum(x, -1e30) * we
 
 Value Silu(const Value& x) { return Gated(x, Sigmoid(x)); }
 
-// erfc, since 1 + erf cancels on the left.
-Value Gelu(const Value& x) { return Gated(x, Apply(kErfc, x * (-std::numbers::sqrt2 / 2)) * 0.5); }
+Value Gelu(const Value& x) { return Apply(kGelu, x); }
 
 Value TanhGelu(const Value& x) {
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;

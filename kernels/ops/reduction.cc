@@ -132,7 +132,6 @@ absl::StatusOr<Value> LogSumExp(const OpCall& /*call*/, const Value& given, cons
   return Cast(Apply(kLog, ReduceOver(kAdd, Apply(kExp, x - shift), axes)) + shift, dtype);
 }
 
-// The lowest index at which the extreme stands. If that is NaN, it stands at each NaN.
 template <Opcode kCombine>
 Lowered WhereExtreme(const OpCall& call) {
   const Value& given = call.operands[0];
@@ -142,13 +141,7 @@ Lowered WhereExtreme(const OpCall& call) {
   Axes axes(x.rank());
   axes[axis] = true;
   RETURN_IF_ERROR(CheckNotEmpty(given, flat ? Axes(given.rank(), true) : axes));
-  const int64_t extent = x.shape()[axis];
-  const Value equal = Equal(x, ReduceOver(kCombine, x, axes));
-  const Value index =
-      IndicesAlong(call.emit, x.shape(), axis, extent <= INT32_MAX ? DType::kInt32 : DType::kInt64);
-  const Value candidates =
-      Where(IsInexact(x.dtype) ? equal | NotEqual(x, x) : equal, index, extent);
-  const Value first = Cast(ReduceOver(kMinimum, candidates, axes), DType::kInt64);
+  const Value first = FirstExtreme(kCombine, x, axis);
   if (!call.Get<bool>("keepdims")) return Squeezed(first, axes);
   return flat ? Reshape(first, Shape(given.rank(), 1)) : first;
 }

@@ -14,11 +14,35 @@ Value KeysOf(const Value& x) { return Apply(kOrderKey, x); }
 
 Value OrderOfAll(const Value& keys) { return OrderOf(keys, keys.shape().back()); }
 
+// The same as OrderOf. The best few of a long row lie in as many of its chunks, those with the best
+// keys, so after one quick pass only these are sorted.
+Value OrderOfBest(const Value& rows, int64_t keep, Value (*keys_of)(const Value&)) {
+  constexpr int64_t kChunk = 1024;
+  // A candidate takes some 20 bytes, which for all should stay near a hundredth of the row's.
+  constexpr int64_t kRarity = 512;
+  const int64_t last = rows.rank() - 1;
+  const int64_t length = rows.shape().back();
+  if (keep == 0 || rows.count() == 0 || length / kChunk / kRarity < keep)
+    return OrderOf(keys_of(rows), keep);
+  const Value best = OrderOf(ReduceChunksAlong(kMinimum, keys_of(rows), last, kChunk), keep);
+  Shape shape = best.shape();
+  shape.push_back(1);
+  const Value starts = Reshape(TakeAlong(best, OrderOfAll(KeysOf(best)), last), shape) * kChunk;
+  shape.back() = kChunk;
+  const Value spread = starts + IndicesAlong(*rows.emit, shape, last + 1);
+  shape.pop_back();
+  shape.back() *= kChunk;
+  const Value places = Reshape(spread, shape);
+  // Places past the end come last, and with the worst key they stay there.
+  const Value keys = keys_of(TakeAlong(rows, Minimum(places, length - 1), last));
+  return TakeAlong(places, OrderOf(Where(Less(places, length), keys, -1), keep), last);
+}
+
 // The values and the indices of the `keep` smallest keys along an axis.
 Values Best(const Value& x, int64_t axis, int64_t keep, Value (*keys_of)(const Value&)) {
   const int64_t last = x.rank() - 1;
   const Value rows = MoveAxis(x, axis, last);
-  const Value order = OrderOf(keys_of(rows), keep);
+  const Value order = OrderOfBest(rows, keep, keys_of);
   return {MoveAxis(TakeAlong(rows, order, last), last, axis), MoveAxis(order, last, axis)};
 }
 

@@ -5,9 +5,63 @@ from dataclasses import dataclass
 
 import mpmath
 import numpy as np
-from compare import is_inexact, ordinary, special, widen
-
-OPEN_END = 2**63 - 1
+from compare import widen
+from op_answers import (
+    as_slices,
+    complex_by,
+    floor_divide,
+    gated,
+    gelu,
+    in_float64,
+    inexact,
+    keeping_integers,
+    layer_norm,
+    linspace,
+    log_softmax,
+    logsumexp,
+    order,
+    precisely,
+    random_normal,
+    random_uniform,
+    rms_norm,
+    select_index,
+    sigmoid,
+    sign,
+    sort,
+    tensordot,
+    top_k,
+    updated,
+    widened_first,
+)
+from op_calls import (
+    CASTS,
+    DIAGONALS,
+    DRAWS,
+    LIKE,
+    RUNNING,
+    SEVERAL,
+    SHAPES,
+    SLICES,
+    WIDE,
+    best_few,
+    binary,
+    call,
+    creations,
+    index_selections,
+    index_updates,
+    listed,
+    mask_updates,
+    masks,
+    normalizations,
+    powers,
+    products,
+    reductions,
+    searches,
+    slice_updates,
+    sorts,
+    unary,
+    with_attributes,
+)
 
 
 @dataclass
@@ -23,241 +77,6 @@ class Row:
     in_graphs: bool = True
 
 
-class Maker:
-    def __init__(self, rng, dtype):
-        self.rng, self.dtype = rng, dtype
-
-    def __call__(self, *shape):
-        return ordinary(self.rng, self.dtype, shape)
-
-    def indices(self, extent, *shape, dtype=np.int64):
-        low = -extent if np.dtype(dtype).kind == "i" else 0
-        return np.array(self.rng.integers(low, extent, shape), dtype)
-
-    def mask(self, *shape):
-        return np.array(self.rng.random(shape) < 0.5)
-
-    def special(self, copies=1):
-        return self.rng.permutation(np.tile(special(self.dtype), copies))
-
-
-def call(*operands, **attributes):
-    return operands, attributes
-
-
-def unary(x):
-    yield from map(call, [np.concatenate([x(70), x.special()]), x(), x(0, 3), x(3, 1, 5)])
-
-
-def binary(x):
-    yield call(x(3, 1, 23), x(2, 23))
-    yield from [call(x(), x()), call(x(0, 1), x(3)), call(x(5), True)]
-    if x.dtype.kind != "c":
-        yield call(*np.meshgrid(x.special(), x.special()))
-
-
-def powers(x):
-    for (base, exponent), _ in binary(x):
-        yield call(base, np.maximum(exponent, np.int8(0)) if x.dtype.kind == "i" else exponent)
-    yield from [call(x(70), 2), call(x(70), 7)]
-
-
-def with_attributes(shape, *choices):
-    def calls(x):
-        yield from (call(x(*shape), **attributes) for attributes in choices)
-        yield call(x(0, *shape[1:]), **choices[-1])
-
-    return calls
-
-
-def reductions(*more, special_values=False):
-    def calls(x):
-        yield call(x(3, 2, 5), axis=-1, keepdims=True)
-        yield from [call(x(3, 4)), call(x()), call(x(0, 3), axis=1), call(x(5, 3), axis=0)]
-        yield from (call(x(3, 2, 2), **attributes) for attributes in more)
-        if special_values:
-            yield call(np.stack([x.special(3) for _ in range(3)]), axis=1)
-            yield call(np.stack([x.special(), x.special()]), axis=0)
-
-    return calls
-
-
-SEVERAL = ({"axis": (0, 2)}, {"axis": ()}, {"axis": (1, 0), "keepdims": True})
-WIDE = {"dtype": np.dtype(np.complex128)}
-
-
-def precisely(function):
-    """Of real numbers, in the dtype that NumPy's own functions give."""
-
-    def one(x):
-        return np.longdouble(mpmath.nstr(function(mpmath.mpf(float(np.clip(x, -99, 99)))), 25))
-
-    def reference(x):
-        with mpmath.workprec(90):
-            return np.vectorize(one, otypes=[np.longdouble])(x).astype(np.sin(x).dtype)
-
-    return reference
-
-
-def inexact(function):
-    return lambda x, *more, **attributes: function(x.astype(np.sin(x).dtype), *more, **attributes)
-
-
-def keeping_integers(function):
-    return lambda x: function(x) if is_inexact(x.dtype) else x
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def gated(x, weight):
-    return np.where(x == -np.inf, 0, x * weight)
-
-
-@inexact
-def gelu(x, approximate="none"):
-    if approximate == "none":
-        return gated(x, precisely(mpmath.ncdf)(x))
-    return gated(x, sigmoid(2 * (2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
-
-
-def floor_divide(a, b):
-    """Where NumPy follows Python, this follows the standard."""
-    result = np.floor_divide(a, b)
-    if not is_inexact(result.dtype):
-        return result
-    return np.where(np.isinf(a) | np.isinf(b), a / b, result).astype(result.dtype)
-
-
-def sign(x):
-    result = np.sign(x)
-    if x.dtype.kind != "c":
-        return result
-    return np.where(np.isnan(x), x.dtype.type(complex(np.nan, np.nan)), result)
-
-
-def complex_by(function, formula):
-    """NumPy's own complex expm1 and log1p lose digits near 0, and some special values."""
-    return lambda z: formula(z) if z.dtype.kind == "c" else function(z)
-
-
-@inexact
-def logsumexp(x, axis=None, keepdims=False):
-    return np.log(np.sum(np.exp(x), axis, keepdims=keepdims))
-
-
-@inexact
-def log_softmax(x, axis=-1):
-    return x - logsumexp(x, axis, keepdims=True)
-
-
-@inexact
-def rms_norm(x, weight=None, axis=-1, eps=1e-5):
-    scaled = x / np.sqrt(np.mean(x * x, axis, keepdims=True) + eps)
-    return scaled if weight is None else scaled * weight.astype(x.dtype)
-
-
-@inexact
-def layer_norm(x, weight=None, bias=None, axis=-1, eps=1e-5):
-    scaled = rms_norm(x - np.mean(x, axis, keepdims=True), weight, axis, eps)
-    return scaled if bias is None else scaled + bias.astype(x.dtype)
-
-
-def normalizations(*operands):
-    def calls(x):
-        yield call(x(3, 37), *(x(37) for _ in operands))
-        yield from [call(x(5, 3), axis=0), call(x(2, 3, 4), axis=(1, 2)), call(x(0, 4))]
-        if operands:
-            yield call(x(3, 8), *(None for _ in operands[1:]), x(8), eps=0.5)
-
-    return calls
-
-
-def as_slices(starts, stops, axes=None, steps=None):
-    slices = map(slice, starts, stops, steps or [1] * len(starts))
-    by_axis = {axis % 3: s for axis, s in zip(axes or range(len(starts)), slices, strict=True)}
-    return tuple(by_axis.get(axis, slice(None)) for axis in range(3))
-
-
-SLICES = [
-    {"starts": [1, -3], "stops": [OPEN_END, -1]},
-    {"axes": [-1, 0], "starts": [OPEN_END, 0], "stops": [-OPEN_END - 1, 9], "steps": [-2, 3]},
-    {"starts": [3], "stops": [1]},
-    {"starts": [-99], "stops": [99], "steps": [OPEN_END]},
-]
-
-
-def updated(x, where, values):
-    x = x.copy()
-    x[where] = values
-    return x
-
-
-def slice_updates(x):
-    for attributes in SLICES:
-        yield call(x(4, 5, 6), x(*x(4, 5, 6)[as_slices(**attributes)].shape), **attributes)
-    yield from [call(x(4, 5, 6), values, **SLICES[0]) for values in (True, x(1, 1, 2, 1))]
-
-
-def index_selections(x):
-    yield call(x(5, 4, 3), x.indices(5, 6, 1), x.indices(4, 7, dtype=np.uint8))
-    yield call(x(2, 4, 20), x.indices(4, 9, dtype=np.int16), axis=1)
-    yield from [call(x(3), x.indices(3)), call(x(3, 2), x.indices(3, 0))]
-
-
-def select_index(x, *indices, axis=0):
-    return x[(slice(None),) * axis + indices]
-
-
-def index_updates(x):
-    for operands, attributes in index_selections(x):
-        yield call(*operands, x(*select_index(*operands, **attributes).shape), **attributes)
-    yield call(x(3, 2), -1, True)
-
-
-def masks(x):
-    yield from [call(x(4, 3, 2), x.mask(4, 3)), call(x(70), x.mask(70)), call(x(0), x.mask(0))]
-    yield from [call(x(3), np.array(True)), call(x(3), np.zeros(3, bool))]
-
-
-def mask_updates(x):
-    for (tensor, mask), _ in masks(x):
-        yield from [call(tensor, mask, x(*tensor[mask].shape)), call(tensor, mask, True)]
-
-
-def order(x, axis=-1, descending=False, nan_first=False):
-    key = widen(x) if is_inexact(x.dtype) else x.astype(np.longdouble)
-    nans = np.isnan(key)
-    keys = (np.where(nans, 0, -key if descending else key), nans != nan_first)
-    return np.lexsort(keys, axis) if x.size else np.zeros(x.shape, np.int64)
-
-
-def sort(x, axis=-1, descending=False):
-    return np.take_along_axis(x, order(x, axis, descending), axis)
-
-
-def top_k(x, k, axis=-1, largest=True):
-    indices = np.take(order(x, axis, largest, nan_first=largest), np.arange(k), axis)
-    return np.take_along_axis(x, indices, axis), indices
-
-
-def sorts(x):
-    yield from [call(x.special(3)), call(x.special(3), descending=True), call(x(5, 3), axis=0)]
-    yield from [call(x(0, 2)), call(x(2, 1))]
-
-
-def best_few(x):
-    yield from [call(x.special(3), k=5), call(x(7, 3), k=2, axis=0, largest=False)]
-    yield from [call(x(4), k=0), call(x(2, 4), k=4)]
-
-
-def searches(x):
-    values = x.special(2)
-    yield from (call(sort(values), x.special(), side=side) for side in ("left", "right"))
-    yield from [call(values, x(2, 3), order(values)), call(x(0), x(2)), call(sort(x(4)), True)]
-
-
 def unique(*fields):
     def reference(x):
         result = np.unique_all(x)
@@ -269,89 +88,6 @@ def unique(*fields):
 
     return Row(reference, calls, in_graphs=False)
 
-
-def products(x):
-    for a, b in [
-        ((5, 19), (19, 7)),
-        ((2, 1, 3, 4), (3, 4, 2)),
-        ((2, 9, 4), (4, 6)),
-        ((4,), (2, 4, 3)),
-        ((3, 4), (4,)),
-        ((4,), (4,)),
-        ((3, 1), (1, 2)),
-        ((2, 0), (0, 2)),
-        ((0, 3), (3, 2)),
-    ]:
-        yield call(x(*a), x(*b))
-    yield call(x(6, 9), x(9, 5), **WIDE)
-
-
-def widened_first(function):
-    def reference(a, b, dtype=None, **attributes):
-        return function(a, b, **attributes) if dtype is None else function(a.astype(dtype), b)
-
-    return reference
-
-
-def tensordot(a, b, axes=2, axes1=None, axes2=None):
-    return np.tensordot(a, b, axes if axes1 is None else (axes1, axes2))
-
-
-def threefry(counters, seed):
-    keys = [seed % 2**32, seed >> 32 & 0xFFFFFFFF]
-    keys = np.array([*keys, keys[0] ^ keys[1] ^ 0x1BD11BDA], np.uint32)
-    a, b = counters.astype(np.uint32) + keys[0], (counters >> 32).astype(np.uint32) + keys[1]
-    for step in range(20):
-        rotation = (13, 15, 26, 6, 17, 29, 16, 24)[step % 8]
-        a = a + b
-        b = (b << rotation | b >> 32 - rotation) ^ a
-        if step % 4 == 3:
-            turn = step // 4 + 1
-            a, b = a + keys[turn % 3], b + keys[(turn + 1) % 3] + turn
-    return b.astype(np.uint64) << 32 | a
-
-
-def random_uniform(shape, seed, dtype):
-    digits = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[dtype.name]
-    bits = threefry(np.arange(np.prod(shape), dtype=np.uint64), seed)
-    return ((bits >> 64 - digits) / 2.0**digits).astype(dtype).reshape(shape)
-
-
-def random_normal(shape, seed, dtype):
-    wide = dtype.itemsize == 8
-    bits = threefry(np.arange(np.prod(shape) * (1 + wide), dtype=np.uint64), seed)
-    first, second = (bits[::2], bits[1::2]) if wide else (bits, bits << 32)
-    digits, working = (53, np.float64) if wide else (31, np.float32)
-    u, v = ((x >> 64 - digits).astype(working) / 2**digits for x in (first, second))
-    radius = np.sqrt(-2 * np.log(widen(u + 2.0**-digits)))
-    return (radius * np.cos(widen(v * (2 * np.pi)))).astype(dtype).reshape(shape)
-
-
-def creations(*choices):
-    return lambda x: (call(**attributes, dtype=x.dtype) for attributes in choices)
-
-
-def in_float64(function):
-    return lambda dtype, **attributes: function(**attributes).astype(dtype)
-
-
-def linspace(dtype, **attributes):
-    values = np.linspace(**attributes)
-    return (values if is_inexact(dtype) else np.floor(values)).astype(dtype)
-
-
-def listed(*calls):
-    return lambda x: (make(x) for make in calls)
-
-
-SHAPES = [{"shape": (2, 3)}, {"shape": ()}, {"shape": (0, 2)}]
-DRAWS = creations({"shape": (3, 50), "seed": -5}, {"shape": (), "seed": 2**64 - 2})
-LIKE = with_attributes((2, 3), {}, {"dtype": np.dtype(np.int8)})
-CASTS = with_attributes((70,), {"dtype": np.dtype(bool)}, WIDE)
-DIAGONALS = with_attributes((2, 3, 5), {}, {"k": 2}, {"k": -1})
-RUNNING = with_attributes(
-    (3, 9), {"axis": 1}, {"axis": 0, "include_initial": True}, {"axis": -1, **WIDE}
-)
 
 # Those that NumPy has under the same name.
 SAME_UNARY = "negative positive real imag isnan isinf isfinite signbit logical_not bitwise_invert"

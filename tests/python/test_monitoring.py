@@ -61,7 +61,9 @@ def test_metrics_follow_the_calls(serve, ctl, env):
 
 def test_every_limit_is_a_flag_and_every_flag_is_in_the_manual(run, ctl):
     usage = run("tensord", "--help").stdout.decode()
-    limits = set(re.findall(r"^ {2,10}--([a-z-]+)", usage.partition("Limits:")[2], re.M)) - {"version"}
+    limits = set(re.findall(r"^ {2,10}--([a-z-]+)", usage.partition("Limits:")[2], re.M)) - {
+        "version"
+    }
     assert set(re.findall(r"^  ([a-z-]+): ", ctl("info").partition("limits:")[2], re.M)) == limits
     for flag in set(re.findall(r"^ {2,10}(--[a-z-]+)", usage, re.M)) - {"--version"}:
         assert f"`{flag}`" in MANUAL

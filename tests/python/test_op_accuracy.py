@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from compare import anywhere, assert_close, assert_same, ordinary, parts_of, special, widen
-from op_table import FUNCTIONS, TABLE, threefry
+from op_answers import threefry
+from op_table import FUNCTIONS, TABLE
 from remote import DTYPES, Graph
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -74,7 +75,7 @@ def test_complex_functions(cpu, op):
 
 def test_nan_beside_a_huge_part_spoils_both(cpu):
     z = np.array([complex(np.nan, 1e30), complex(np.nan, -1e30), complex(1e30, np.nan)])
-    for op in "acos acosh asin asinh atan atanh cos cosh exp log sin sinh sqrt tan tanh".split():
+    for op in (name for name in ANALYTIC if name not in ("expm1", "log1p", "log2", "log10")):
         assert np.isnan(cpu.one(op, z).view(np.float64)).all(), op
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from compare import assert_same
-from op_table import TABLE, order
+from op_answers import order
+from op_table import TABLE
 from remote import Graph
 
 SHAPES = [
@@ -57,6 +58,22 @@ def test_sorts_of_many_chunks(remote, rng, dtype):
         best = order(x, descending=True)
         for k in {min(k, shape[1]) for k in (1, 4, 200, 300, 1500, 200_000)}:
             assert_same(remote.all("top_k", x, k=k)[1], best[:, :k])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_the_best_of_a_long_row(remote, rng, dtype):
+    """Only some chunks are searched. The best stand at their ends, and in a last, short one."""
+    length = 2**19 + 5 if remote.sampled else 2**20 + 5
+    x = rng.integers(-99, 99, (6, length)).astype(dtype)
+    x[0] = 0
+    x[1, -1] = x[2, [4095, 4096, -2]] = x[3, [-4097, -6, -5]] = 100
+    x[4, [0, -1]] = -100
+    x[5, [70_000, -3]] = np.nan if dtype is np.float32 else -128
+    assert_same(remote.one("argmax", x, axis=1), x.argmax(1))
+    assert_same(remote.one("argmin", x, axis=1), x.argmin(1))
+    best = np.argsort(-np.nan_to_num(x.astype(np.float32), nan=np.inf), stable=True)
+    for k in [1] if remote.sampled else [1, 2, 3]:
+        assert_same(remote.all("top_k", x, k=k)[1], best[:, :k])
 
 
 def test_selections_of_many_chunks(remote, rng):

@@ -5,7 +5,8 @@ import zlib
 import numpy as np
 import pytest
 from compare import assert_close, assert_same, is_inexact, widen
-from op_table import TABLE, Maker
+from op_calls import Maker
+from op_table import TABLE
 from remote import BFLOAT16, DTYPES, Graph, RefusedError
 
 pytestmark = pytest.mark.filterwarnings("ignore")

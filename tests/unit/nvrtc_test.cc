@@ -98,6 +98,45 @@ TEST_P(Nvrtc, RowKernelsLoadSixteenBytesAndKeepToRegisters) {
   }
 }
 
+// PTX does not show what the assembler spills, so that is told to fail instead.
+TEST_P(Nvrtc, CommonKernelsSpillNothing) {
+  static decltype(&nvrtcCompileProgram) compile;
+  compile = std::exchange(
+      nvrtc_.nvrtcCompileProgram, [](nvrtcProgram program, int count, const char* const* given) {
+        std::vector<const char*> options(given, given + count);
+        options.push_back("--ptxas-options=--warn-on-spills");
+        options.push_back("--ptxas-options=--warning-as-error");
+        return compile(program, static_cast<int>(options.size()), options.data());
+      });
+  const std::vector<std::pair<const char*, Attributes>> calls = {
+      {"sin", {}},
+      {"tanh", {}},
+      {"gelu", {}},
+      {"cast", {{"dtype", kFloat16}}},
+      {"tile", {{"repetitions", Ints{2, 2}}}},
+      {"sum", {}},
+      {"sum", {{"axis", 0}}},
+      {"sum", {{"axis", 1}}},
+      {"argmax", {}},
+      {"softmax", {}},
+      {"layer_norm", {}},
+      {"sort", {}}};
+  const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
+  for (const auto& [op, attributes] : calls) {
+    const Graph graph = Must(Graph::OfOneOp(*Must(FindOp(op)), 1, attributes));
+    const Plan plan = Must(MakePlan(graph, std::vector{InputType{{kFloat32, {512, 4096}}}}));
+    for (const auto& step : plan.steps) {
+      const cuda::Launch launch =
+          cuda::Generate(step.kernel, std::vector(step.reads.size(), &on_device), on_device);
+      const auto ptx = cuda::Compile(nvrtc_, launch.source, GetParam());
+      ASSERT_TRUE(ptx.ok()) << op << ": " << ptx.status();
+      // CUDA's own sinf keeps an array there, for huge arguments.
+      if (op == std::string_view("sin")) continue;
+      EXPECT_THAT(*ptx, Not(HasSubstr(".local"))) << op;
+    }
+  }
+}
+
 TEST_P(Nvrtc, RoundsEveryOpAndKeepsSubnormals) {
   const std::string ptx = Ptx(Dense(kFloat32, 3,
                                     {{Opcode::kMultiply, kFloat32, {0, 1}},

@@ -1,0 +1,169 @@
+// The product of gemm.h. Included once per instruction set.
+//
+// A block of b is packed to stay in the L2 cache, and a strip of a to stay in L1. Sums of 6 rows by
+// 2 vectors then stay in registers.
+#if defined(TENSORD_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TENSORD_GEMM_INL_H
+#undef TENSORD_GEMM_INL_H
+#else
+#define TENSORD_GEMM_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include <hwy/highway.h>
+
+#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/lookahead.h"
+#include "kernels/cpu/scratch.h"
+
+#if HWY_TARGET == HWY_AVX2
+HWY_BEFORE_NAMESPACE();
+namespace tensord::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+class PackedProduct {
+ public:
+  static void Run(int64_t m, int64_t k, int64_t n, const Panel& a, const Panel& b, void* c,
+                  int64_t stride, bool adds) {
+    T* const block = reinterpret_cast<T*>(Scratch<Use::kPacked>(kDepth * kWidth * sizeof(T)));
+    for (int64_t done = 0; done < k; done += kDepth, adds = true) {
+      const int64_t depth = std::min(kDepth, k - done);
+      for (int64_t column = 0; column < n; column += kWidth) {
+        const int64_t width = std::min(kWidth, n - column);
+        Pack(Part(b, done, column), depth, width, block);
+        TimesBlock(Part(a, 0, done), m, depth, width, block, static_cast<T*>(c) + column, stride,
+                   adds);
+      }
+    }
+  }
+
+ private:
+  using Tag = hn::ScalableTag<T>;
+  using Vector = hn::Vec<Tag>;
+  static constexpr int64_t kLanes = hn::MaxLanes(Tag());
+  static constexpr int64_t kRows = 6;
+  static constexpr int64_t kColumns = 2 * kLanes;
+  static constexpr int64_t kDepth = 256;
+  static constexpr int64_t kWidth = 1024 / sizeof(T);
+
+  static const T* At(const Panel& x, int64_t row, int64_t column) {
+    return reinterpret_cast<const T*>(x.data) +
+           (x.transposed ? column * x.stride + row : row * x.stride + column);
+  }
+
+  static Panel Part(const Panel& x, int64_t row, int64_t column) {
+    return {reinterpret_cast<const std::byte*>(At(x, row, column)), x.stride, x.transposed};
+  }
+
+  // As strips of kColumns, the last padded with zeros.
+  static void Pack(const Panel& b, int64_t depth, int64_t width, T* block) {
+    const int64_t copied = b.transposed ? 0 : width / kColumns * kColumns;
+    for (int64_t p = 0; p < depth && copied > 0; ++p) {
+      Prefetch(Part(b, p + 4, 0).data, copied * sizeof(T));
+      for (int64_t j = 0; j < copied; j += kColumns) {
+        std::memcpy(block + j * depth + p * kColumns, At(b, p, j), kColumns * sizeof(T));
+      }
+    }
+    for (int64_t j = copied; j % kColumns != 0 || j < width; ++j) {
+      T* const out = block + j / kColumns * kColumns * depth + j % kColumns;
+      for (int64_t p = 0; p < depth; ++p) out[p * kColumns] = j < width ? *At(b, p, j) : 0;
+    }
+  }
+
+  static void TimesBlock(const Panel& a, int64_t m, int64_t depth, int64_t width, const T* block,
+                         T* c, int64_t stride, bool adds) {
+    alignas(kCacheLine) std::array<T, kRows * kDepth> strip;
+    for (int64_t row = 0; row < m; row += kRows, c += kRows * stride) {
+      const int64_t rows = std::min(kRows, m - row);
+      if (rows < kRows) strip.fill(0);
+      for (int64_t p = 0; a.transposed && p < depth; ++p) {
+        if (rows == kRows) std::memcpy(&strip[p * kRows], At(a, row, p), kRows * sizeof(T));
+        if (rows < kRows) std::copy_n(At(a, row, p), rows, &strip[p * kRows]);
+      }
+      for (int64_t i = 0; !a.transposed && i < rows; ++i) {
+        std::copy_n(At(a, row + i, 0), depth, &strip[i * kDepth]);
+      }
+      Lookahead next(width);
+      for (int64_t i = row + kRows; !a.transposed && i < std::min(m, row + 2 * kRows); ++i) {
+        next.Add(Part(a, i, 0).data, depth * sizeof(T));
+      }
+      for (int64_t j = 0; j < width; j += kColumns) {
+        next.Advance(kColumns);
+        (a.transposed ? Sums<1, kRows> : Sums<kDepth, 1>)(strip.data(), block + j * depth, depth,
+                                                          {c + j, stride, rows,
+                                                           std::min(kColumns, width - j), adds});
+      }
+    }
+  }
+
+  struct Target {
+    T* c;
+    int64_t stride;
+    int64_t rows;
+    int64_t columns;
+    bool adds;
+  };
+
+  struct RowSums {
+    Vector left;
+    Vector right;
+
+    HWY_INLINE RowSums() : left(hn::Zero(Tag())), right(left) {}
+
+    HWY_INLINE void Add(T factor, Vector b_left, Vector b_right) {
+      const Vector x = hn::Set(Tag(), factor);
+      left = hn::MulAdd(x, b_left, left);
+      right = hn::MulAdd(x, b_right, right);
+    }
+
+    HWY_INLINE void Write(const Target& target, int64_t row) const {
+      if (row >= target.rows) return;
+      T* const c = target.c + row * target.stride;
+      if (target.columns == kColumns) {
+        hn::StoreU(target.adds ? hn::LoadU(Tag(), c) + left : left, Tag(), c);
+        hn::StoreU(target.adds ? hn::LoadU(Tag(), c + kLanes) + right : right, Tag(), c + kLanes);
+        return;
+      }
+      std::array<T, kColumns> sums;
+      hn::StoreU(left, Tag(), sums.data());
+      hn::StoreU(right, Tag(), sums.data() + kLanes);
+      for (int64_t j = 0; j < target.columns; ++j) c[j] = target.adds ? c[j] + sums[j] : sums[j];
+    }
+  };
+
+  // The strip's rows are kDown apart, and its columns kAlong.
+  template <int64_t kDown, int64_t kAlong>
+  static HWY_NOINLINE void Sums(const T* a, const T* b, int64_t depth, const Target& target) {
+    for (int64_t i = 0; i < target.rows; ++i) __builtin_prefetch(target.c + i * target.stride, 1);
+    // Not an array, which compilers keep in memory.
+    RowSums r0, r1, r2, r3, r4, r5;  // NOLINT(readability-isolate-declaration)
+#pragma GCC unroll 4
+    for (int64_t p = 0; p < depth; ++p, a += kAlong, b += kColumns) {
+      const Vector left = hn::Load(Tag(), b);
+      const Vector right = hn::Load(Tag(), b + kLanes);
+      r0.Add(a[0], left, right);
+      r1.Add(a[kDown], left, right);
+      r2.Add(a[2 * kDown], left, right);
+      r3.Add(a[3 * kDown], left, right);
+      r4.Add(a[4 * kDown], left, right);
+      r5.Add(a[5 * kDown], left, right);
+    }
+    r0.Write(target, 0);
+    r1.Write(target, 1);
+    r2.Write(target, 2);
+    r3.Write(target, 3);
+    r4.Write(target, 4);
+    r5.Write(target, 5);
+  }
+};
+
+}  // namespace tensord::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#endif

@@ -1,0 +1,55 @@
+// Memory that is wanted soon. A little is asked for beside each piece of arithmetic, so that
+// neither waits for the other.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <absl/container/inlined_vector.h>
+
+namespace tensord::cpu {
+
+inline constexpr int64_t kCacheLine = 64;
+
+inline void Prefetch(const std::byte* start, int64_t bytes) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + i);
+}
+
+class Lookahead {
+ public:
+  // What is added is spread over the computing of so many elements.
+  explicit Lookahead(int64_t elements) : elements_(std::max<int64_t>(elements, 1)) {}
+
+  // The last is fetched first.
+  void Add(const std::byte* start, int64_t bytes) {
+    ranges_.push_back({start, start + bytes});
+    bytes_per_element_ += static_cast<float>(bytes) / static_cast<float>(elements_);
+  }
+
+  // That many elements are about to be computed.
+  void Advance(int64_t count) {
+    auto due = static_cast<int64_t>(static_cast<float>(count) * bytes_per_element_);
+    while (due > 0 && !ranges_.empty()) {
+      Range& range = ranges_.back();
+      const int64_t bytes = std::min((due + kCacheLine - 1) & -kCacheLine, range.end - range.next);
+      Prefetch(std::exchange(range.next, range.next + bytes), bytes);
+      due -= bytes;
+      if (range.next == range.end) ranges_.pop_back();
+    }
+  }
+
+ private:
+  struct Range {
+    const std::byte* next;
+    const std::byte* end;
+  };
+
+  int64_t elements_;
+  float bytes_per_element_ = 0;
+  absl::InlinedVector<Range, 6> ranges_;
+};
+
+}  // namespace tensord::cpu

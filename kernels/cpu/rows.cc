@@ -1,0 +1,116 @@
+// Kernels that work row by row. All stages run on one band of rows before any goes on to the next.
+#include <deque>
+#include <vector>
+
+#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/primitives.h"
+#include "kernels/cpu/scratch.h"
+
+namespace tensord::cpu {
+namespace {
+
+class Rows {
+ public:
+  explicit Rows(const Job& job)
+      : job_(job),
+        span_(job.kernel.reduction()->span),
+        band_(std::clamp<int64_t>(kBand / span_.length, 1, span_.outer)) {
+    size_t start = band_ * span_.length * sizeof(Complex128);  // First comes room for a fold.
+    for (const Stage& stage : job.kernel.stages) {
+      const auto* reduce = std::get_if<Reduce>(&stage.primitive);
+      const DType dtype = stage.program.result_dtype();
+      const int64_t per_row = stage.program.count / span_.outer;
+      const auto result_bytes = static_cast<int64_t>((reduce ? 1 : per_row) * SizeOf(dtype));
+      start = DivideRoundingUp(start, kCacheLine) * kCacheLine;
+      steps_.push_back(
+          {Interpreter(stage.program, job.kernels), reduce, per_row, result_bytes, start});
+      start += band_ * result_bytes;
+      registers_ += stage.program.register_count();
+      if (!stage.program.instructions.empty()) computed_per_row_ += per_row;
+      for (const MapInput& input : stage.program.inputs) NoteIfInOrder(input);
+    }
+    streams_ = steps_.back().reduce == nullptr && job.IsWorthStreaming() &&
+               band_ * steps_.back().result_bytes % kCacheLine == 0;
+  }
+
+  void Run() const {
+    job_.InParallel(DivideRoundingUp(span_.outer, band_), band_ * span_.length * registers_,
+                    [&](int64_t first, int64_t count) {
+                      std::byte* const room = Scratch(steps_.back().start);
+                      absl::InlinedVector<const std::byte*, 10> results;
+                      for (const Step& step : steps_) results.push_back(room + step.start);
+                      for (int64_t band = first; band < first + count; ++band) {
+                        RunBand(band * band_, room, results);
+                      }
+                      job_.kernels.loops.end_streaming();
+                    });
+  }
+
+ private:
+  struct Step {
+    Interpreter interpreter;
+    const Reduce* reduce;  // Null for a map.
+    // Of one row: the program's elements, and the bytes of the stage's results.
+    int64_t elements;
+    int64_t result_bytes;
+    // Of its results in scratch memory.
+    size_t start;
+  };
+
+  // An input whose rows lie one after another.
+  struct InOrder {
+    const std::byte* first;
+    int64_t row_bytes;
+    bool operator==(const InOrder&) const = default;
+  };
+
+  void NoteIfInOrder(const MapInput& input) {
+    if (input.source != MapInput::Source::kBuffer || !input.layout.IsContiguous()) return;
+    const auto size = static_cast<int64_t>(SizeOf(input.dtype));
+    const InOrder rows{job_.buffers[input.index] + input.layout.offset * size,
+                       input.layout.shape[0] / span_.outer * size};
+    if (std::ranges::count(in_order_, rows) == 0) in_order_.push_back(rows);
+  }
+
+  void RunBand(int64_t row, std::byte* room, Interpreter::Buffers results) const {
+    const int64_t rows = std::min(band_, span_.outer - row);
+    const int64_t next_rows = std::min(band_, span_.outer - row - rows);
+    std::byte* const output = job_.output + row * steps_.back().result_bytes;
+    // Only the first stage and the last would touch memory, and it would idle in between.
+    Lookahead lookahead(rows * computed_per_row_);
+    for (const auto& [first, bytes] : in_order_) {
+      lookahead.Add(first + (row + rows) * bytes, next_rows * bytes);
+    }
+    if (!streams_) lookahead.Add(output, rows * steps_.back().result_bytes);
+    const Interpreter::Band band{results, lookahead};
+    for (const Step& step : steps_) {
+      if (job_.stop.stop_requested()) return;
+      std::byte* const out = &step == &steps_.back() ? output : room + step.start;
+      const int64_t begin = row * step.elements;
+      const int64_t count = rows * step.elements;
+      if (streams_ && &step == &steps_.back()) {
+        step.interpreter.Stream(job_.buffers, begin, count, out, &band);
+      } else if (step.reduce == nullptr) {
+        step.interpreter.Run(job_.buffers, begin, count, out, &band);
+      } else {
+        step.interpreter.Fold(step.reduce->combine, job_.buffers, begin, rows, step.elements, 1,
+                              out, room, &band);
+      }
+    }
+  }
+
+  const Job& job_;
+  const Span& span_;
+  int64_t band_;
+  std::deque<Step> steps_;
+  std::vector<InOrder> in_order_;
+  int64_t registers_ = 0;
+  int64_t computed_per_row_ = 0;
+  bool streams_ = false;
+};
+
+}  // namespace
+
+void ComputeRows(const Job& job) { Rows(job).Run(); }
+
+}  // namespace tensord::cpu
