@@ -113,20 +113,21 @@ std::array<Budget*, 2> Admission::BudgetsOf(Tenant& tenant, size_t memory) {
   return {&memories_[memory], &tenant.memories[memory]};
 }
 
+bool Admission::DrawsOn(const Ticket& ticket, const Budget& budget, size_t memory) const {
+  return &budget == &memories_[memory] || &budget == &ticket.tenant_.memories[memory];
+}
+
 // What is free, less what would delay the call at the front of the queue. So small calls pass a
 // large one that waits, and yet cannot starve it.
 size_t Admission::RoomFor(const Ticket& ticket, const Budget& budget, size_t memory) const {
-  const auto draws_on_it = [&](const Ticket& other) {
-    return &budget == &memories_[memory] || &other.tenant_ == &ticket.tenant_;
-  };
   const size_t free = Free(budget);
   if (queue_.empty()) return free;
   const Ticket& front = *queue_.begin()->second;
-  if (&front == &ticket || !draws_on_it(front)) return free;
+  if (&front == &ticket || !DrawsOn(front, budget, memory)) return free;
   size_t after_earlier = free;
   size_t after_all = free;
   for (const Ticket* other : running_) {
-    if (other == &ticket || !draws_on_it(*other)) continue;
+    if (other == &ticket || !DrawsOn(*other, budget, memory)) continue;
     after_all += other->claims_[memory].held();
     if (other->since_ < front.since_) after_earlier += other->claims_[memory].held();
   }
@@ -230,7 +231,7 @@ Ticket* Admission::InTheWayOfTheFront() {
   const Ticket& front = *queue_.begin()->second;
   for (const Budget* budget : BudgetsOf(front.tenant_, kHostMemory)) {
     const auto draws_on_it = [&](const Ticket* other) {
-      return budget == &memories_[kHostMemory] || &other->tenant_ == &front.tenant_;
+      return DrawsOn(*other, *budget, kHostMemory);
     };
     const size_t needed = front.claims_[kHostMemory].needed;
     const size_t lasting = budget->resident + budget->cached + budget->waiting;

@@ -115,6 +115,7 @@ class Admission {
   // All of these need the mutex.
   Tenant& TenantNamed(const std::string& name);
   std::array<Budget*, 2> BudgetsOf(Tenant& tenant, size_t memory);
+  bool DrawsOn(const Ticket& ticket, const Budget& budget, size_t memory) const;
   size_t RoomFor(const Ticket& ticket, const Budget& budget, size_t memory) const;
   size_t Shortfall(const Ticket& ticket);
   absl::Status CheckCouldEverFit(const Ticket& ticket, bool beside_caches);

@@ -272,8 +272,8 @@ Calls::Flow Calls::WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadl
 absl::Status Calls::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
   std::stop_source stop;
   const std::stop_callback on_done(rpc.done.get_token(), [&] { stop.request_stop(); });
-  const auto limit = After(settings_.max_run_time, parts_.events,
-                           [stop] { std::stop_source(stop).request_stop(); });
+  call.time_limit = After(settings_.max_run_time, parts_.events,
+                          [stop] { std::stop_source(stop).request_stop(); });
   call.stop = stop.get_token();
   activity_ = true;
   absl::Status status = Try(call, handler);
@@ -311,6 +311,7 @@ Task<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last
     sent = co_await rpc->Write(reply);
     rpc->poller.LookAtOtherConnections();
   }
+  call.time_limit = nullptr;
   call.ticket->Finish();
   co_return sent;
 }

@@ -100,7 +100,9 @@ std::string GraphId(v1::Graph& graph, const Payloads& payloads) {
   const std::string structure = SerializeInFixedOrder(graph);
 
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  EVP_DigestInit_ex(hash.get(), EVP_sha256(), nullptr);
+  // Or OpenSSL would look it up each time, which takes longer than a small graph's hash.
+  static const EVP_MD* const kSha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  EVP_DigestInit_ex(hash.get(), kSha256, nullptr);
   EVP_DigestUpdate(hash.get(), structure.data(), structure.size());
   for (auto& [tensor, token] : tokens) {
     tensor->set_data(std::move(token));

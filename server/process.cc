@@ -1,10 +1,12 @@
 #include "server/process.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <fstream>
+#include <cstring>
 
 #include <absl/synchronization/mutex.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
@@ -33,9 +35,10 @@ void TuneProcess() {
 void ReleaseFreePages() { malloc_trim(0); }
 
 size_t ResidentBytes() {
-  size_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
+  static const int kFile = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);  // Opening is slow.
+  std::array<char, 64> text{};
+  if (pread(kFile, text.data(), text.size() - 1, 0) <= 0) return 0;
+  return std::strtoull(std::strchr(text.data(), ' '), nullptr, 10) * sysconf(_SC_PAGESIZE);
 }
 
 bool IsSocketLive(const std::string& path) {

@@ -49,6 +49,8 @@ struct Call {
   std::shared_ptr<Ticket> ticket;
   grpc::ByteBuffer request;
   std::stop_token stop;
+  // The timer of max-run-time. Dropping it wakes a thread, so that is left until after the reply.
+  std::shared_ptr<void> time_limit;
   std::chrono::nanoseconds queued{};
   WireWriter reply;
   // Taken at its first use, so that a reload cannot give one request parts of two sets.
