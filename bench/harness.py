@@ -20,6 +20,10 @@ MALLOC_SETTINGS: list[dict[str, str]] = [{}, KEEP_PAGES]
 WARM_UP_SHARE = 0.25
 
 
+def short(figure: float) -> str:
+    return f"{figure:.0f}" if figure >= 100 else f"{figure:.3g}"
+
+
 @dataclass
 class Contender:
     """`measure` takes a number of repeats and returns their seconds, or none if it cannot run."""
@@ -35,9 +39,10 @@ class Server:
     address: str
     start_seconds: float
 
-    def resident_bytes(self) -> int:
-        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
-        return int(pages) * os.sysconf("SC_PAGESIZE")
+    def resident_bytes(self, field: str = "VmRSS") -> int:
+        """VmHWM is the most that there have been."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) * 1024
 
 
 @dataclass
@@ -79,6 +84,13 @@ class Harness:
         assert server, "tensord did not start"
         return server
 
+    def devices(self) -> list[str]:
+        """The server's description of each."""
+        with ExitStack() as stack:
+            address = self.tensord(stack, {}).address
+            info = subprocess.check_output([self.build / "bin/tensorctl", "info", "-s", address])
+        return [x.strip().split(";")[0] for x in info.decode().splitlines() if "in use" in x]
+
     def python_server(self, stack: ExitStack, env: Mapping[str, str]) -> Server | None:
         protoset = self.build / "share/tensord.protoset"
         return self.serve(stack, [sys.executable, HERE / "python_server.py", protoset], env)
@@ -96,42 +108,24 @@ class Harness:
         probe = self.build / "bin/bench_probe"
         return [str(x) for x in (probe, server.address, device, repeat, pause_ms, work, *files)]
 
-    def probe(
+    def run_probe(
         self,
         server: Server,
         device: str,
         work: str,
         inputs: Sequence[str],
-        *,
-        computed: bool,
+        repeat: int,
         pause_ms: int = 0,
+    ) -> Any:
+        """Calls from the C++ client. Each row is a call's seconds, and its kernels'."""
+        command = self.probe_command(server, device, repeat, pause_ms, work, inputs)
+        output = subprocess.check_output(command, env={**os.environ, **KEEP_PAGES}, text=True)
+        return np.loadtxt(output.splitlines(), ndmin=2)
+
+    def probe(
+        self, server: Server, work: str, data: str, *, column: int = 0, pause_ms: int = 0
     ) -> Callable[[int], list[float]]:
-        """Times a call from the C++ client: there and back, or the server's own compute time."""
-
-        def measure(repeat: int) -> list[float]:
-            command = self.probe_command(server, device, repeat, pause_ms, work, inputs)
-            output = subprocess.check_output(command, env={**os.environ, **KEEP_PAGES}, text=True)
-            return [float(line.split()[computed]) for line in output.splitlines()]
-
-        return measure
-
-    def peer(
-        self, stack: ExitStack, name: str, env: Mapping[str, str]
-    ) -> Callable[..., list[float]]:
-        """Returns a function of a workload's index and a number of repeats."""
-        command = [sys.executable, HERE / "peers.py", name, self.threads, self.folder]
-        process = self.spawn(stack, command, env, quiet=False)
-
-        def measure(workload: int, repeat: int) -> list[float]:
-            assert process.stdin and process.stdout
-            if process.poll() is None:
-                process.stdin.write(f"{workload} {repeat}\n")
-            times = [float(word) for word in process.stdout.readline().split()]
-            if not times:
-                process.wait()
-            return times
-
-        return measure
+        return lambda n: list(self.run_probe(server, "cpu", work, [data], n, pause_ms)[:, column])
 
     def race(self, contenders: Sequence[Contender], repeat: int, expected: Any) -> dict[str, float]:
         """Median seconds by name; the best, where several share one. Checks every result."""

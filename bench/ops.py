@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from harness import Harness
+from harness import Harness, short
 from peers import gpu_seconds, host_seconds
-from run import describe_server, short
 
 Shape = tuple[int, ...]
 SQUARE, TALL, FLAT = (4096, 4096), (10**7, 2), (2**24,)
@@ -165,7 +164,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         harness = Harness(arguments.build, Path(folder), threads, arguments.rounds)
         address = harness.tensord(stack, {}).address
-        for line, device in zip(describe_server(harness), ("cpu", "cuda"), strict=False):
+        for line, device in zip(harness.devices(), ("cpu", "cuda"), strict=False):
             bench = Bench(harness, address, device)
             print(f"\n{line}\n")
             print("| float32, ms | Shape | tensord | NumPy | PyTorch | Ten times the rows |")

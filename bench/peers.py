@@ -1,21 +1,25 @@
 """Runs one library's kernels, in a process of its own so that it can have its own malloc settings.
 
-Usage: peers.py NAME THREADS FOLDER. Each line of input, "WORKLOAD REPEAT", is answered with a line
-of seconds, and the result is left in FOLDER/result.npy.
+Usage: peers.py DEVICE NAME THREADS FOLDER. Each line of input, "WORKLOAD SIZE", is answered with a
+line of seconds, which is empty if the library cannot do that or gets it wrong.
 """
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import libraries
 import numpy as np
+from libraries import NumPy, Work
+from onnx_library import OnnxRuntime
 from workloads import WORKLOADS, Workload
 
-Work = Callable[[], Any]
+OURS, FROM_PYTHON, COPY = "tensord", "from Python", "copy"
+TURN_SECONDS = 0.1
 
 
 def host_seconds(work: Work) -> float:
@@ -40,115 +44,83 @@ def gpu_seconds(work: Work) -> float:
     return float(start.elapsed_time(end)) / 1e3
 
 
-@dataclass
-class Runner:
-    work: Work
-    to_numpy: Callable[[Any], Any] = np.asarray
-    seconds: Callable[[Work], float] = host_seconds
+class WarmCopy(NumPy):
+    """The floor: a float32 copy of the row's size, on every core, into memory that is in use."""
+
+    def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
+        pool = ThreadPoolExecutor(self.threads)
+        parts = [np.array_split(np.full(self.size, x, np.float32), self.threads) for x in (1, 2)]
+        return lambda: list(pool.map(np.copyto, *parts))
 
 
-def warm_copy(_workload: Workload, inputs: list[Any], threads: int) -> Runner:
-    out = np.zeros_like(inputs[0])
-    pool = ThreadPoolExecutor(threads)
-    parts = np.array_split(out, threads), np.array_split(inputs[0], threads)
-    return Runner(lambda: list(pool.map(np.copyto, *parts)), lambda _: out)
+class DeviceCopy(libraries.PyTorchOnGpu):
+    def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
+        source, target = (self.array(np.ones(self.size, np.float32)) for _ in range(2))
+        return lambda: target.copy_(source)
 
 
-def with_numpy(workload: Workload, inputs: list[Any], _threads: int) -> Runner:
-    return Runner(lambda: workload.function(np, *inputs))
-
-
-def with_torch(workload: Workload, inputs: list[Any], threads: int) -> Runner:
-    import torch
-
-    torch.set_num_threads(threads)
-    tensors = [torch.from_numpy(x).clone() for x in inputs]
-    return Runner(lambda: workload.function(torch, *tensors), lambda y: y.numpy())
-
-
-def with_onnx_runtime(workload: Workload, inputs: list[Any], threads: int) -> Runner:
-    import onnxruntime
-    from onnx import TensorProto, helper
-
-    def value(name: str) -> Any:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, inputs[0].shape)
-
-    nodes = [
-        helper.make_node("Mul" if op == "multiply" else op.title(), operands, [result])
-        for op, operands, result in workload.nodes
-    ]
-    graph = helper.make_graph(nodes, "work", [value(x) for x in workload.inputs], [value("y")])
-    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
-    feed = dict(zip(workload.inputs, inputs, strict=True))
-    return Runner(lambda: session.run(None, feed)[0])
-
-
-def torch_on_gpu(function: Callable[..., Any], inputs: list[Any]) -> Runner:
-    import torch
-
-    tensors = [torch.from_numpy(x).cuda() for x in inputs]
-    return Runner(lambda: function(torch, *tensors), lambda y: y.cpu().numpy(), gpu_seconds)
-
-
-def device_copy(_workload: Workload, inputs: list[Any], _threads: int) -> Runner:
-    return torch_on_gpu(lambda _, x, out: out.copy_(x), [inputs[0], inputs[0]])
-
-
-def with_torch_cuda(workload: Workload, inputs: list[Any], _threads: int) -> Runner:
-    return torch_on_gpu(workload.function, inputs)
-
-
-def with_torch_compile(workload: Workload, inputs: list[Any], _threads: int) -> Runner:
-    import torch
-
-    return torch_on_gpu(torch.compile(workload.function), inputs)
-
-
-def with_cupy(workload: Workload, inputs: list[Any], _threads: int) -> Runner:
-    import cupy
-
-    arrays = [cupy.asarray(x) for x in inputs]
-    return Runner(lambda: workload.function(cupy, *arrays), cupy.asnumpy, gpu_seconds)
-
-
-Maker = Callable[[Workload, list[Any], int], Runner]
-
-# The first of each is the floor.
-CPU_PEERS: dict[str, Maker] = {
-    "warm copy": warm_copy,
-    "NumPy": with_numpy,
-    "PyTorch": with_torch,
-    "ONNX Runtime": with_onnx_runtime,
+LIBRARIES: dict[str, dict[str, type[NumPy]]] = {
+    "cpu": {
+        FROM_PYTHON: libraries.Tensord,
+        COPY: WarmCopy,
+        "NumPy": NumPy,
+        "PyTorch": libraries.PyTorch,
+        "ONNX Runtime": OnnxRuntime,
+        "JAX": libraries.Jax,
+        "MindSpore": libraries.MindSpore,
+    },
+    "cuda": {
+        COPY: DeviceCopy,
+        "PyTorch": libraries.PyTorchOnGpu,
+        "torch.compile": libraries.TorchCompile,
+        "CuPy": libraries.CuPy,
+    },
 }
-GPU_PEERS: dict[str, Maker] = {
-    "device copy": device_copy,
-    "PyTorch eager": with_torch_cuda,
-    "torch.compile": with_torch_compile,
-    "CuPy": with_cupy,
-}
+
+
+def check(got: Any, workload: Workload, folder: Path) -> None:
+    expected = np.load(folder / "expected.npy")
+    assert got.shape == expected.shape, f"its shape is {got.shape}"
+    assert got.flags.c_contiguous or got.size <= 10, "it is a view"
+    error = np.abs(got - expected).max() / np.abs(expected).max()
+    assert error <= workload.tolerance, f"it is wrong by {error}"
+
+
+def timer(library: NumPy, workload: Workload, folder: Path, device: str) -> Callable[[], float]:
+    """Also makes the first call, which warms the library up, and checks its result."""
+    count = len(workload.inputs(library.size))
+    work = library.prepare(workload.function, [np.load(folder / f"{i}.npy") for i in range(count)])
+    result = work()
+    if not isinstance(library, WarmCopy | DeviceCopy):
+        check(library.to_numpy(result), workload, folder)
+    return partial(host_seconds if device == "cpu" else gpu_seconds, work)
+
+
+def turn(measure: Callable[[], float]) -> list[float]:
+    """The first of several calls finds the threads asleep, and does not count."""
+    times = []
+    end = time.perf_counter() + TURN_SECONDS
+    while time.perf_counter() < end:
+        times.append(measure())
+    return times[len(times) > 1 :]
 
 
 def main() -> None:
-    make, threads, folder = (
-        (CPU_PEERS | GPU_PEERS)[sys.argv[1]],
-        int(sys.argv[2]),
-        Path(sys.argv[3]),
-    )
-    runners: dict[int, Runner] = {}
+    device, name, threads, folder = sys.argv[1:]
+    current, measure = None, None
     for line in sys.stdin:
-        index, repeat = map(int, line.split())
-        if index not in runners:
-            inputs = [np.load(folder / f"{name}.npy") for name in WORKLOADS[index].inputs]
-            runners = {index: make(WORKLOADS[index], inputs, threads)}
-        runner = runners[index]
-        times = [runner.seconds(runner.work) for _ in range(repeat)]
-        np.save(folder / "result.npy", runner.to_numpy(runner.work()))
-        print(*times, flush=True)
+        index, size = map(int, line.split())
+        if current != line:
+            current, measure = line, None
+            try:
+                library = LIBRARIES[device][name](int(threads), size)
+                measure = timer(library, WORKLOADS[index], Path(folder), device)
+            except Exception as error:
+                if name == FROM_PYTHON:
+                    raise
+                why = str(error).strip().partition("\n")[0][:120]
+                print(f"{name} does not run {WORKLOADS[index].title}: {why}", file=sys.stderr)
+        print(*turn(measure) if measure else [], flush=True)
 
 
 if __name__ == "__main__":

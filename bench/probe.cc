@@ -6,6 +6,7 @@
 // "upload" or "download". With "bare-" before "call" or one of those three, it moves the input's
 // bytes and does no more, for bench_echo; so does a method's path, for any server. With "16x"
 // before it, so many clients call at once, and the second number is the time since they began.
+// With "resident " before a graph, its inputs and its result stay on the server.
 #include <chrono>
 #include <cstdio>
 #include <functional>
@@ -25,6 +26,7 @@ namespace tensord {
 namespace {
 
 constexpr int kPipelined = 5000;
+constexpr std::string_view kResident = "resident ";
 
 using Outcome = absl::StatusOr<Result>;
 
@@ -98,7 +100,7 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
     ASSIGN_OR_RETURN(Tensor in_memory, Tensor::FromBytes(mapped.type(), mapped.bytes()));
     inputs.emplace_back(std::move(in_memory));
   }
-  const Tensor& first = std::get<Tensor>(inputs[0]);
+  const Tensor first = std::get<Tensor>(inputs[0]);
   grpc::ChannelArguments settings;
   settings.SetMaxReceiveMessageSize(-1);
   settings.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -109,12 +111,17 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
   const Client client(channel);
   const detail::Connection connection(channel, "");
   const CallOptions options{.device = arguments[1]};
-  const absl::StatusOr<v1::Graph> graph = ParseGraph(work);
+  const bool resident = work.starts_with(kResident);
+  const absl::StatusOr<v1::Graph> graph = ParseGraph(work.substr(resident ? kResident.size() : 0));
   std::optional<Session> session;
-  if (work == "upload" || work == "download") {
+  if (resident || work == "upload" || work == "download") {
     ASSIGN_OR_RETURN(session, client.OpenSession());
-    RETURN_IF_ERROR(session->Upload(first, "x", options).status());
+    for (Operand& input : inputs) {
+      ASSIGN_OR_RETURN(
+          input, session->Upload(std::get<Tensor>(input), resident ? kTemporary : "x", options));
+    }
   }
+  if (resident) RETURN_IF_ERROR(graph.status());
   const auto call = [&]() -> Outcome {
     if (work.starts_with("bare-") || work.starts_with('/'))
       return Bare(work, connection, first.bytes());
@@ -124,6 +131,7 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
       RETURN_IF_ERROR(session->Upload(first, "x", options).status());
       return Result{};
     }
+    if (resident) return session->Run(*graph, inputs, {.store_as = {"x"}, .release = {"x"}});
     return graph.ok() ? client.Run(*graph, inputs, options)
                       : client.Execute(work, inputs, {}, options);
   };
@@ -142,7 +150,7 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
                     ? (start - kBegan + elapsed) / std::chrono::seconds(1)
                     : static_cast<double>(computed.seconds()) + computed.nanos() * 1e-9);
     if (left > 0 || crowd != nullptr) continue;
-    if (work == "upload") {
+    if (resident || work == "upload") {
       ASSIGN_OR_RETURN(result, Downloaded(*session));
     }
     if (!result.outputs.empty()) return WriteNpy(arguments[5], result.outputs[0]);

@@ -1,41 +1,119 @@
-"""The benchmark's kernel rows."""
+"""The benchmark's kernel rows. Each is written once, for any of libraries.py's namespaces."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+SIZES = {"2^24": 2**24, "2^20": 2**20}
+
+
+@dataclass(frozen=True)
+class Input:
+    """Standard normal numbers, or integers from 0 up to `below`."""
+
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    below: int = 0
+
+    def make(self, seed: int) -> Any:
+        random = np.random.default_rng(seed)
+        if self.below:
+            return random.integers(0, self.below, self.shape).astype(self.dtype)
+        parts = 2 if "complex" in self.dtype else 1
+        x = random.standard_normal((*self.shape, parts), np.float32)
+        return (x.view(np.complex64) if parts == 2 else x)[..., 0].astype(self.dtype)
+
 
 @dataclass(frozen=True)
 class Workload:
-    """The same work as a graph of (op, operands, result), and as a function of an array library."""
-
     title: str
-    inputs: Sequence[str]
-    nodes: Sequence[tuple[str, Sequence[str], str]]
+    # From a size of SIZES.
+    inputs: Callable[[int], Sequence[Input]]
     function: Callable[..., Any]
+    # Relative to the largest result.
+    tolerance: float = 1e-4
+    # Whether it is a chain of elementwise ops, whose memory is measured too.
+    is_chain: bool = False
 
-    def as_graph(self, *, keep_inputs: bool) -> str:
-        """In protobuf's text format. Inputs that are also outputs cannot be written over."""
-        lines = [f'inputs: "{name}"' for name in self.inputs]
-        for op, operands, result in self.nodes:
-            uses = " ".join(f'inputs {{ name: "{name}" }}' for name in operands)
-            lines.append(f'nodes {{ op: "{op}" {uses} outputs: "{result}" }}')
-        outputs = ["y", *(self.inputs if keep_inputs else [])]
-        return "\n".join(lines + [f'outputs: "{name}"' for name in outputs])
+
+def flat(count: int = 1, dtype: str = "float32") -> Callable[[int], list[Input]]:
+    return lambda n: [Input((n,), dtype)] * count
+
+
+def square(n: int) -> list[Input]:
+    return [Input((math.isqrt(n),) * 2)]
+
+
+def square_and_rows(count: int) -> Callable[[int], list[Input]]:
+    return lambda n: square(n) + [Input((math.isqrt(n),))] * count
+
+
+def cosine_top_10(xp: Any, rows: Any, query: Any) -> Any:
+    return xp.top_k(rows @ query / (xp.norm(rows, 1) * xp.norm(query, 0)), 10)
+
+
+def preprocess(xp: Any, images: Any, mean: Any, scale: Any) -> Any:
+    pixels = xp.cast(xp.permute(images, (0, 3, 1, 2)), "float32") / 255.0
+    return xp.row_major(xp.cast((pixels - mean) * scale, "float16"))
+
+
+def kmeans_step(xp: Any, points: Any, centres: Any) -> Any:
+    distances = xp.sum(centres * centres, 1) - points @ xp.permute(centres, (1, 0)) * 2.0
+    members = xp.one_hot(xp.argmin(distances, 1), centres.shape[0])
+    return xp.permute(points, (1, 0)) @ members / (xp.sum(members, 0) + 1e-9)
 
 
 WORKLOADS = [
-    Workload("sin", ["a"], [("sin", ["a"], "y")], lambda xp, a: xp.sin(a)),
+    Workload("sin", flat(), lambda xp, a: xp.sin(a)),
+    Workload("exp", flat(), lambda xp, a: xp.exp(a)),
+    Workload("tanh", flat(), lambda xp, a: xp.tanh(a)),
+    Workload("cast to float16", flat(), lambda xp, a: xp.cast(a, "float16"), 1e-3),
+    Workload(
+        "tile", lambda n: [Input((1, 448, 448))], lambda xp, a: xp.tile(a, (xp.size >> 20, 2, 2))
+    ),
+    Workload("(a*b+c)*a+b", flat(3), lambda xp, a, b, c: (a * b + c) * a + b, is_chain=True),
     Workload(
         "tanh(sin(a)*b+c)*a",
-        ["a", "b", "c"],
-        [
-            ("sin", ["a"], "s"),
-            ("multiply", ["s", "b"], "p"),
-            ("add", ["p", "c"], "q"),
-            ("tanh", ["q"], "t"),
-            ("multiply", ["t", "a"], "y"),
-        ],
+        flat(3),
         lambda xp, a, b, c: xp.tanh(xp.sin(a) * b + c) * a,
+        is_chain=True,
+    ),
+    Workload("sum of rows", square, lambda xp, a: xp.sum(a, 1)),
+    Workload("transpose", square, lambda xp, a: xp.row_major(xp.permute(a, (1, 0)))),
+    Workload("softmax of rows", square, lambda xp, a: xp.softmax(a)),
+    Workload("matmul", lambda n: square(n // 16) * 2, lambda xp, a, b: a @ b),
+    Workload("sin, float16", flat(1, "float16"), lambda xp, a: xp.sin(a), 2e-3),
+    Workload("sin, float64", flat(1, "float64"), lambda xp, a: xp.sin(a)),
+    Workload("sin, complex64", flat(1, "complex64"), lambda xp, a: xp.sin(a)),
+    Workload("add a row to each", square_and_rows(1), lambda xp, a, row: a + row),
+    Workload("sum along axis 0", square, lambda xp, a: xp.sum(a, 0)),
+    Workload("sum of all", flat(), lambda xp, a: xp.sum(a, 0), 1e-3),
+    Workload("argmax", flat(), lambda xp, a: xp.argmax(a, 0), 0),
+    Workload("layer_norm of rows", square_and_rows(2), lambda xp, a, w, b: xp.layer_norm(a, w, b)),
+    Workload("gelu", flat(), lambda xp, a: xp.gelu(a)),
+    Workload("stable sort", flat(), lambda xp, a: xp.sort(a), 0),
+    Workload(
+        "take of rows",
+        lambda n: [Input((n // 256, 256)), Input((n // 256,), "int64", n // 256)],
+        lambda xp, a, indices: xp.take(a, indices),
+        0,
+    ),
+    Workload("top 10", flat(), lambda xp, a: xp.top_k(a, 10), 0),
+    Workload(
+        "job: cosine top 10",
+        lambda n: [Input((200_000 * n // 2**24, 384)), Input((384,))],
+        cosine_top_10,
+    ),
+    Workload(
+        "job: image batch",
+        lambda n: [Input((7 * (n >> 20), 224, 224, 3), "uint8", 256), *[Input((3, 1, 1))] * 2],
+        preprocess,
+        2e-3,
+    ),
+    Workload(
+        "job: k-means step", lambda n: [Input((n // 64, 64)), Input((32, 64))], kmeans_step, 1e-2
     ),
 ]

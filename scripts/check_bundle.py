@@ -100,9 +100,9 @@ def main() -> int:
     benchmark_ran = True
     if not arguments.no_bench:
         print("Benchmarking", flush=True)
-        for script in ("bench/run.py", "bench/ops.py"):
-            command = [sys.executable, str(ROOT / script), str(ROOT), "--rounds=3"]
-            benchmark_ran &= subprocess.run(["timeout", "300", *command]).returncode == 0
+        for script, *flags in ("bench/run.py", "kernels", "--device=cuda"), ("bench/ops.py",):
+            command = [sys.executable, str(ROOT / script), str(ROOT), *flags, "--rounds=3"]
+            benchmark_ran &= subprocess.run(["timeout", "900", *command]).returncode == 0
 
     print("\n| Tests | passed | failed | skipped |\n|---|---|---|---|")
     for group, count in sorted(counts.items()):
