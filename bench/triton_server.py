@@ -20,13 +20,15 @@ output { name: "y" data_type: TYPE_FP32 dims: -1 }
 instance_group { kind: KIND_CPU }
 """
 MODEL = """
+import sys
+sys.path.insert(0, {packages!r})  # Triton's interpreter ignores PYTHONPATH.
 import numpy as np
-from triton_python_backend_utils import InferenceResponse, Tensor
+import triton_python_backend_utils as triton
 
 class TritonPythonModel:
     def execute(self, requests):
         sines = (np.sin(request.inputs()[0].as_numpy()) for request in requests)
-        return [InferenceResponse([Tensor("y", y)]) for y in sines]
+        return [triton.InferenceResponse([triton.Tensor("y", y)]) for y in sines]
 """
 # Checks one reply, and saves the request's bytes for the probe to send.
 REQUEST = """
@@ -38,7 +40,7 @@ x = np.load(source)
 inputs = [{"name": "x", "datatype": "FP32", "shape": x.shape}]
 request = ModelInferRequest(model_name="sin", inputs=inputs, raw_input_contents=[x.tobytes()])
 channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
-reply = GRPCInferenceServiceStub(channel).ModelInfer(request, wait_for_ready=True, timeout=60)
+reply = GRPCInferenceServiceStub(channel).ModelInfer(request, wait_for_ready=True, timeout=20)
 assert np.allclose(np.frombuffer(reply.raw_output_contents[0], "f4"), np.sin(x), atol=1e-5)
 np.save(target, np.frombuffer(request.SerializeToString(), "u1"))
 """
@@ -55,7 +57,7 @@ def start(harness: Harness, stack: ExitStack) -> Server | None:
     shutil.copytree(stubs, folder / "backends/python", dirs_exist_ok=True)
     (folder / "models/sin/1").mkdir(parents=True)
     (folder / "models/sin/config.pbtxt").write_text(CONFIG)
-    (folder / "models/sin/1/model.py").write_text(MODEL)
+    (folder / "models/sin/1/model.py").write_text(MODEL.format(packages=str(packages)))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [
@@ -71,7 +73,6 @@ def start(harness: Harness, stack: ExitStack) -> Server | None:
         **KEEP_PAGES,
         "LD_LIBRARY_PATH": f"{packages}/nvidia_pytriton.libs:{sys.base_prefix}/lib",
         "PYTHONHOME": sys.base_prefix,
-        "PYTHONPATH": str(packages),
     }
     process = harness.spawn(stack, command, env, quiet=True)
     stack.callback(process.wait)

@@ -110,6 +110,7 @@ class Poller {
   static constexpr std::chrono::microseconds kBusyPoll{500};
   static constexpr std::chrono::microseconds kBetweenLooks{100};
   static constexpr int kEventsOfAFewCalls = 8;
+  static constexpr int kLooksOfOneCall = 3;
 
   static void Resume(void* tag, bool ok) { static_cast<Tag*>(tag)->Complete(ok); }
 
@@ -121,12 +122,13 @@ class Poller {
   // for the next one a moment before it sleeps. One longer gap ends that.
   bool Next(void*& tag, bool& ok) {
     const Clock::time_point until = Clock::now() + kBusyPoll;
-    while (close_events_ > kEventsOfAFewCalls && Clock::now() < until) {
+    for (int looks = 1; close_events_ > kEventsOfAFewCalls && Clock::now() < until; ++looks) {
       const auto status = NextIfReady(tag, ok);
       if (status != grpc::CompletionQueue::TIMEOUT) {
         return status == grpc::CompletionQueue::GOT_EVENT;
       }
-      std::this_thread::yield();
+      // A look that has only read a socket also finds nothing, and a busy thread keeps its core.
+      if (looks > kLooksOfOneCall) std::this_thread::yield();
     }
     const bool open = queue_->Next(&tag, &ok);
     close_events_ = Clock::now() < until ? close_events_ + 1 : 0;

@@ -16,13 +16,14 @@ from . import _wire
 from ._values import Handle
 from ._wire import v1
 
-_CHUNK_BYTES = 2 << 20
+# What the server's flow-control window takes without a pause, and what the server sends.
+_UP_BYTES, _DOWN_BYTES = 1 << 20, 2 << 20
 
 
 @cache
-def _prefix(message_name: str) -> bytes:
-    message: bytes = getattr(v1, message_name)(chunk=bytes(_CHUNK_BYTES)).SerializeToString()
-    return message[:-_CHUNK_BYTES]
+def _prefix(message_name: str, size: int) -> bytes:
+    message: bytes = getattr(v1, message_name)(chunk=bytes(size)).SerializeToString()
+    return message[:-size]
 
 
 def split(x: NDArray[Any], handle: Handle) -> Iterator[bytes]:
@@ -35,20 +36,20 @@ def split(x: NDArray[Any], handle: Handle) -> Iterator[bytes]:
         flags=["buffered", "external_loop"],
         op_dtypes=_wire.little_endian(handle.dtype),
         order="C",
-        buffersize=_CHUNK_BYTES // x.itemsize,
+        buffersize=_UP_BYTES // x.itemsize,
     )
     for chunk in chunks:
-        if chunk.nbytes == _CHUNK_BYTES and chunk.flags.c_contiguous:
-            yield _prefix("UploadRequest") + chunk.view(np.uint8).data
+        if chunk.nbytes == _UP_BYTES and chunk.flags.c_contiguous:
+            yield _prefix("UploadRequest", _UP_BYTES) + chunk.view(np.uint8).data
         else:
             yield v1.UploadRequest(chunk=chunk.tobytes()).SerializeToString()
 
 
 def join(messages: Iterable[bytes], handle: Handle) -> NDArray[Any]:
     flat = np.empty(math.prod(handle.shape), _wire.little_endian(handle.dtype))
-    rest, prefix = flat.view(np.uint8).data, _prefix("DownloadResponse")
+    rest, prefix = flat.view(np.uint8).data, _prefix("DownloadResponse", _DOWN_BYTES)
     for message in messages:
-        if len(message) == len(prefix) + _CHUNK_BYTES and message.startswith(prefix):
+        if len(message) == len(prefix) + _DOWN_BYTES and message.startswith(prefix):
             chunk = memoryview(message)[len(prefix) :]
         else:
             chunk = v1.DownloadResponse.FromString(message).chunk
