@@ -30,11 +30,6 @@ target_link_libraries(tensord_cpu PUBLIC tensord_core
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.
 target_compile_options(tensord_cpu PRIVATE
   -O3 -fno-strict-aliasing -fno-trapping-math -fno-math-errno)
-# Interleaves the independent vectors of a math kernel, of which the processor alone finds too few.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(cpu/vector_kernels.cc PROPERTIES
-    COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-endif()
 
 if(CUDAToolkit_FOUND)
   set(device_headers

@@ -78,28 +78,29 @@ HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
 template <class Fn, class T, class At>
 HWY_INLINE T FoldRow(int64_t length, const At& at) {
   constexpr int64_t kLanes = kFoldLanes<T>;
+  constexpr int64_t kBlock = 16 * kLanes;
   using Lanes = std::array<T, kLanes>;
-  int64_t done = 0;
-  const auto next_block = [&]() HWY_ATTR {
+  const int64_t whole = length / kLanes * kLanes;
+  const auto block_from = [&](int64_t start) HWY_ATTR {
     Lanes lanes;
-    const int64_t last = done + std::min<int64_t>((length - done) / kLanes, 16) * kLanes;
+    const int64_t end = std::min(start + kBlock, whole);
     TENSORD_KEEP_AS_A_LOOP
-    for (int64_t i = 0; i < kLanes; ++i) lanes[i] = at(done + i);
-    for (done += kLanes; done < last; done += kLanes) {
+    for (int64_t i = 0; i < kLanes; ++i) lanes[i] = at(start + i);
+    for (start += kLanes; start < end; start += kLanes) {
       TENSORD_KEEP_AS_A_LOOP
-      for (int64_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], at(done + i));
+      for (int64_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], at(start + i));
     }
     return lanes;
   };
-  Lanes lanes = next_block();
-  while (length - done >= kLanes) {
-    const Lanes more = next_block();
+  Lanes lanes = block_from(0);
+  for (int64_t start = kBlock; start < whole; start += kBlock) {
+    const Lanes more = block_from(start);
     TENSORD_KEEP_AS_A_LOOP
     for (int64_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], more[i]);
   }
-  if (done == length) return FoldLanes<Fn>(lanes);
-  T rest = at(done++);
-  while (done < length) rest = Fn::Of(rest, at(done++));
+  if (whole == length) return FoldLanes<Fn>(lanes);
+  T rest = at(whole);
+  for (int64_t i = whole + 1; i < length; ++i) rest = Fn::Of(rest, at(i));
   return Fn::Of(FoldLanes<Fn>(lanes), rest);
 }
 

@@ -12,9 +12,12 @@
 #ifdef __clang__
 #define TENSORD_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
 #define TENSORD_KEEP_AS_A_LOOP
+#define TENSORD_INTERLEAVE
 #else
 #define TENSORD_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
 #define TENSORD_KEEP_AS_A_LOOP _Pragma("GCC unroll 8")
+// For a function: mixes its independent vectors, of which the processor alone finds too few.
+#define TENSORD_INTERLEAVE [[gnu::optimize("schedule-insns", "sched-pressure")]]
 #endif
 
 namespace tensord::cpu {

@@ -119,7 +119,9 @@ class Product {
     std::byte* const sums = in_place ? out : room;
     const int64_t stride = in_place ? n_ : columns;
     const int64_t lines = stride == columns ? 1 : rows;
-    const Gemm gemm = by_blas_ ? job_.kernels.loops.gemm[static_cast<size_t>(sum_dtype_)] : nullptr;
+    // OpenBLAS is the faster for thin matrices, which ours would pad.
+    const bool packs = by_blas_ && std::min(m_, n_) >= 16;
+    const Gemm gemm = packs ? job_.kernels.loops.gemm[static_cast<size_t>(sum_dtype_)] : nullptr;
     for (int64_t i = 0; i < lines && gemm == nullptr; ++i) {
       std::memset(sums + i * stride * size_, 0, rows / lines * columns * size_);
     }

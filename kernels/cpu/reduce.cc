@@ -1,6 +1,5 @@
 // Reductions and scans.
 #include <array>
-#include <cstring>
 
 #include "kernels/cpu/interpreter.h"
 #include "kernels/cpu/loops.h"

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/cpu/lookahead.h"
+
 namespace tensord::cpu {
 
 enum class Use { kRegisters, kTile, kPacked };
@@ -12,8 +14,8 @@ enum class Use { kRegisters, kTile, kPacked };
 // Aligned to a cache line, and good until the thread next asks for the same use.
 template <Use kUse = Use::kTile>
 std::byte* Scratch(size_t bytes) {
-  struct alignas(64) CacheLine {
-    std::byte bytes[64];  // NOLINT(modernize-avoid-c-arrays)
+  struct alignas(kCacheLine) CacheLine {
+    std::byte bytes[kCacheLine];  // NOLINT(modernize-avoid-c-arrays)
   };
   thread_local std::vector<CacheLine> lines;
   if (lines.size() * sizeof(CacheLine) <= bytes)

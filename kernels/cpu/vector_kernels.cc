@@ -128,7 +128,8 @@ HWY_NOINLINE void MixedLoop(float* out, const float* in, size_t count) {
 
 // Four vectors at a time, because one alone waits on each step of its polynomial.
 template <class Fn>
-void FastLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/, size_t count) {
+TENSORD_INTERLEAVE void FastLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/,
+                                 size_t count) {
   const hn::ScalableTag<float> tag;
   const size_t lanes = hn::Lanes(tag);
   for (size_t i = 0; i < count; i += 4 * lanes) {
@@ -153,7 +154,8 @@ void FastLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/, si
 
 // Lanes beyond the limits go to the scalar definition, each by itself.
 template <class Fn>
-void FastComplexLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/, size_t count) {
+TENSORD_INTERLEAVE void FastComplexLoop(void* out, const void* a, const void* /*b*/,
+                                        const void* /*c*/, size_t count) {
   using Formula = FastComplex<Fn>;
   const hn::ScalableTag<float> tag;
   constexpr size_t kLanes = hn::MaxLanes(tag);

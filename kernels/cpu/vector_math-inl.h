@@ -270,9 +270,9 @@ struct Fast<math::Gelu> {
                                     0x1.08126ap-1F, 0x1.a15984p-2F, 0x1.2b8368p-3F, -0x1.fa368ep-5F,
                                     -0x1.36b638p-4F, 0x1.4e8ebep-7F, 0x1.fbe330p-6F);
     const SplitExp e(x * x * Splat(-0.5F), /*is_exact=*/false);
-    // Of two zeros, x86 takes the second, which keeps the sign.
-    return hn::NegMulAdd(size * t * slope, hn::MulAdd(e.power, e.rest, e.power),
-                         hn::Max(Splat(0), x));
+    const Floats result =
+        hn::NegMulAdd(size * t * slope, hn::MulAdd(e.power, e.rest, e.power), hn::Max(Splat(0), x));
+    return hn::Or(result, hn::Xor(x, size));  // A zero has the sign of x too.
   }
 };
 

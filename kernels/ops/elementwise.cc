@@ -95,7 +95,9 @@ Value Rsqrt(const Value& x) { return 1 / Apply(kSqrt, x); }
 Value Relu(const Value& x) { return Maximum(x, 0); }
 
 // x * weight, for a weight that falls faster than x grows: at -inf that is 0 and not NaN.
-Value Gated(const Value& x, const Value& weight) { return Maximum(x, -1e30) * weight; }
+Value Gated(const Value& x, const Value& weight) {
+  return Maximum(x, math::Gelu::kLowest) * weight;
+}
 
 Value Silu(const Value& x) { return Gated(x, Sigmoid(x)); }
 

@@ -106,7 +106,7 @@ def test_a_sum_of_products_has_the_bits_of_its_two_ops(cpu, rng, dtype, length):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_products_that_end_inside_a_tile(cpu, rng, dtype):
-    for m, k, n in rng.choice([2, 5, 6, 7, 8, 15, 16, 17, 255, 257, 600], (40, 3)):
+    for m, k, n in rng.choice([2, 15, 16, 17, 18, 23, 32, 33, 255, 257, 600], (40, 3)):
         a, b = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(m, k), (k, n)])
         for turn_a, turn_b in (0, 0), (0, 1), (1, 0), (1, 1):
             graph = Graph()
@@ -126,6 +126,7 @@ def test_our_own_polynomials_over_their_ranges(cpu, rng):
     want = wide * np.vectorize(math.erfc)(-wide / 2**0.5) / 2
     normal = abs(want) > 1e-37
     assert (abs(cpu.one("gelu", x) / want - 1) <= (6 + wide**2) * 2.0**-23)[normal].all()
+    assert_same(cpu.one("gelu", np.float32([-1e-45, -0.0, 0.0])), np.float32([-0.0, -0.0, 0.0]))
 
 
 @pytest.mark.parametrize("op", ["sin", "cos", "exp"])
