@@ -16,7 +16,8 @@ import numpy as np
 
 HERE = Path(__file__).parent
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
-MALLOC_SETTINGS: list[dict[str, str]] = [{}, KEEP_PAGES]
+# Only the first arena keeps blocks of 64 MiB, and JAX allocates on other threads.
+MALLOC_SETTINGS: list[dict[str, str]] = [{}, {**KEEP_PAGES, "MALLOC_ARENA_MAX": "1"}]
 WARM_UP_SHARE = 0.25
 
 

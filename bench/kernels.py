@@ -34,17 +34,17 @@ class Peer:
     ) -> None:
         self.name = name
         command = [sys.executable, HERE / "peers.py", device, name, harness.threads, harness.folder]
-        self.process = harness.spawn(stack, command, {"GLOG_v": "3", **env}, quiet=False)
+        self.start = partial(harness.spawn, stack, command, {"GLOG_v": "3", **env}, quiet=False)
+        self.process = self.start()
 
     def turn(self, index: int, size: int) -> list[float]:
         assert self.process.stdin and self.process.stdout
-        if self.process.poll() is not None:
-            return []
         self.process.send_signal(signal.SIGCONT)
         self.process.stdin.write(f"{index} {size}\n")
         line = self.process.stdout.readline()
         if not line:
-            self.process.wait()
+            print(f"{self.name} crashes on {WORKLOADS[index].title}", file=sys.stderr)
+            self.process = self.start()
         elif self.name != FROM_PYTHON:  # Which must keep its session.
             self.process.send_signal(signal.SIGSTOP)
         return [float(word) for word in line.split()]
