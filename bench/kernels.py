@@ -1,7 +1,6 @@
 """Races the libraries on each kernel row, and lays out the result."""
 
 import math
-import re
 import signal
 import statistics
 import sys
@@ -147,9 +146,10 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def report(harness: Harness, device: str, only: str, chart: Path | None) -> Iterator[str]:
-    names = [OURS, *[KERNEL] * (device == "cpu"), *(x for x in LIBRARIES[device] if x != COPY)]
-    chosen = [i for i, each in enumerate(WORKLOADS) if re.search(only, each.title)]
+def report(
+    harness: Harness, device: str, chosen: Sequence[int], chart: Path | None
+) -> Iterator[str]:
+    names = [OURS, *[KERNEL] * (device == "cpu"), *LIBRARIES[device]]
     with ExitStack() as stack:
         server = harness.tensord(stack, {})
         stack.enter_context(td.connect(server.address))
@@ -168,8 +168,7 @@ def report(harness: Harness, device: str, only: str, chart: Path | None) -> Iter
                 ratios = f"{row.speed_up:.2f} | {row.of_copy:.0%}"
                 yield f"| `{row.title}` | {' | '.join(cells)} | {ratios} |"
             mean = math.exp(statistics.fmean(math.log(row.speed_up) for row in rows))
-            copy = statistics.median(row.seconds.get(COPY, math.nan) for row in rows)
-            yield f"\nGeometric mean: {mean:.2f}. A copy: {short(1e3 * copy)} ms.\n"
+            yield f"\nGeometric mean: {mean:.2f}\n"
             if chart and device == "cpu" and size == max(SIZES.values()):
                 draw(rows, chart)
     for workload in (WORKLOADS[i] for i in chosen if WORKLOADS[i].is_chain and device == "cpu"):

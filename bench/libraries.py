@@ -70,9 +70,6 @@ class NumPy:
     def gelu(self, x: Any) -> Any:
         return x * importlib.import_module("scipy.special").ndtr(x)
 
-    def sort(self, x: Any) -> Any:
-        return self.xp.sort(x, kind="stable")
-
     def top_k(self, x: Any, k: int) -> Any:
         return self.xp.sort(self.xp.partition(x, -k)[-k:])[::-1]
 
@@ -117,7 +114,7 @@ class PyTorch(NumPy):
         return self.xp.nn.functional.gelu(x)
 
     def sort(self, x: Any) -> Any:
-        return x.sort(stable=True)[0]
+        return x.sort()[0]
 
     def top_k(self, x: Any, k: int) -> Any:
         return x.topk(k)[0]
@@ -143,7 +140,7 @@ class Jax(NumPy):
         return self.jax.nn.gelu(x, approximate=False)
 
     def sort(self, x: Any) -> Any:
-        return self.xp.sort(x, stable=True)
+        return self.xp.sort(x, stable=False)
 
     def top_k(self, x: Any, k: int) -> Any:
         return self.jax.lax.top_k(x, k)[0]
@@ -221,9 +218,6 @@ class Tensord(NumPy):
 
     def gelu(self, x: Any) -> Any:
         return self.xp.gelu(x)
-
-    def sort(self, x: Any) -> Any:
-        return self.xp.sort(x)
 
     def top_k(self, x: Any, k: int) -> Any:
         return self.xp.top_k(x, k).values

@@ -94,7 +94,7 @@ WORKLOADS = [
     Workload("argmax", flat(), lambda xp, a: xp.argmax(a, 0), 0),
     Workload("layer_norm of rows", square_and_rows(2), lambda xp, a, w, b: xp.layer_norm(a, w, b)),
     Workload("gelu", flat(), lambda xp, a: xp.gelu(a)),
-    Workload("stable sort", flat(), lambda xp, a: xp.sort(a), 0),
+    Workload("sort", flat(), lambda xp, a: xp.sort(a), 0),
     Workload(
         "take of rows",
         lambda n: [Input((n // 256, 256)), Input((n // 256,), "int64", n // 256)],
