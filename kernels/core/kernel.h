@@ -45,8 +45,9 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-// The smallest `keep` records of each chunk, in order. Records come from the opcode Join, and
-// differ within a row. The span's `inner` is 1.
+// The first `keep` records of each chunk, in the order of `Precedes` and with ties in their own.
+// Records come from the opcode Join, or are real numbers of 32 or 64 bits, of which all are kept.
+// The span's `inner` is 1.
 struct Sort {
   Span span;
   int64_t keep;

@@ -38,45 +38,77 @@ struct alignas(16) WideRecord {
   }
 };
 
-// Of the merge of two sorted runs, `run[0..middle)` and `run[middle..size)`, writes the records
-// from `begin` up to `end` to their places in `out`. Threads may each take a range.
-template <class Record, class Index>
-inline void MergeRange(const Record* run, Index middle, Index size, Record* out, Index begin,
-                       Index end) {
-  // How many of the first `begin` records come from the left run.
-  Index left = begin > size - middle ? begin - (size - middle) : 0;
-  for (Index most = begin < middle ? begin : middle; left < most;) {
-    const Index guess = left + (most - left) / 2;
-    if (run[guess] < run[middle + begin - guess - 1]) {
-      left = guess + 1;
-    } else {
-      most = guess;
-    }
+// The order of sorted records. Among floats the two zeros tie, and so do NaNs, which come last.
+template <class Record>
+inline bool Precedes(const Record& a, const Record& b) {
+  if constexpr (NativeFloat<Record>) {
+    return !(a >= b) & (a == a);
+  } else {
+    return a < b;
   }
-  Index right = middle + begin - left;
-  for (; begin < end && left < middle && right < size; ++begin) {
-    // Arithmetic, since a branch here is a coin toss.
-    const Index from_right = run[right] < run[left];
-    out[begin] = run[left + (-from_right & (right - left))];
-    left += 1 - from_right;
-    right += from_right;
-  }
-  for (Index rest = left < middle ? left : right; begin < end;) out[begin++] = run[rest++];
 }
 
-// Of a Merge whose kept records are cut into pieces of one size within each chunk, does one piece.
-template <class Record>
-inline void MergePiece(const Span& span, int64_t keep, int64_t piece, int64_t index,
-                       const Record* in, Record* out) {
-  const int64_t pieces = (keep + piece - 1) / piece;
-  const int64_t row = index / pieces / span.chunks();
-  const int64_t chunk = index / pieces % span.chunks();
-  const int64_t begin = index % pieces * piece;
-  const int64_t size = span.LengthOf(chunk);
-  const int64_t end = Span::Smaller(begin + piece, Span::Smaller(size, keep));
-  if (row >= span.outer || begin >= end) return;
-  MergeRange(in + row * span.length + chunk * span.chunk, Span::Smaller(span.chunk / 2, size), size,
-             out + row * span.Kept(keep) + chunk * keep, begin, end);
-}
+// The stable merge of two sorted runs, `run[0..middle)` and `run[middle..size)`, from its record
+// `begin` on. Threads may each take a range.
+template <class Record, class Index>
+struct Merger {
+  const Record* run;
+  Index middle;
+  Index size;
+  // The next record of each run.
+  Index left;
+  Index right;
+
+  Merger(const Record* run, Index middle, Index size, Index begin)
+      : run(run), middle(middle), size(size) {
+    left = begin > size - middle ? begin - (size - middle) : 0;
+    for (Index most = begin < middle ? begin : middle; left < most;) {
+      const Index guess = left + (most - left) / 2;
+      if (Precedes(run[middle + begin - guess - 1], run[guess])) {
+        most = guess;
+      } else {
+        left = guess + 1;
+      }
+    }
+    right = middle + begin - left;
+  }
+
+  // Writes the records from here up to `end` to their places in `out`.
+  void WriteUpTo(Index end, Record* out) {
+    Index at = left + right - middle;
+    while (at < end && left < middle && right < size) {
+      // Arithmetic, since a branch here is a coin toss.
+      const Index from_right = Precedes(run[right], run[left]);
+      out[at++] = run[left + (-from_right & (right - left))];
+      left += 1 - from_right;
+      right += from_right;
+    }
+    for (Index rest = left < middle ? left : right; at < end;) out[at++] = run[rest++];
+  }
+};
+
+// Of a Merge whose kept records are cut into pieces of one size within each chunk, one piece.
+struct MergePiece {
+  // Where its chunk starts in the operand and in the result.
+  int64_t in;
+  int64_t out;
+  // Within the chunk. Beyond the last piece, `end` is at most `begin`.
+  int64_t middle;
+  int64_t size;
+  int64_t begin;
+  int64_t end;
+
+  MergePiece(const Span& span, int64_t keep, int64_t piece, int64_t index) {
+    const int64_t pieces = (keep + piece - 1) / piece;
+    const int64_t row = index / pieces / span.chunks();
+    const int64_t chunk = index / pieces % span.chunks();
+    in = row * span.length + chunk * span.chunk;
+    out = row * span.Kept(keep) + chunk * keep;
+    size = span.LengthOf(chunk);
+    middle = Span::Smaller(span.chunk / 2, size);
+    begin = index % pieces * piece;
+    end = row < span.outer ? Span::Smaller(begin + piece, Span::Smaller(size, keep)) : 0;
+  }
+};
 
 }  // namespace tensord

@@ -232,7 +232,7 @@ class Writer {
   }
 
   static std::string_view RecordName(DType dtype) {
-    return dtype == DType::kUint64 ? "uint64_t" : "WideRecord";
+    return dtype == DType::kComplex128 ? "WideRecord" : TypeName(dtype);
   }
 
   Reading OnePackEach() {

@@ -192,7 +192,8 @@ inline void RunSort(Record* out, const Tiling& tiling, const Team<kRowLanes, Ind
       const int size = int(Span::Smaller(2 * run, team.length - start));
       const int end = int(Span::Smaller(Span::Smaller(own_end - start, size), keep));
       if (begin - start >= end) continue;
-      MergeRange(from + start, int(Span::Smaller(run, size)), size, to + start, begin - start, end);
+      Merger<Record, int>(from + start, int(Span::Smaller(run, size)), size, begin - start)
+          .WriteUpTo(end, to + start);
     }
     Record* const merged = to;
     to = from;
@@ -204,8 +205,11 @@ inline void RunSort(Record* out, const Tiling& tiling, const Team<kRowLanes, Ind
 
 template <class Record>
 inline void RunMerge(Record* out, const Span& span, int64_t keep, const Record* in) {
-  MergePiece(span, keep, kMergedByAThread, int64_t(blockIdx.x) * kBlockThreads + threadIdx.x, in,
-             out);
+  const MergePiece piece(span, keep, kMergedByAThread,
+                         int64_t(blockIdx.x) * kBlockThreads + threadIdx.x);
+  if (piece.begin >= piece.end) return;
+  Merger<Record, int64_t>(in + piece.in, piece.middle, piece.size, piece.begin)
+      .WriteUpTo(piece.end, out + piece.out);
 }
 
 // A block computes a square of the result, from squares of the operands in shared memory.

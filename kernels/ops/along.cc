@@ -57,6 +57,31 @@ Value SearchForExtreme(Opcode combine, const Value& x, int64_t axis) {
   return Cast(ReduceOver(Opcode::kMinimum, candidates, axes), DType::kInt64);
 }
 
+// The first `keep` along the last axis, of shape [rows, keep].
+Value SortRecords(Value records, int64_t keep) {
+  Emitter& emit = *records.emit;
+  Span span = SpanOf(records.shape(), records.rank() - 1, records.rank());
+  const auto run = [&](auto primitive) {
+    span.length = span.Kept(primitive.keep);
+    records = emit.Run(primitive, {records.dtype, {span.outer, span.length}}, {&records, 1});
+  };
+
+  // While the best few are wanted, each round keeps them from each chunk and forgets the rest.
+  const int64_t chunk =
+      std::min(emit.sorted_at_once(), 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
+  int64_t chunks = 0;
+  do {
+    span.chunk = std::min(chunk, span.length);
+    chunks = span.chunks();
+    run(Sort{span, std::min(keep, span.chunk)});
+  } while (chunks > 1 && 4 * keep <= chunk);
+  for (; chunks > 1; chunks = DivideRoundingUp(chunks, 2)) {
+    span.chunk = 2 * std::min(keep, span.chunk);
+    run(Merge{span, std::min(keep, span.chunk)});
+  }
+  return records;
+}
+
 }  // namespace
 
 int64_t CountOver(const Shape& shape, const Axes& axes) {
@@ -158,35 +183,23 @@ absl::Status RequireAll(const Value& integers, const Requirement& requirement) {
   return require(Opcode::kMaximum);
 }
 
-// A key joined with its index is a record that no other equals, so any sort of them is stable.
+// A key joined with its index is a record that no other equals.
 Value OrderOf(const Value& keys, int64_t keep) {
-  Emitter& emit = *keys.emit;
   Shape shape = keys.shape();
   shape.back() = keep;
-  if (ElementCount(shape) == 0) return Filled(emit, {DType::kInt64, shape}, 0);
-  Span span = SpanOf(keys.shape(), keys.rank() - 1, keys.rank());
-  const DType half = span.length >> 32 == 0 ? keys.dtype : DType::kUint64;
-  Value records = Apply(Opcode::kJoin, Cast(keys, half),
-                        IndicesAlong(emit, keys.shape(), keys.rank() - 1, half));
-  const auto run = [&](auto primitive) {
-    span.length = span.Kept(primitive.keep);
-    records = emit.Run(primitive, {records.dtype, {span.outer, span.length}}, {&records, 1});
-  };
-
-  // While the best few are wanted, each round keeps them from each chunk and forgets the rest.
-  const int64_t chunk =
-      std::min(emit.sorted_at_once(), 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
-  int64_t chunks = 0;
-  do {
-    span.chunk = std::min(chunk, span.length);
-    chunks = span.chunks();
-    run(Sort{span, std::min(keep, span.chunk)});
-  } while (chunks > 1 && 4 * keep <= chunk);
-  for (; chunks > 1; chunks = DivideRoundingUp(chunks, 2)) {
-    span.chunk = 2 * std::min(keep, span.chunk);
-    run(Merge{span, std::min(keep, span.chunk)});
-  }
+  if (ElementCount(shape) == 0) return Filled(*keys.emit, {DType::kInt64, shape}, 0);
+  const DType half = keys.shape().back() >> 32 == 0 ? keys.dtype : DType::kUint64;
+  const Value indices = IndicesAlong(*keys.emit, keys.shape(), keys.rank() - 1, half);
+  const Value records = SortRecords(Apply(Opcode::kJoin, Cast(keys, half), indices), keep);
   return Reshape(Apply(Opcode::kLowHalf, records), shape);
+}
+
+Value SortRows(const Value& x) {
+  if (x.count() == 0 || x.shape().back() == 1) return x;
+  const DType wide = SizeOf(x.dtype) >= 4 ? x.dtype
+                     : IsHalf(x.dtype)    ? DType::kFloat32
+                                          : DType::kInt32;
+  return Cast(Reshape(SortRecords(Cast(x, wide), x.shape().back()), x.shape()), x.dtype);
 }
 
 // Every element takes the same steps of a binary search, so that they are a map, and many are under

@@ -41,6 +41,9 @@ absl::Status RequireAll(const Value& integers, const Requirement& requirement);
 // Keys come from the opcode OrderKey.
 Value OrderOf(const Value& keys, int64_t keep);
 
+// Real numbers in that order along the last axis. It moves no indices, and is much the faster.
+Value SortRows(const Value& x);
+
 // For each element of `x`, how many of `sorted` come before it or, with `after_equals`, not after
 // it. The dtype of `x` is real, and holds those.
 Value Search(const Value& sorted, const Value& x, bool after_equals);

@@ -14,20 +14,30 @@ Value KeysOf(const Value& x) { return Apply(kOrderKey, x); }
 
 Value OrderOfAll(const Value& keys) { return OrderOf(keys, keys.shape().back()); }
 
-// The same as OrderOf. The best few of a long row lie in as many of its chunks, those with the best
-// keys, so after one quick pass only these are sorted.
-Value OrderOfBest(const Value& rows, int64_t keep, Value (*keys_of)(const Value&)) {
+Value LargestFirst(const Value& x) { return Apply(kNot, KeysOf(x)); }
+
+// Turns the order of numbers round, but for NaN, and is its own inverse.
+Value Mirrored(const Value& x) { return IsInexact(x.dtype) ? -x : Apply(kNot, x); }
+
+// The indices of the best `keep` along the last axis. The best few of a long row lie in as many of
+// its chunks, those with the best keys, so after one quick pass only these are sorted.
+Value OrderOfBest(const Value& rows, int64_t keep, bool largest) {
   constexpr int64_t kChunk = 1024;
   // A candidate takes some 20 bytes, which for all should stay near a hundredth of the row's.
   constexpr int64_t kRarity = 512;
+  const auto keys_of = largest ? LargestFirst : KeysOf;
   const int64_t last = rows.rank() - 1;
   const int64_t length = rows.shape().back();
   if (keep == 0 || rows.count() == 0 || length / kChunk / kRarity < keep)
     return OrderOf(keys_of(rows), keep);
-  const Value best = OrderOf(ReduceChunksAlong(kMinimum, keys_of(rows), last, kChunk), keep);
+  // A maximum ranks NaN as the keys do, and so needs none.
+  const Value best =
+      OrderOf(largest ? keys_of(ReduceChunksAlong(kMaximum, Widen(rows), last, kChunk))
+                      : ReduceChunksAlong(kMinimum, keys_of(rows), last, kChunk),
+              keep);
   Shape shape = best.shape();
   shape.push_back(1);
-  const Value starts = Reshape(TakeAlong(best, OrderOfAll(KeysOf(best)), last), shape) * kChunk;
+  const Value starts = Reshape(SortRows(best), shape) * kChunk;
   shape.back() = kChunk;
   const Value spread = starts + IndicesAlong(*rows.emit, shape, last + 1);
   shape.pop_back();
@@ -38,25 +48,16 @@ Value OrderOfBest(const Value& rows, int64_t keep, Value (*keys_of)(const Value&
   return TakeAlong(places, OrderOf(Where(Less(places, length), keys, -1), keep), last);
 }
 
-// The values and the indices of the `keep` smallest keys along an axis.
-Values Best(const Value& x, int64_t axis, int64_t keep, Value (*keys_of)(const Value&)) {
-  const int64_t last = x.rank() - 1;
-  const Value rows = MoveAxis(x, axis, last);
-  const Value order = OrderOfBest(rows, keep, keys_of);
-  return {MoveAxis(TakeAlong(rows, order, last), last, axis), MoveAxis(order, last, axis)};
-}
-
-Value LargestFirst(const Value& x) { return Apply(kNot, KeysOf(x)); }
-Value LargestFirstButNan(const Value& x) {
-  return IsInexact(x.dtype) ? KeysOf(-x) : LargestFirst(x);
-}
-
-template <int kResult>
+template <bool kIndices>
 Lowered Sorted(const OpCall& call) {
   const Value& x = call.operands[0];
   ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
-  const bool descending = call.Get<bool>("descending");
-  return Best(x, axis, x.shape()[axis], descending ? LargestFirstButNan : KeysOf)[kResult];
+  const auto oriented = [&](const Value& v) {
+    return call.Get<bool>("descending") ? Mirrored(v) : v;
+  };
+  const int64_t last = x.rank() - 1;
+  const Value rows = oriented(MoveAxis(x, axis, last));
+  return MoveAxis(kIndices ? OrderOfAll(KeysOf(rows)) : oriented(SortRows(rows)), last, axis);
 }
 
 Lowered TopK(const OpCall& call) {
@@ -67,7 +68,10 @@ Lowered TopK(const OpCall& call) {
     return Error(Reason::kValue, "k must be from 0 to {}, the extent of axis {}, not {}",
                  x.shape()[axis], axis, k);
   }
-  return Best(x, axis, k, call.Get<bool>("largest") ? LargestFirst : KeysOf);
+  const int64_t last = x.rank() - 1;
+  const Value rows = MoveAxis(x, axis, last);
+  const Value order = OrderOfBest(rows, k, call.Get<bool>("largest"));
+  return Values{MoveAxis(TakeAlong(rows, order, last), last, axis), MoveAxis(order, last, axis)};
 }
 
 Lowered SearchSorted(const OpCall& call) {
@@ -97,8 +101,7 @@ Lowered SearchSorted(const OpCall& call) {
 Value KeysAmong(const Value& x, const Value& reference) {
   if (!IsComplex(x.dtype)) return KeysOf(x);
   const auto rank = [&](Value (*part)(const Value&)) {
-    const Value parts = part(reference);
-    return Cast(Search(Take(parts, OrderOfAll(KeysOf(parts))), part(x), false), DType::kUint32);
+    return Cast(Search(SortRows(part(reference)), part(x), false), DType::kUint32);
   };
   return Apply(kJoin, rank(RealPart), rank(ImaginaryPart));
 }
@@ -175,9 +178,9 @@ std::vector<Op> SortingOps() {
        "x in order along an axis, with NaN last. It is always stable.",
        {"x"},
        order,
-       Sorted<0>,
+       Sorted<false>,
        kReal},
-      {"argsort", "The indices that sort x along an axis.", {"x"}, order, Sorted<1>, kReal},
+      {"argsort", "The indices that sort x along an axis.", {"x"}, order, Sorted<true>, kReal},
       {"top_k",
        "The k largest or smallest along an axis, best first and ties by index. NaN counts as "
        "largest.",

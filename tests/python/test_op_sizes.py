@@ -60,6 +60,23 @@ def test_sorts_of_many_chunks(remote, rng, dtype):
             assert_same(remote.all("top_k", x, k=k)[1], best[:, :k])
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u2", "i4", "u4", "i8", "u8"])
+def test_sorted_values_of_many_chunks(remote, rng, dtype):
+    """Zeros, and NaNs, tie without being the same, and keep their order."""
+    length = 2**13 + 5 if remote.device != "cpu" else 2**20 + 2**19 + 5
+    x = np.frombuffer(rng.bytes(length * np.dtype(dtype).itemsize), dtype).copy()
+    if x.dtype.kind == "f":
+        x[::7] = rng.choice([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan], x[::7].shape)
+    want = np.sort(x, stable=True)
+    for rows in x[None], want[None], want[None, ::-1], x[:6000].reshape(-1, 30):
+        got = remote.one("sort", rows)
+        assert_same(got, np.sort(rows, stable=True))
+        if dtype != "f2":  # Which goes through float32, as in arithmetic.
+            assert got.tobytes() == np.sort(rows, stable=True).tobytes()
+    backwards = -np.sort(-x, stable=True) if x.dtype.kind == "f" else want[::-1]
+    assert_same(remote.one("sort", x, descending=True), backwards)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
 def test_the_best_of_a_long_row(remote, rng, dtype):
     """Only some chunks are searched. The best stand at their ends, and in a last, short one."""
