@@ -1,6 +1,6 @@
 // The product of gemm.h. Included once per instruction set.
 //
-// A block of b is packed to stay in the L2 cache, and a strip of a to stay in L1. Sums of 6 rows by
+// A block of b is packed to stay in the L2 cache, while a strip of a stays in L1. Sums of 6 rows by
 // 2 vectors then stay in registers.
 #if defined(TENSORD_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSORD_GEMM_INL_H
@@ -36,8 +36,8 @@ class PackedProduct {
       for (int64_t column = 0; column < n; column += kWidth) {
         const int64_t width = std::min(kWidth, n - column);
         Pack(Part(b, done, column), depth, width, block);
-        TimesBlock(Part(a, 0, done), m, depth, width, block, static_cast<T*>(c) + column, stride,
-                   adds);
+        TimesBlock(Part(a, 0, done), Part(b, done, column), block, depth,
+                   {static_cast<T*>(c) + column, stride, m, width, adds});
       }
     }
   }
@@ -51,6 +51,19 @@ class PackedProduct {
   static constexpr int64_t kDepth = 256;
   static constexpr int64_t kWidth = 1024 / sizeof(T);
 
+  struct Target {
+    T* c;
+    int64_t stride;
+    int64_t rows;
+    int64_t columns;
+    bool adds;
+
+    Target Tile(int64_t row, int64_t column) const {
+      return {c + row * stride + column, stride, std::min(kRows, rows - row),
+              std::min(kColumns, columns - column), adds};
+    }
+  };
+
   static const T* At(const Panel& x, int64_t row, int64_t column) {
     return reinterpret_cast<const T*>(x.data) +
            (x.transposed ? column * x.stride + row : row * x.stride + column);
@@ -60,7 +73,7 @@ class PackedProduct {
     return {reinterpret_cast<const std::byte*>(At(x, row, column)), x.stride, x.transposed};
   }
 
-  // As strips of kColumns, the last padded with zeros.
+  // As strips of kColumns columns, the last padded with zeros.
   static void Pack(const Panel& b, int64_t depth, int64_t width, T* block) {
     const int64_t copied = b.transposed ? 0 : width / kColumns * kColumns;
     for (int64_t p = 0; p < depth && copied > 0; ++p) {
@@ -75,39 +88,49 @@ class PackedProduct {
     }
   }
 
-  static void TimesBlock(const Panel& a, int64_t m, int64_t depth, int64_t width, const T* block,
-                         T* c, int64_t stride, bool adds) {
-    alignas(kCacheLine) std::array<T, kRows * kDepth> strip;
-    for (int64_t row = 0; row < m; row += kRows, c += kRows * stride) {
-      const int64_t rows = std::min(kRows, m - row);
-      if (rows < kRows) strip.fill(0);
-      for (int64_t p = 0; a.transposed && p < depth; ++p) {
-        if (rows == kRows) std::memcpy(&strip[p * kRows], At(a, row, p), kRows * sizeof(T));
-        if (rows < kRows) std::copy_n(At(a, row, p), rows, &strip[p * kRows]);
+  // Padded with zeros.
+  static Panel CopyStrip(const Panel& a, int64_t rows, int64_t depth, T* strip) {
+    if (rows < kRows) std::fill_n(strip, kRows * kDepth, 0);
+    for (int64_t p = 0; a.transposed && p < depth; ++p) {
+      if (rows == kRows) std::memcpy(strip + p * kRows, At(a, 0, p), kRows * sizeof(T));
+      if (rows < kRows) std::copy_n(At(a, 0, p), rows, strip + p * kRows);
+    }
+    for (int64_t i = 0; !a.transposed && i < rows; ++i) {
+      std::copy_n(At(a, i, 0), depth, strip + i * kDepth);
+    }
+    return {reinterpret_cast<const std::byte*>(strip), a.transposed ? kRows : kDepth, a.transposed};
+  }
+
+  // Narrow matrices take so little work for each element that memory must never pause. This says
+  // what the `call`th Sums of a block fetches meanwhile: a later strip, or part of the next blocks.
+  static const T* Ahead(const Panel& a, const Panel& b, int64_t depth, int64_t row, int64_t call) {
+    if (!a.transposed) return At(a, row + 2 * kRows, 0);
+    const int64_t lines = call * kRows;
+    if (lines < a.stride) return At(a, 0, depth) + lines * depth;
+    return At(b, depth, 0) + std::min(lines - a.stride, b.stride) * depth;
+  }
+
+  // `block` is `b`, packed.
+  static void TimesBlock(const Panel& a, const Panel& b, const T* block, int64_t depth,
+                         const Target& target) {
+    alignas(kCacheLine) std::array<T, kRows * kDepth> copy;
+    const bool is_narrow = a.stride <= kDepth;
+    const auto sums = is_narrow ? (a.transposed ? Sums<true, true> : Sums<false, true>)
+                                : (a.transposed ? Sums<true, false> : Sums<false, false>);
+    for (int64_t row = 0, call = 0; row < target.rows; row += kRows) {
+      const int64_t rows = std::min(kRows, target.rows - row);
+      Panel strip = Part(a, row, 0);
+      if (rows < kRows || !is_narrow) strip = CopyStrip(strip, rows, depth, copy.data());
+      Lookahead next(target.columns);
+      for (int64_t i = 0; !is_narrow && !a.transposed && i < kRows; ++i) {
+        next.Add(Part(a, row + kRows + i, 0).data, depth * sizeof(T));
       }
-      for (int64_t i = 0; !a.transposed && i < rows; ++i) {
-        std::copy_n(At(a, row + i, 0), depth, &strip[i * kDepth]);
-      }
-      Lookahead next(width);
-      for (int64_t i = row + kRows; !a.transposed && i < std::min(m, row + 2 * kRows); ++i) {
-        next.Add(Part(a, i, 0).data, depth * sizeof(T));
-      }
-      for (int64_t j = 0; j < width; j += kColumns) {
+      for (int64_t j = 0; j < target.columns; j += kColumns) {
         next.Advance(kColumns);
-        (a.transposed ? Sums<1, kRows> : Sums<kDepth, 1>)(strip.data(), block + j * depth, depth,
-                                                          {c + j, stride, rows,
-                                                           std::min(kColumns, width - j), adds});
+        sums(strip, block + j * depth, depth, target.Tile(row, j), Ahead(a, b, depth, row, call++));
       }
     }
   }
-
-  struct Target {
-    T* c;
-    int64_t stride;
-    int64_t rows;
-    int64_t columns;
-    bool adds;
-  };
 
   struct RowSums {
     Vector left;
@@ -136,22 +159,28 @@ class PackedProduct {
     }
   };
 
-  // The strip's rows are kDown apart, and its columns kAlong.
-  template <int64_t kDown, int64_t kAlong>
-  static HWY_NOINLINE void Sums(const T* a, const T* b, int64_t depth, const Target& target) {
+  // For a narrow matrix, it meanwhile fetches as many elements as the strip has, from `ahead` on.
+  template <bool kTransposed, bool kNarrow>
+  static HWY_NOINLINE void Sums(const Panel& strip, const T* b, int64_t depth, const Target& target,
+                                const T* ahead) {
+    const T* a = At(strip, 0, 0);
+    const int64_t stride = kNarrow ? strip.stride : (kTransposed ? kRows : kDepth);
+    const int64_t down = kTransposed ? 1 : stride;
+    const int64_t along = kTransposed ? stride : 1;
     for (int64_t i = 0; i < target.rows; ++i) __builtin_prefetch(target.c + i * target.stride, 1);
     // Not an array, which compilers keep in memory.
     RowSums r0, r1, r2, r3, r4, r5;  // NOLINT(readability-isolate-declaration)
 #pragma GCC unroll 4
-    for (int64_t p = 0; p < depth; ++p, a += kAlong, b += kColumns) {
+    for (int64_t p = 0; p < depth; ++p, a += along, b += kColumns) {
+      if constexpr (kNarrow) __builtin_prefetch(ahead + p * kRows, 0, 2);
       const Vector left = hn::Load(Tag(), b);
       const Vector right = hn::Load(Tag(), b + kLanes);
       r0.Add(a[0], left, right);
-      r1.Add(a[kDown], left, right);
-      r2.Add(a[2 * kDown], left, right);
-      r3.Add(a[3 * kDown], left, right);
-      r4.Add(a[4 * kDown], left, right);
-      r5.Add(a[5 * kDown], left, right);
+      r1.Add(a[down], left, right);
+      r2.Add(a[2 * down], left, right);
+      r3.Add(a[3 * down], left, right);
+      r4.Add(a[4 * down], left, right);
+      r5.Add(a[5 * down], left, right);
     }
     r0.Write(target, 0);
     r1.Write(target, 1);
