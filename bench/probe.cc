@@ -6,7 +6,8 @@
 // "upload" or "download". With "bare-" before "call" or one of those three, it moves the input's
 // bytes and does no more, for bench_echo; so does a method's path, for any server. With "16x"
 // before it, so many clients call at once, and the second number is the time since they began.
-// With "resident " before a graph, its inputs and its result stay on the server.
+// With "resident " before a graph, its inputs and its result stay on the server, and it is called
+// by its id.
 #include <chrono>
 #include <cstdio>
 #include <functional>
@@ -122,6 +123,8 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
     }
   }
   if (resident) RETURN_IF_ERROR(graph.status());
+  const CallOptions replacing{.store_as = {"x"}, .release = {"x"}};
+  std::string graph_id;
   const auto call = [&]() -> Outcome {
     if (work.starts_with("bare-") || work.starts_with('/'))
       return Bare(work, connection, first.bytes());
@@ -131,7 +134,13 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
       RETURN_IF_ERROR(session->Upload(first, "x", options).status());
       return Result{};
     }
-    if (resident) return session->Run(*graph, inputs, {.store_as = {"x"}, .release = {"x"}});
+    if (resident) {
+      ASSIGN_OR_RETURN(Result result, graph_id.empty()
+                                          ? session->Run(*graph, inputs, replacing)
+                                          : session->RunById(graph_id, inputs, replacing));
+      graph_id = result.graph_id;
+      return result;
+    }
     return graph.ok() ? client.Run(*graph, inputs, options)
                       : client.Execute(work, inputs, {}, options);
   };

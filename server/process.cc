@@ -17,6 +17,12 @@
 #include "server/cgroups.h"
 
 namespace tensord {
+namespace {
+
+// Opening it is slow, and later there may be no descriptor left.
+const int kMemoryStatistics = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+
+}  // namespace
 
 void TuneProcess() {
   rlimit files{};
@@ -35,9 +41,8 @@ void TuneProcess() {
 void ReleaseFreePages() { malloc_trim(0); }
 
 size_t ResidentBytes() {
-  static const int kFile = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);  // Opening is slow.
   std::array<char, 64> text{};
-  if (pread(kFile, text.data(), text.size() - 1, 0) <= 0) return 0;
+  if (pread(kMemoryStatistics, text.data(), text.size() - 1, 0) <= 0) return 0;
   return std::strtoull(std::strchr(text.data(), ' '), nullptr, 10) * sysconf(_SC_PAGESIZE);
 }
 
