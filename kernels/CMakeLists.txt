@@ -24,7 +24,8 @@ if(TENSORD_SANITIZE STREQUAL thread)
 endif()
 add_library(tensord_cpu
   cpu/cpu_device.cc cpu/interpreter.cc cpu/loops.cc cpu/map.cc cpu/matmul.cc cpu/reduce.cc
-  cpu/rows.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc cpu/walker.cc ${thread_team})
+  cpu/routine.cc cpu/rows.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc cpu/walker.cc
+  ${thread_team})
 target_link_libraries(tensord_cpu PUBLIC tensord_core
   PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb)
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.

@@ -15,8 +15,6 @@ constexpr int64_t kMostRegisterBytes = 2048;
 constexpr int64_t kMostFetchedBytes = 1536;
 constexpr int64_t kPrefetchBytes = 2048;
 
-size_t Index(DType dtype) { return static_cast<size_t>(dtype); }
-
 // Where an input's offsets count from, and the position there of the range's first element.
 std::pair<const std::byte*, int64_t> Locate(const MapInput& input, Interpreter::Buffers buffers,
                                             const Interpreter::Band* band, int64_t begin) {
@@ -24,22 +22,9 @@ std::pair<const std::byte*, int64_t> Locate(const MapInput& input, Interpreter::
   return {input.in_memory() ? buffers[input.index] : nullptr, begin};
 }
 
-// A kernel for an instruction and the next, if only that uses its result, and the next's other
-// operand.
-std::pair<VectorKernel, int> PairAt(const MapProgram& program, size_t index,
-                                    const VectorKernels& kernels) {
-  const std::span rest = std::span(program.instructions).subspan(index);
-  if (rest.size() < 2 || rest[0].dtype != DType::kFloat32) return {};
-  const size_t first = std::ranges::find(kPairedOpcodes, rest[0].opcode) - kPairedOpcodes.begin();
-  const size_t second = std::ranges::find(kPairedOpcodes, rest[1].opcode) - kPairedOpcodes.begin();
-  if (std::max(first, second) == kPairedOpcodes.size()) return {};
-  const auto result = static_cast<int>(program.inputs.size() + index);
-  int64_t uses = 0;
-  for (const Instruction& later : rest) uses += std::ranges::count(later.operands, result);
-  const std::vector<int>& operands = rest[1].operands;
-  const bool commutes = rest[1].opcode == Opcode::kAdd || rest[1].opcode == Opcode::kMultiply;
-  if (uses != 1 || (operands[0] != result && !(commutes && operands[1] == result))) return {};
-  return {kernels.paired[first][second], operands[operands[0] == result ? 1 : 0]};
+// As a scalar does, or a short row that is broadcast.
+bool RepeatsWithin(const Layout& layout, int64_t block) {
+  return layout.strides[0] == 0 && block % (ElementCount(layout.shape) / layout.shape[0]) == 0;
 }
 
 // Gives an input's elements, a block at a time.
@@ -58,6 +43,7 @@ class Source {
       return;
     }
     *place_ = home_;
+    if (prefetches && data_ != nullptr) walker_.PrefetchIfDense(data_, count, kPrefetchBytes);
     const int64_t repeated = data_ != nullptr ? walker_.Repeated(count) : -1;
     if (repeated >= 0 && repeated == filled_with_) return walker_.Advance(count);
     filled_with_ = repeated;
@@ -86,92 +72,22 @@ class Source {
 
 }  // namespace
 
-Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels)
+Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels, bool streams)
     : program_(program),
-      loops_(kernels.loops),
+      kernels_(kernels),
+      streams_(streams),
+      routine_(program, kernels, streams),
       widest_(static_cast<int64_t>(std::max(program.widest_element(), sizeof(float)))) {
   for (const MapInput& input : program.inputs) {
     if (input.in_memory() && std::ranges::count(input.layout.strides, 0) == 0) {
       fetched_ += static_cast<int64_t>(SizeOf(input.dtype));
     }
   }
-  Translate(kernels);
-  ShareTemporaries();
-}
-
-// Gives every call a place of its own. Half types are widened before, and rounded after, each op.
-void Interpreter::Translate(const VectorKernels& kernels) {
-  constexpr size_t kFloat = static_cast<size_t>(DType::kFloat32);
-  Few<int> places;  // By register.
-  while (places.size() < program_.inputs.size()) places.push_back(place_count_++);
-  const auto call = [&](VectorKernel kernel, std::span<const int> in) {
-    calls_.push_back({kernel, place_count_, {in[0], in[in.size() / 2], in.back()}});
-    return place_count_++;
-  };
-  const auto convert = [&](VectorKernel kernel, int place) { return call(kernel, {&place, 1}); };
-
-  for (size_t i = 0; i < program_.instructions.size(); ++i) {
-    const auto& [opcode, dtype, operands] = program_.instructions[i];
-    if (const auto [kernel, third] = PairAt(program_, i, kernels); kernel != nullptr) {
-      const int result =
-          call(kernel, std::array{places[operands[0]], places[operands[1]], places[third]});
-      places.insert(places.end(), 2, result);
-      ++i;
-      continue;
-    }
-    const DType given = program_.dtype_of(operands.back());
-    const VectorKernels::ByDType& row = kernels.math[static_cast<size_t>(opcode)];
-    Few<int> in;
-    for (const int reg : operands) in.push_back(places[reg]);
-    if (opcode == Opcode::kGather || row[Index(given)] != nullptr) {
-      places.push_back(call(row[Index(given)], in));
-      continue;
-    }
-    if (IsHalf(given)) {
-      for (int& place : in) place = convert(kernels.cast[Index(given)][kFloat], place);
-    }
-    const size_t from = Index(Widened(given));
-    const size_t to = Index(Widened(dtype));
-    int value = in[0];
-    if (opcode != Opcode::kCast) {
-      value = call(row[from], in);
-    } else if (from != to) {
-      value = convert(IsHalf(dtype) ? kernels.round_to_odd[from] : kernels.cast[from][to], value);
-    }
-    places.push_back(IsHalf(dtype) ? convert(kernels.cast[kFloat][Index(dtype)], value) : value);
-  }
-}
-
-// Renumbers the places so that a dead temporary's is used again, which keeps them all in cache.
-void Interpreter::ShareTemporaries() {
-  const int input_count = static_cast<int>(program_.inputs.size());
-  Few<const Call*> last_use(place_count_);
-  for (const Call& call : calls_) {
-    for (const int operand : call.in) last_use[operand] = &call;
-  }
-
-  Few<int> renamed(place_count_);
-  for (int input = 0; input < input_count; ++input) renamed[input] = input;
-  Few<int> vacant;
-  place_count_ = input_count;
-  for (Call& call : calls_) {
-    // Not an operand's own place: a cast may write wider elements than it reads.
-    if (vacant.empty() || &call == &calls_.back()) vacant.push_back(place_count_++);
-    renamed[call.out] = vacant.back();
-    vacant.pop_back();
-    for (const int operand : call.in) {
-      if (operand < input_count || last_use[operand] != &call) continue;
-      last_use[operand] = nullptr;
-      vacant.push_back(renamed[operand]);
-    }
-    call.out = renamed[call.out];
-    for (int& operand : call.in) operand = renamed[operand];
-  }
 }
 
 const std::byte* Interpreter::Elements(Buffers buffers, int64_t begin, int64_t count,
                                        std::byte* room, const Band* band) const {
-  if (calls_.empty()) {
+  if (routine_.calls.empty()) {
     const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
     const std::byte* elements =
         data ? Walker(program_.inputs[0], position).Borrow(data, count) : nullptr;
@@ -183,7 +99,7 @@ const std::byte* Interpreter::Elements(Buffers buffers, int64_t begin, int64_t c
 
 bool Interpreter::SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length,
                               std::byte* out, const Band* band) const {
-  const auto dot = loops_.dot[Index(program_.result_dtype())];
+  const auto dot = kernels_.loops.dot[static_cast<size_t>(program_.result_dtype())];
   const auto has_whole_rows = [&](const MapInput& x) {
     return x.source != MapInput::Source::kPositions && x.layout.strides.back() == 1 &&
            x.layout.shape.back() % length == 0;
@@ -210,7 +126,7 @@ void Interpreter::Fold(Opcode combine, Buffers buffers, int64_t begin, int64_t r
                        int64_t width, std::byte* out, std::byte* room, const Band* band) const {
   if (combine == Opcode::kAdd && width == 1 && SumProducts(buffers, begin, rows, length, out, band))
     return;
-  loops_.FoldsFor(combine, program_.result_dtype())
+  kernels_.loops.FoldsFor(combine, program_.result_dtype())
       .rows(out, Elements(buffers, begin, rows * length * width, room, band), room, rows, length,
             width);
 }
@@ -221,20 +137,21 @@ int64_t Interpreter::BlockFor(int64_t fetched_per_element) const {
   return static_cast<int64_t>(std::max(std::bit_floor<size_t>(most), kLaneMultiple));
 }
 
-void Interpreter::Compute(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
-                          const Band* band, bool streams) const {
+void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
+                      const Band* band) const {
   const auto result_size = static_cast<int64_t>(SizeOf(program_.result_dtype()));
-  if (calls_.empty() && !streams) {
+  if (routine_.calls.empty() && !streams_) {
     const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
-    Walker(program_.inputs[0], position).Read(data, result, total, &loops_);
+    Walker(program_.inputs[0], position).Read(data, result, total, &kernels_.loops);
     return;
   }
 
-  const int64_t block = BlockFor(band != nullptr ? 0 : fetched_ + (streams ? 0 : result_size));
-  std::byte* const scratch = Scratch<Use::kRegisters>(place_count_ * block * widest_);
+  const int64_t block = BlockFor(band != nullptr ? 0 : fetched_ + (streams_ ? 0 : result_size));
+  std::byte* const scratch = Scratch<Use::kRegisters>(routine_.place_count * block * widest_);
   const auto home = [=, room = block * widest_](size_t place) { return scratch + place * room; };
   Few<const std::byte*> place_list;
-  while (std::ssize(place_list) < place_count_) place_list.push_back(home(place_list.size()));
+  while (std::ssize(place_list) < routine_.place_count)
+    place_list.push_back(home(place_list.size()));
   const std::span places(place_list.data(), place_list.size());
 
   Few<Source> sources;  // By input.
@@ -246,8 +163,8 @@ void Interpreter::Compute(Buffers buffers, int64_t begin, int64_t total, std::by
     Source& source =
         sources.emplace_back(data, Walker(input, position), home(place), places[place]);
     if (input.source == MapInput::Source::kTable) continue;
-    if (input.layout.IsUniform() && total >= block) {
-      source.Next(block, block, /*prefetches=*/false, loops_);  // The same for every block.
+    if (RepeatsWithin(input.layout, block) && total >= block) {
+      source.Next(block, block, /*prefetches=*/false, kernels_.loops);  // The same for every block.
     } else {
       changing.push_back(&source);
     }
@@ -258,14 +175,16 @@ void Interpreter::Compute(Buffers buffers, int64_t begin, int64_t total, std::by
     const int64_t count = std::min(left, block);
     const int64_t padded = (count + kLaneMultiple - 1) / kLaneMultiple * kLaneMultiple;
     for (Source* source : changing)
-      source->Next(count, padded, /*prefetches=*/band == nullptr, loops_);
+      source->Next(count, padded, /*prefetches=*/band == nullptr, kernels_.loops);
     if (band != nullptr) band->lookahead.Advance(count);
-    if (band == nullptr && !streams) Prefetch(result + kPrefetchBytes, count * result_size);
-    if (!calls_.empty())
-      places.back() = count == padded && !streams ? result : home(places.size() - 1);
-    for (const auto& [kernel, place, in] : calls_) {
+    if (band == nullptr && !streams_) Prefetch(result + kPrefetchBytes, count * result_size);
+    const bool in_place = count == padded && streams_ == routine_.streams;
+    if (!routine_.calls.empty()) places.back() = in_place ? result : home(places.size() - 1);
+    for (const auto& [kernel, place, in, chain, first_link] : routine_.calls) {
       auto* out = const_cast<std::byte*>(places[place]);
-      if (kernel != nullptr) {
+      if (chain != nullptr) {
+        chain(places[in[0]], &routine_.links[first_link], places.data(), padded);
+      } else if (kernel != nullptr) {
         kernel(out, places[in[0]], places[in[1]], places[in[2]], padded);
       } else {
         sources[in[0]].Gather(places[in[1]], out, count, padded);
@@ -273,8 +192,8 @@ void Interpreter::Compute(Buffers buffers, int64_t begin, int64_t total, std::by
     }
     if (count != padded) {
       std::memcpy(result, places.back(), count * result_size);
-    } else if (streams) {
-      loops_.stream(result, places.back(), count * result_size);
+    } else if (!in_place) {
+      kernels_.loops.stream(result, places.back(), count * result_size);
     }
   }
 }

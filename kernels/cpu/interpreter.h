@@ -2,15 +2,13 @@
 // reads and writes memory once, and needs no compiler.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
-#include <absl/container/inlined_vector.h>
-
 #include "kernels/core/map_program.h"
 #include "kernels/cpu/lookahead.h"
+#include "kernels/cpu/routine.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tensord::cpu {
@@ -20,8 +18,9 @@ class Interpreter {
   // Where each of the kernel's buffers starts.
   using Buffers = std::span<const std::byte* const>;
 
-  // `program` outlives the interpreter.
-  Interpreter(const MapProgram& program, const VectorKernels& kernels);
+  // `program` outlives the interpreter. If it `streams`, it writes past the cache, and each result
+  // starts at a cache line.
+  Interpreter(const MapProgram& program, const VectorKernels& kernels, bool streams = false);
 
   // What only a kernel of several stages has.
   struct Band {
@@ -33,15 +32,7 @@ class Interpreter {
 
   // Computes `total` elements from `begin` on. Threads may run different ranges at once.
   void Run(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
-           const Band* band = nullptr) const {
-    Compute(buffers, begin, total, result, band, /*streams=*/false);
-  }
-
-  // The same past the cache, for a result that is aligned to a cache line. See `end_streaming`.
-  void Stream(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
-              const Band* band = nullptr) const {
-    Compute(buffers, begin, total, result, band, /*streams=*/true);
-  }
+           const Band* band = nullptr) const;
 
   // The same elements: where they lie already, if they do, and else in `room`.
   const std::byte* Elements(Buffers buffers, int64_t begin, int64_t count, std::byte* room,
@@ -52,34 +43,19 @@ class Interpreter {
             int64_t width, std::byte* out, std::byte* room, const Band* band = nullptr) const;
 
  private:
-  // A short program is set up without malloc.
-  template <class T>
-  using Few = absl::InlinedVector<T, 8>;
-
-  // Operands are places: first one per input, then temporaries, and last the output.
-  struct Call {
-    VectorKernel kernel;  // Null for a gather.
-    int out;
-    std::array<int, 3> in;
-  };
-
-  void Translate(const VectorKernels& kernels);
-  void ShareTemporaries();
   // Without storing them, if the program is one product of rows that lie in memory.
   bool SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length, std::byte* out,
                    const Band* band) const;
   int64_t BlockFor(int64_t fetched_per_element) const;
-  void Compute(Buffers buffers, int64_t begin, int64_t total, std::byte* result, const Band* band,
-               bool streams) const;
 
   const MapProgram& program_;
-  const Loops& loops_;
+  const VectorKernels& kernels_;
+  bool streams_;
+  Routine routine_;
   // Of a register's elements, and at least that of a widened half.
   int64_t widest_;
   // The bytes of an element in those inputs that are not broadcast.
   int64_t fetched_ = 0;
-  Few<Call> calls_;
-  int place_count_ = 0;
 };
 
 }  // namespace tensord::cpu

@@ -13,9 +13,10 @@ namespace tensord::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
 
-inline void Prefetch(const std::byte* start, int64_t bytes) {
+// As far as the L2 cache. GCC would drop a call to this, which seems to have no effect.
+[[gnu::always_inline]] inline void Prefetch(const std::byte* start, int64_t bytes) {
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + i);
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + i, 0, 2);
 }
 
 class Lookahead {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #include <hwy/cache_control.h>
 
@@ -30,6 +31,17 @@ HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int
   TENSORD_INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < count; ++i) {
     static_cast<T*>(out)[i] = Fn::Of(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i]);
+  }
+}
+
+template <class Fn, class T>
+HWY_FLATTEN void Lines(void* out, const std::array<const void*, kStreams>& lines, int64_t count) {
+  const auto [a, b, c, d] = lines;
+  const auto at = [](const void* line, int64_t i) { return static_cast<const T*>(line)[i]; };
+  TENSORD_INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] =
+        Fn::Of(Fn::Of(Fn::Of(Fn::Of(at(out, i), at(a, i)), at(b, i)), at(c, i)), at(d, i));
   }
 }
 
@@ -73,76 +85,101 @@ HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
   }
 }
 
-// Each lane takes up to 16 elements in turn, and such blocks are combined in turn. A row has at
-// least kLanes elements, and `at` gives each.
-template <class Fn, class T, class At>
-HWY_INLINE T FoldRow(int64_t length, const At& at) {
+// Folds a row for each of kRow, side by side. Each lane takes up to 16 elements in turn, and such
+// blocks are combined in turn. A row has at least kLanes elements, and `at(row, i)` gives each.
+template <class Fn, class T, size_t... kRow>
+HWY_INLINE auto FoldRows(int64_t length, const auto& at, std::index_sequence<kRow...> /*rows*/) {
   constexpr int64_t kLanes = kFoldLanes<T>;
   constexpr int64_t kBlock = 16 * kLanes;
-  using Lanes = std::array<T, kLanes>;
+  using Lanes = std::array<std::array<T, kLanes>, sizeof...(kRow)>;
   const int64_t whole = length / kLanes * kLanes;
+  const auto each_lane = [](const auto& body) HWY_ATTR {
+    const auto of_row = [&](size_t row) HWY_ATTR {
+      TENSORD_KEEP_AS_A_LOOP
+      for (int64_t i = 0; i < kLanes; ++i) body(row, i);
+    };
+    (of_row(kRow), ...);
+  };
   const auto block_from = [&](int64_t start) HWY_ATTR {
     Lanes lanes;
     const int64_t end = std::min(start + kBlock, whole);
-    TENSORD_KEEP_AS_A_LOOP
-    for (int64_t i = 0; i < kLanes; ++i) lanes[i] = at(start + i);
+    each_lane([&](size_t row, int64_t i) HWY_ATTR { lanes[row][i] = at(row, start + i); });
     for (start += kLanes; start < end; start += kLanes) {
-      TENSORD_KEEP_AS_A_LOOP
-      for (int64_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], at(start + i));
+      each_lane([&](size_t row, int64_t i)
+                    HWY_ATTR { lanes[row][i] = Fn::Of(lanes[row][i], at(row, start + i)); });
     }
     return lanes;
   };
   Lanes lanes = block_from(0);
   for (int64_t start = kBlock; start < whole; start += kBlock) {
     const Lanes more = block_from(start);
-    TENSORD_KEEP_AS_A_LOOP
-    for (int64_t i = 0; i < kLanes; ++i) lanes[i] = Fn::Of(lanes[i], more[i]);
+    each_lane([&](size_t row, int64_t i)
+                  HWY_ATTR { lanes[row][i] = Fn::Of(lanes[row][i], more[row][i]); });
   }
-  if (whole == length) return FoldLanes<Fn>(lanes);
-  T rest = at(whole);
-  for (int64_t i = whole + 1; i < length; ++i) rest = Fn::Of(rest, at(i));
-  return Fn::Of(FoldLanes<Fn>(lanes), rest);
+  const auto total_of = [&](size_t row) HWY_ATTR {
+    if (whole == length) return FoldLanes<Fn>(lanes[row]);
+    T rest = at(row, whole);
+    for (int64_t i = whole + 1; i < length; ++i) rest = Fn::Of(rest, at(row, i));
+    return Fn::Of(FoldLanes<Fn>(lanes[row]), rest);
+  };
+  return std::array{total_of(kRow)...};
 }
 
 template <class T>
 HWY_FLATTEN void DotLoop(void* out, const void* a, const void* b, int64_t length) {
   static_assert(kFoldLanes<T> <= kShortestDot);
-  *static_cast<T*>(out) = FoldRow<math::Add, T>(length, [a, b](int64_t i) HWY_ATTR {
+  const auto product = [a, b](size_t /*row*/, int64_t i) HWY_ATTR {
     return static_cast<const T*>(a)[i] * static_cast<const T*>(b)[i];
-  });
+  };
+  *static_cast<T*>(out) = FoldRows<math::Add, T>(length, product, std::index_sequence<0>())[0];
 }
 
 // The processor's own maximum and minimum drop NaN, so that is looked for apart. A row has at least
 // two vectors, and the last two may overlap those before.
 template <class Fn, class T>
-HWY_INLINE T ExtremeOfRow(const T* in, int64_t length) {
-  const hn::ScalableTag<T> tag;
-  using Vector = hn::Vec<decltype(tag)>;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  const auto better = [](Vector a, Vector b) HWY_ATTR {
-    return kSame<Fn, math::Maximum> ? hn::Max(a, b) : hn::Min(a, b);
-  };
-  Vector best = hn::LoadU(tag, in);
-  auto numbers = best == best;  // NOLINT(misc-redundant-expression)
-  for (int64_t i = 0; i < length; i += 2 * lanes) {
-    const T* const next = in + std::min(i, length - 2 * lanes);
-    const Vector a = hn::LoadU(tag, next);
-    const Vector b = hn::LoadU(tag, next + lanes);
-    numbers = hn::And(numbers, hn::And(a == a, b == b));  // NOLINT(misc-redundant-expression)
-    best = better(best, better(a, b));
-  }
-  if (!hn::AllTrue(tag, numbers)) return std::numeric_limits<T>::quiet_NaN();
-  return hn::GetLane(kSame<Fn, math::Maximum> ? hn::MaxOfLanes(tag, best)
-                                              : hn::MinOfLanes(tag, best));
-}
+class Extreme {
+ public:
+  HWY_INLINE explicit Extreme(const T* in) : in_(in), best_(hn::LoadU(Tag(), in)) {}
 
-template <class Fn, class T>
-HWY_INLINE T FoldOfRow(const T* in, int64_t length) {
+  HWY_INLINE void TakeTwoVectors(int64_t at) {
+    const Vector a = hn::LoadU(Tag(), in_ + at);
+    const Vector b = hn::LoadU(Tag(), in_ + at + hn::Lanes(Tag()));
+    numbers_ = hn::And(numbers_, hn::And(a == a, b == b));  // NOLINT(misc-redundant-expression)
+    best_ = kIsMaximum ? hn::Max(best_, hn::Max(a, b)) : hn::Min(best_, hn::Min(a, b));
+  }
+
+  HWY_INLINE T Result() const {
+    if (!hn::AllTrue(Tag(), numbers_)) return std::numeric_limits<T>::quiet_NaN();
+    return hn::GetLane(kIsMaximum ? hn::MaxOfLanes(Tag(), best_) : hn::MinOfLanes(Tag(), best_));
+  }
+
+ private:
+  using Tag = hn::ScalableTag<T>;
+  using Vector = hn::Vec<Tag>;
+  static constexpr bool kIsMaximum = kSame<Fn, math::Maximum>;
+
+  const T* in_;
+  Vector best_;
+  hn::Mask<Tag> numbers_ = hn::FirstN(Tag(), hn::Lanes(Tag()));
+};
+
+// Each is `apart` rows from the next.
+template <class Fn, class T, size_t... kRow>
+HWY_INLINE void FoldSideBySide(T* out, const T* in, int64_t length, int64_t apart,
+                               std::index_sequence<kRow...> rows) {
+  const std::array starts = {in + kRow * apart * length...};
   if constexpr (OneOf<Fn, math::Maximum, math::Minimum> &&
                 OneOf<T, float, double, int32_t, uint32_t>) {
-    return ExtremeOfRow<Fn>(in, length);
+    const auto step = static_cast<int64_t>(2 * hn::Lanes(hn::ScalableTag<T>()));
+    std::array extremes = {Extreme<Fn, T>(starts[kRow])...};
+    for (int64_t i = 0; i < length; i += step) {
+      (extremes[kRow].TakeTwoVectors(std::min(i, length - step)), ...);
+    }
+    ((out[kRow * apart] = extremes[kRow].Result()), ...);
   } else {
-    return FoldRow<Fn, T>(length, [in](int64_t i) HWY_ATTR { return in[i]; });
+    const auto at = [starts](size_t row, int64_t i) HWY_ATTR { return starts[row][i]; };
+    const auto totals = FoldRows<Fn, T>(length, at, rows);
+    ((out[kRow * apart] = totals[kRow]), ...);
   }
 }
 
@@ -154,7 +191,14 @@ HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t r
   const T* const in = static_cast<const T*>(elements);
   constexpr bool kInOrder = kSame<Fn, math::Multiply> && !Integer<T>;
   if (width == 1 && length >= kLanes && !kInOrder) {
-    for (int64_t row = 0; row < rows; ++row) out[row] = FoldOfRow<Fn>(in + row * length, length);
+    const int64_t apart = NativeFloat<T> ? rows / kStreams : 0;
+    for (int64_t row = 0; row < apart; ++row) {
+      FoldSideBySide<Fn>(out + row, in + row * length, length, apart,
+                         std::make_index_sequence < NativeFloat<T> ? kStreams : 1 > ());
+    }
+    for (int64_t row = kStreams * apart; row < rows; ++row) {
+      FoldSideBySide<Fn>(out + row, in + row * length, length, 0, std::index_sequence<0>());
+    }
   } else if (width == 1 && length == 2) {
     for (int64_t row = 0; row < rows; ++row) out[row] = Fn::Of(in[2 * row], in[2 * row + 1]);
   } else if (length * width < kLanes) {
@@ -187,7 +231,7 @@ constexpr Folds FoldsOf() {
   } else if constexpr (SignedInteger<T> && kArithmetic) {
     return FoldsOf<Fn, BitsOf<T>>();
   } else if constexpr (math::Defines<Fn, T, T>) {
-    return {Pairs<Fn, T>, Rows<Fn, T>};
+    return {Pairs<Fn, T>, Lines<Fn, T>, Rows<Fn, T>};
   } else {
     return {};
   }
@@ -220,8 +264,22 @@ constexpr Dot DotOf() {
 
 template <class T, int64_t kStride>
 void PickLoop(void* __restrict out, const void* __restrict in, int64_t count) {
-  for (int64_t i = 0; i < count; ++i)
-    static_cast<T*>(out)[i] = static_cast<const T*>(in)[i * kStride];
+  T* const picked = static_cast<T*>(out);
+  const T* const all = static_cast<const T*>(in);
+  int64_t i = 0;
+  if constexpr (kStride == 3) {  // The compiler takes three times the shuffles.
+    const hn::ScalableTag<T> tag;
+    const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+    const auto pick = [&](int64_t at, int64_t back) HWY_ATTR {
+      std::array<hn::Vec<decltype(tag)>, 3> parts;
+      hn::LoadInterleaved3(tag, all + 3 * at - back, parts[0], parts[1], parts[2]);
+      hn::StoreU(parts[back], tag, picked + at);
+    };
+    for (; i + lanes < count; i += lanes) pick(i, 0);
+    // Nothing past the last element is read.
+    if (i > 0) return pick(count - lanes, 2);
+  }
+  for (; i < count; ++i) picked[i] = all[i * kStride];
 }
 
 template <class T>

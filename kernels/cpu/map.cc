@@ -57,7 +57,6 @@ void TakeRows(const MapProgram& program, const Job& job) {
       if (i + ahead < count) Prefetch(rows[i + ahead], std::min(bytes, kBytesAhead));
       job.Write((first + i) * bytes, rows[i], bytes, streams);
     }
-    job.kernels.loops.end_streaming();
   });
 }
 
@@ -68,12 +67,9 @@ void Compute(const Map& /*map*/, const Job& job) {
   const size_t size = SizeOf(program.result_dtype());
   if (IsTransposition(program)) return Transpose(job);
   if (TakesRows(program)) return TakeRows(program, job);
-  const Interpreter interpreter(program, job.kernels);
-  const bool streams = job.IsWorthStreaming();
+  const Interpreter interpreter(program, job.kernels, job.IsWorthStreaming());
   ForEachRange(job, [&](int64_t begin, int64_t count) {
-    if (!streams) return interpreter.Run(job.buffers, begin, count, job.output + begin * size);
-    interpreter.Stream(job.buffers, begin, count, job.output + begin * size);
-    job.kernels.loops.end_streaming();
+    interpreter.Run(job.buffers, begin, count, job.output + begin * size);
   });
 }
 

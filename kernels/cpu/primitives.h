@@ -33,8 +33,11 @@ struct Job {
   template <class Body>
   void InParallel(int64_t items, int64_t work, const Body& body) const {
     const int64_t grain = std::max<int64_t>((int64_t{1} << 17) / work, 1);
-    team.ParallelFor(DivideRoundingUp(items, grain), [&](int64_t index) {
-      if (!stop.stop_requested()) body(index * grain, std::min(grain, items - index * grain));
+    team.ParallelFor(DivideRoundingUp(items, grain), [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end && !stop.stop_requested(); ++index) {
+        body(index * grain, std::min(grain, items - index * grain));
+      }
+      kernels.loops.end_streaming();
     });
   }
 

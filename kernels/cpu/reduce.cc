@@ -111,26 +111,61 @@ void ListOnes(const Span& span, const Job& job) {
   });
 }
 
+// Chunks of one length that follow each other are folded as rows, several at a time.
+void ReduceRows(const Reduce& reduce, const Job& job) {
+  const MapProgram& program = job.stage.program;
+  const Interpreter interpreter(program, job.kernels);
+  const size_t size = SizeOf(program.result_dtype());
+  const Span& span = reduce.span;
+  const int64_t chunks = span.chunks();
+  // Elements that lie ready in memory need not fit in the cache.
+  const bool is_ready = program.instructions.empty() && program.inputs[0].in_memory() &&
+                        program.inputs[0].layout.IsContiguous();
+  const int64_t most = std::max<int64_t>((is_ready ? 8 * kBand : kBand) / span.chunk, 1);
+  job.InParallel(
+      span.outer * chunks, span.chunk * program.register_count(), [&](int64_t first, int64_t left) {
+        while (left > 0) {
+          const int64_t chunk = first % chunks;
+          const int64_t alike = span.length % span.chunk == 0 ? left : chunks - 1 - chunk;
+          const int64_t rows = std::clamp<int64_t>(alike, 1, std::min(most, left));
+          interpreter.Fold(reduce.combine, job.buffers,
+                           first / chunks * span.length + chunk * span.chunk, rows,
+                           span.LengthOf(chunk), 1, job.output + first * size,
+                           Scratch(rows * span.chunk * size));
+          first += rows;
+          left -= rows;
+        }
+      });
+}
+
 }  // namespace
 
 void Compute(const Reduce& reduce, const Job& job) {
+  const int64_t inner = reduce.span.inner;
+  if (inner == 1) return ReduceRows(reduce, job);
   const Interpreter interpreter(job.stage.program, job.kernels);
   const DType dtype = job.stage.program.result_dtype();
   const size_t size = SizeOf(dtype);
   const Folds folds = job.kernels.loops.FoldsFor(reduce.combine, dtype);
-  const int64_t inner = reduce.span.inner;
   ForEachTile(reduce.span, job, [&](const Tile& tile) {
     std::byte* const out = job.output + tile.total * size;
     if (inner < kWide) {
       return interpreter.Fold(reduce.combine, job.buffers, tile.begin, tile.rows, tile.length,
                               inner, out, Scratch(tile.rows * tile.length * inner * size));
     }
-    std::byte* const room = Scratch(tile.width * size);
+    std::byte* const room = Scratch(kStreams * tile.width * size);
+    const auto line_at = [&](int64_t line) {
+      return interpreter.Elements(job.buffers, tile.begin + line * inner, tile.width,
+                                  room + line % kStreams * tile.width * size);
+    };
     interpreter.Run(job.buffers, tile.begin, tile.width, out);
-    for (int64_t line = 1; line < tile.length && !job.stop.stop_requested(); ++line) {
-      folds.pairs(out, out,
-                  interpreter.Elements(job.buffers, tile.begin + line * inner, tile.width, room),
+    int64_t line = 1;
+    for (; line + kStreams <= tile.length && !job.stop.stop_requested(); line += kStreams) {
+      folds.lines(out, {line_at(line), line_at(line + 1), line_at(line + 2), line_at(line + 3)},
                   tile.width);
+    }
+    for (; line < tile.length && !job.stop.stop_requested(); ++line) {
+      folds.pairs(out, out, line_at(line), tile.width);
     }
   });
 }

@@ -15,22 +15,26 @@ class Rows {
       : job_(job),
         span_(job.kernel.reduction()->span),
         band_(std::clamp<int64_t>(kBand / span_.length, 1, span_.outer)) {
-    size_t start = band_ * span_.length * sizeof(Complex128);  // First comes room for a fold.
+    size_t widest = 0;
+    for (const Stage& stage : job.kernel.stages) {
+      widest = std::max(widest, SizeOf(stage.program.result_dtype()));
+    }
+    size_t start = band_ * span_.length * widest;  // First comes room for a fold.
     for (const Stage& stage : job.kernel.stages) {
       const auto* reduce = std::get_if<Reduce>(&stage.primitive);
       const DType dtype = stage.program.result_dtype();
       const int64_t per_row = stage.program.count / span_.outer;
       const auto result_bytes = static_cast<int64_t>((reduce ? 1 : per_row) * SizeOf(dtype));
       start = DivideRoundingUp(start, kCacheLine) * kCacheLine;
-      steps_.push_back(
-          {Interpreter(stage.program, job.kernels), reduce, per_row, result_bytes, start});
+      streams_ = &stage == &job.stage && reduce == nullptr && job.IsWorthStreaming() &&
+                 band_ * result_bytes % kCacheLine == 0;
+      steps_.push_back({Interpreter(stage.program, job.kernels, streams_), reduce, per_row,
+                        result_bytes, start});
       start += band_ * result_bytes;
       registers_ += stage.program.register_count();
       if (!stage.program.instructions.empty()) computed_per_row_ += per_row;
       for (const MapInput& input : stage.program.inputs) NoteIfInOrder(input);
     }
-    streams_ = steps_.back().reduce == nullptr && job.IsWorthStreaming() &&
-               band_ * steps_.back().result_bytes % kCacheLine == 0;
   }
 
   void Run() const {
@@ -42,7 +46,6 @@ class Rows {
                       for (int64_t band = first; band < first + count; ++band) {
                         RunBand(band * band_, room, results);
                       }
-                      job_.kernels.loops.end_streaming();
                     });
   }
 
@@ -88,9 +91,7 @@ class Rows {
       std::byte* const out = &step == &steps_.back() ? output : room + step.start;
       const int64_t begin = row * step.elements;
       const int64_t count = rows * step.elements;
-      if (streams_ && &step == &steps_.back()) {
-        step.interpreter.Stream(job_.buffers, begin, count, out, &band);
-      } else if (step.reduce == nullptr) {
+      if (step.reduce == nullptr) {
         step.interpreter.Run(job_.buffers, begin, count, out, &band);
       } else {
         step.interpreter.Fold(step.reduce->combine, job_.buffers, begin, rows, step.elements, 1,

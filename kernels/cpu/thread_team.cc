@@ -20,11 +20,14 @@ ThreadTeam::ThreadTeam(int threads, int callers)
 
 ThreadTeam::~ThreadTeam() = default;
 
-void ThreadTeam::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) {
-  if (count == 1) return body(0);
+void ThreadTeam::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t, int64_t)> body) {
+  if (count == 1) return body(0, 1);
   arena_->arena.execute([&] {
     // Isolated, or a caller that waits for its last piece could pick up another's long loop.
-    tbb::this_task_arena::isolate([&] { tbb::parallel_for(int64_t{0}, count, body); });
+    tbb::this_task_arena::isolate([&] {
+      tbb::parallel_for(tbb::blocked_range<int64_t>(0, count),
+                        [&](const auto& range) { body(range.begin(), range.end()); });
+    });
   });
 }
 

@@ -15,8 +15,8 @@ class ThreadTeam {
   ThreadTeam(int threads, int callers);
   ~ThreadTeam();
 
-  // Calls `body` with each index below `count`, and returns when all calls have.
-  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body);
+  // Calls `body` with ranges that cover the indices below `count`, and returns when all calls have.
+  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t begin, int64_t end)> body);
 
  private:
   struct Arena;

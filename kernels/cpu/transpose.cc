@@ -97,7 +97,6 @@ void TransposeTiles(const Layout& layout, const Job& job) {
                   streams);
       }
     }
-    job.kernels.loops.end_streaming();
   });
 }
 

@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/cpu/chains-inl.h"
 #include "kernels/cpu/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -42,21 +43,6 @@ HWY_FLATTEN void Loop(void* out, const void* a, const void* b, const void* /*c*/
   const auto* second = static_cast<const In*>(b);
   ForEachElement<In>(count, [=](size_t i) HWY_ATTR { results[i] = Fn::Of(first[i], second[i]); });
 }
-
-template <class First, class Second>
-HWY_FLATTEN void PairedLoop(void* out, const void* a, const void* b, const void* c, size_t count) {
-  ForEachElement<float>(count, [=](size_t i) HWY_ATTR {
-    const float first = First::Of(static_cast<const float*>(a)[i], static_cast<const float*>(b)[i]);
-    static_cast<float*>(out)[i] = Second::Of(first, static_cast<const float*>(c)[i]);
-  });
-}
-
-template <class First, class... Seconds>
-constexpr std::array<VectorKernel, sizeof...(Seconds)> kPairedWith = {
-    PairedLoop<First, Seconds>...};
-
-template <class... Fns>
-constexpr std::array kAllPairs = {kPairedWith<Fns, Fns...>...};
 
 template <class T>
 HWY_FLATTEN void WhereLoop(void* out, const void* a, const void* b, const void* c, size_t count) {
@@ -203,47 +189,6 @@ constexpr VectorKernel MathKernel() {
   }
 }
 
-// Only these targets convert float16 in hardware. Below them Highway 1.0 rounds wrongly.
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-template <>
-void Loop<Casting<float>, Float16>(void* out, const void* a, const void* /*b*/, const void* /*c*/,
-                                   size_t count) {
-  const hn::ScalableTag<float> wide;
-  const hn::Rebind<hwy::float16_t, decltype(wide)> half;
-#pragma GCC unroll 4
-  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
-    const auto x = hn::LoadU(half, static_cast<const hwy::float16_t*>(a) + i);
-    hn::StoreU(hn::PromoteTo(wide, x), wide, static_cast<float*>(out) + i);
-  }
-}
-
-template <>
-void Loop<Casting<Float16>, float>(void* out, const void* a, const void* /*b*/, const void* /*c*/,
-                                   size_t count) {
-  const hn::ScalableTag<float> wide;
-  const hn::Rebind<hwy::float16_t, decltype(wide)> half;
-#pragma GCC unroll 4
-  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
-    const Floats x = hn::LoadU(wide, static_cast<const float*>(a) + i);
-    hn::StoreU(hn::DemoteTo(half, x), half, static_cast<hwy::float16_t*>(out) + i);
-  }
-}
-
-// The compiler would widen in two steps.
-template <>
-void Loop<Casting<float>, uint8_t>(void* out, const void* a, const void* /*b*/, const void* /*c*/,
-                                   size_t count) {
-  const hn::ScalableTag<float> wide;
-  const hn::Rebind<uint8_t, decltype(wide)> bytes;
-#pragma GCC unroll 4
-  for (size_t i = 0; i < count; i += hn::Lanes(wide)) {
-    const auto x = hn::PromoteTo(hn::ScalableTag<int32_t>(),
-                                 hn::LoadU(bytes, static_cast<const uint8_t*>(a) + i));
-    hn::StoreU(hn::ConvertTo(wide, x), wide, static_cast<float*>(out) + i);
-  }
-}
-#endif
-
 template <class From, class To>
 constexpr VectorKernel CastKernel() {
   constexpr bool kDirect =
@@ -263,11 +208,9 @@ constexpr VectorKernels::ByDType kCastsFrom = {CastKernel<From, Ts>()...};
 
 template <class... Ts>
 VectorKernels Tabulate(std::tuple<Ts...> /*types*/) {
-  VectorKernels kernels{
-      .instruction_set = hwy::TargetName(HWY_TARGET),
-      .cast = {kCastsFrom<Ts, Ts...>...},
-      .round_to_odd = {RoundToOddKernel<Ts>()...},
-      .paired = kAllPairs<math::Add, math::Subtract, math::Multiply, math::Divide>};
+  VectorKernels kernels{.instruction_set = hwy::TargetName(HWY_TARGET),
+                        .cast = {kCastsFrom<Ts, Ts...>...},
+                        .round_to_odd = {RoundToOddKernel<Ts>()...}};
   const auto row = [&](Opcode opcode) -> auto& {
     return kernels.math[static_cast<size_t>(opcode)];
   };
@@ -278,6 +221,9 @@ VectorKernels Tabulate(std::tuple<Ts...> /*types*/) {
   TENSORD_HEAVY_OPCODES(TENSORD_HEAVY)
 #undef TENSORD_LIGHT
 #undef TENSORD_HEAVY
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  chains::AddTo(kernels);
+#endif
   return kernels;
 }
 

@@ -11,6 +11,7 @@
 
 #include "kernels/core/dtype.h"
 #include "kernels/core/map_program.h"
+#include "kernels/cpu/chains.h"
 #include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {
@@ -23,10 +24,6 @@ inline constexpr size_t kLaneMultiple = 64;
 // for.
 using VectorKernel = void (*)(void* out, const void* a, const void* b, const void* c, size_t count);
 
-// Float32 has a kernel for each two of these in a row, which saves a trip through memory.
-inline constexpr std::array kPairedOpcodes = {Opcode::kAdd, Opcode::kSubtract, Opcode::kMultiply,
-                                              Opcode::kDivide};
-
 struct VectorKernels {
   using ByDType = std::array<VectorKernel, kDTypeCount>;
 
@@ -37,8 +34,7 @@ struct VectorKernels {
   std::array<ByDType, kDTypeCount> cast{};  // [from][to]
   // To float32, on the way to a half type.
   ByDType round_to_odd{};
-  // second(first(a, b), c), rounded after each: [first][second], as in kPairedOpcodes.
-  std::array<std::array<VectorKernel, kPairedOpcodes.size()>, kPairedOpcodes.size()> paired{};
+  LinkCodes links{};
   Loops loops{};
 };
 

@@ -7,6 +7,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include "kernels/core/map_program.h"
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {
@@ -38,6 +39,13 @@ class Walker {
   // The offset of the next elements, if they are all one and the same. Otherwise -1. It stays put.
   int64_t Repeated(int64_t count) const {
     return stride_ == 0 && count <= row_length_ - column_ ? row_ : -1;
+  }
+  // Asks for what lies `ahead` bytes past the next elements, if those fill much of each cache line.
+  [[gnu::always_inline]] void PrefetchIfDense(const std::byte* data, int64_t count,
+                                              int64_t ahead) const {
+    if (stride_ < 2 || stride_ > 4 || count > row_length_ - column_) return;
+    Prefetch(data + (row_ + column_ * stride_) * element_size_ + ahead,
+             count * stride_ * element_size_);
   }
   // Within a row.
   void Advance(int64_t count) {

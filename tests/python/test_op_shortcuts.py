@@ -75,23 +75,53 @@ def test_picking_a_channel(cpu, rng, dtype):
         assert_same(got, x.mT.astype("f4"))
 
 
-def test_paired_ops_round_after_each(cpu, rng):
-    a, b, c = (
-        rng.permutation(np.append(rng.standard_normal(999, "f4"), special(np.dtype("f4"))))
-        for _ in range(3)
-    )
-    ops = ["add", "subtract", "multiply", "divide"]
-    for first, second in ((x, y) for x in ops for y in ops):
+def test_chains_round_after_each_op(cpu, rng):
+    """Random programs, in which links of every kind meet each other and ops that are none."""
+    ops = ["add", "subtract", "multiply", "divide", "negative", "f2", "f4", "f4"]
+    for _ in range(150):
         graph = Graph()
-        inner, third = graph.add(first, graph.input(a), graph.input(b)), graph.input(c)
-        want = getattr(np, first)(a, b)
-        for operands, values in (
-            ((inner, third), (want, c)),
-            ((third, inner), (c, want)),
-            ((inner, inner), (want, want)),
-        ):
-            (got,) = cpu.run(graph, [graph.add(second, *operands)])
-            assert_same(got, getattr(np, second)(*values))
+        inputs = [noise(rng, (1100,), "u1")]
+        for dtype in map(np.dtype, ["f4", "f4", "f2"]):
+            numbers = rng.standard_normal(1100).astype(dtype)
+            inputs.append(rng.permutation(np.append(special(dtype), numbers)[:1100]))
+        values = [(graph.input(x), x) for x in inputs]
+        for op in rng.choice(ops, rng.integers(2, 24)):
+            name, a = values[-1 if rng.random() < 0.7 else rng.integers(len(values))]
+            if op in ("f2", "f4") or a.dtype == "u1":
+                dtype = np.dtype("f2" if op == "f2" else "f4")
+                values.append((graph.add("cast", name, dtype=dtype), a.astype(dtype)))
+                continue
+            operands = [(name, a), values[rng.integers(len(values))]][: 1 + (op != "negative")]
+            names, arrays = zip(*operands[:: rng.choice([-1, 1])], strict=True)
+            values.append((graph.add(str(op), *names), getattr(np, op)(*arrays)))
+        assert_same(cpu.run(graph, [values[-1][0]])[0], values[-1][1])
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("extra", [0, 65])
+def test_streamed_chains(cpu, rng, dtype, extra):
+    x = noise(rng, (STREAMED // np.dtype(dtype).itemsize + extra,), "u1")
+    graph = Graph()
+    scaled = graph.add("divide", graph.add("cast", graph.input(x), dtype=np.dtype("f4")), 255)
+    (got,) = cpu.run(graph, [graph.add("cast", scaled, dtype=np.dtype(dtype))])
+    assert_same(got, (x / np.float32(255)).astype(dtype))
+
+
+@pytest.mark.parametrize("length", [2, 3, 32, 48, 256, 512, 1024])
+def test_a_broadcast_row_may_be_the_same_in_each_block(cpu, rng, length):
+    x, row = noise(rng, (300_007 // length, length), "f4"), noise(rng, (length,), "f4")
+    assert_same(cpu.one("subtract", x, row), x - row)
+
+
+@pytest.mark.parametrize("op", ["sum", "max", "min"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("length", [32, 33, 1000, 4096])
+def test_rows_side_by_side_have_the_bits_of_one(cpu, rng, op, dtype, length):
+    x = rng.standard_normal((11, length), dtype)
+    x[[2, 5], [0, -1]] = np.nan
+    got = cpu.one(op, x, axis=1)
+    assert_same(got, np.concatenate([cpu.one(op, row[None], axis=1) for row in x]))
+    np.testing.assert_allclose(got, getattr(np, op)(x.astype(float), 1), rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

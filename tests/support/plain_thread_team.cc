@@ -16,11 +16,11 @@ ThreadTeam::ThreadTeam(int threads, int /*callers*/) : arena_(new Arena{threads}
 
 ThreadTeam::~ThreadTeam() = default;
 
-void ThreadTeam::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> body) {
+void ThreadTeam::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t, int64_t)> body) {
   std::atomic<int64_t> next = 0;
   const auto work = [&] {
     for (int64_t index = 0; (index = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
-      body(index);
+      body(index, index + 1);
     }
   };
   std::vector<std::jthread> helpers;

@@ -1,0 +1,147 @@
+#include "kernels/cpu/routine.h"
+
+#include <algorithm>
+#include <span>
+
+namespace tensord::cpu {
+namespace {
+
+constexpr size_t Index(DType dtype) { return static_cast<size_t>(dtype); }
+constexpr size_t kFloat = Index(DType::kFloat32);
+
+// What one kernel does. Its operands are the program's inputs and then the steps' results, by
+// number.
+struct Step {
+  VectorKernel kernel;
+  Opcode opcode;
+  // Of the last operand, and of the result.
+  DType from;
+  DType to;
+  // Filled up with repeats.
+  std::array<int, 3> in;
+  int operand_count;
+};
+
+// Half types are widened before, and rounded after, each op.
+Few<Step> StepsOf(const MapProgram& program, const VectorKernels& kernels) {
+  const int input_count = static_cast<int>(program.inputs.size());
+  Few<Step> steps;
+  Few<int> values;  // By register.
+  for (int input = 0; input < input_count; ++input) values.push_back(input);
+  const auto add = [&](VectorKernel kernel, Opcode opcode, DType from, DType to,
+                       std::span<const int> in) {
+    steps.push_back({kernel,
+                     opcode,
+                     from,
+                     to,
+                     {in[0], in[in.size() / 2], in.back()},
+                     static_cast<int>(in.size())});
+    return input_count + static_cast<int>(steps.size()) - 1;
+  };
+  const auto cast = [&](int value, DType from, DType to, bool to_odd = false) {
+    if (from == to) return value;
+    return add(to_odd ? kernels.round_to_odd[Index(from)] : kernels.cast[Index(from)][Index(to)],
+               Opcode::kCast, from, to, {&value, 1});
+  };
+
+  for (const auto& [opcode, dtype, operands] : program.instructions) {
+    const DType given = program.dtype_of(operands.back());
+    const VectorKernels::ByDType& row = kernels.math[static_cast<size_t>(opcode)];
+    Few<int> in;
+    for (const int reg : operands) in.push_back(values[reg]);
+    if (opcode == Opcode::kGather || row[Index(given)] != nullptr) {
+      values.push_back(add(row[Index(given)], opcode, given, dtype, in));
+      continue;
+    }
+    const DType from = Widened(given);
+    const DType to = Widened(dtype);
+    for (int& value : in) value = cast(value, given, from);
+    const int wide = opcode == Opcode::kCast ? cast(in[0], from, to, /*to_odd=*/IsHalf(dtype))
+                                             : add(row[Index(from)], opcode, from, to, in);
+    values.push_back(cast(wide, to, dtype));
+  }
+  return steps;
+}
+
+// By value. A dead temporary's place is used again, which keeps them all in cache, but only for the
+// same dtype: a chain writes a block's first elements before it has read the last.
+Few<int> PlacesFor(const Few<Step>& steps, int input_count, int& place_count) {
+  Few<const Step*> last_use(input_count + steps.size());
+  for (const Step& step : steps) {
+    for (const int value : step.in) last_use[value] = &step;
+  }
+  Few<int> places;
+  while (place_count < input_count) places.push_back(place_count++);
+  Few<std::pair<DType, int>> vacant;
+  for (const Step& step : steps) {
+    auto* const found = std::ranges::find(vacant, step.to, &std::pair<DType, int>::first);
+    const bool is_new = found == vacant.end() || &step == &steps.back();
+    places.push_back(is_new ? place_count++ : found->second);
+    if (!is_new) vacant.erase(found);
+    for (const int value : step.in) {
+      if (value < input_count || last_use[value] != &step) continue;
+      last_use[value] = nullptr;
+      vacant.emplace_back(steps[value - input_count].to, places[value]);
+    }
+  }
+  return places;
+}
+
+bool CanBeLinked(const Step& step, const LinkCodes& codes) {
+  if (step.opcode != Opcode::kCast) {
+    return Index(step.from) == kFloat && codes.math[static_cast<size_t>(step.opcode)][0] != nullptr;
+  }
+  return (Index(step.to) == kFloat && codes.load[Index(step.from)] != nullptr) ||
+         (Index(step.from) == kFloat && codes.store[Index(step.to)] != nullptr);
+}
+
+}  // namespace
+
+Routine::Routine(const MapProgram& program, const VectorKernels& kernels, bool should_stream) {
+  const LinkCodes& codes = kernels.links;
+  const int input_count = static_cast<int>(program.inputs.size());
+  const Few<Step> steps = StepsOf(program, kernels);
+  const Few<int> places = PlacesFor(steps, input_count, place_count);
+  Few<int> uses(places.size());
+  for (const Step& step : steps) {
+    for (const int value : std::span(step.in).first(step.operand_count)) ++uses[value];
+  }
+
+  int held = -1;  // The value in the chain's registers.
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const auto& [kernel, opcode, from, to, in, operand_count] = steps[i];
+    const int result = input_count + static_cast<int>(i);
+    const bool is_output = i + 1 == steps.size();
+    const bool goes_on = !is_output && CanBeLinked(steps[i + 1], codes);
+    // One operation by itself is faster as a plain loop.
+    const bool is_alone = held < 0 && !goes_on;
+    if (is_alone || !CanBeLinked(steps[i], codes)) {
+      calls.push_back({kernel, places[result], {places[in[0]], places[in[1]], places[in[2]]}});
+      continue;
+    }
+    if (held < 0) {
+      held = in[0];
+      calls.push_back({.in = {places[held]},
+                       .chain = codes.start[Index(from)],
+                       .first_link = static_cast<int>(links.size())});
+    } else if (held != in[0] && held != in[1]) {
+      held = in[0];
+      links.push_back({codes.load[Index(from)], places[held]});
+    }
+    if (opcode != Opcode::kCast) {
+      const size_t side = held == in[0] ? 0 : 1;
+      links.push_back({codes.math[static_cast<size_t>(opcode)][side], places[in[1 - side]]});
+    }
+    held = Index(to) == kFloat ? result : in[0];
+
+    if (goes_on && held == result && uses[result] == 1 &&
+        std::ranges::count(steps[i + 1].in, result) > 0) {
+      continue;
+    }
+    streams = is_output && should_stream;
+    links.push_back({(streams ? codes.stream : codes.store)[Index(to)], places[result], !goes_on});
+    if (!goes_on) held = -1;
+  }
+}
+
+}  // namespace tensord::cpu
