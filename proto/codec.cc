@@ -191,7 +191,7 @@ absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type,
 absl::Status DecodeContent(const v1::Tensor& tensor, DType dtype, const Payloads& payloads,
                            Buffer& out) {
   if (!tensor.has_data()) return DecodeValues(tensor.values(), dtype, out.data());
-  payloads.CopyTo(tensor.data(), out.data());
+  payloads.CopyTo(tensor.data(), out.data(), out.size());
   if (dtype == DType::kBool) NormalizeBools(out);
   return absl::OkStatus();
 }

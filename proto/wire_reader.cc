@@ -10,9 +10,14 @@
 #include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include "kernels/core/buffer.h"
 #include "kernels/core/errors.h"
 #include "proto/wire_writer.h"
 #include "tensord/v1/tensor.pb.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 namespace tensord {
 namespace {
@@ -167,6 +172,26 @@ absl::StatusOr<std::vector<Edit>> FindEdits(grpc::ByteBuffer wire, const Descrip
   return scanner.TakeEdits();
 }
 
+// Saves reading `out` first. memcpy does that only in one large call, and gRPC's slices are small.
+std::byte* CopyPastTheCache(const std::byte* in, size_t size, std::byte* out) {
+  size_t done = 0;
+#ifdef __SSE2__
+  constexpr size_t kLine = 64;
+  constexpr size_t kPage = 4096;
+  done = std::min(size, -reinterpret_cast<uintptr_t>(out) % kLine);
+  std::copy_n(in, done, out);
+  for (; done + kLine <= size; done += kLine) {
+    __builtin_prefetch(in + done + kPage, 0, 2);  // The processor stops at the end of each.
+    for (size_t i = done; i < done + kLine; i += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(out + i),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i)));
+    }
+  }
+  _mm_sfence();
+#endif
+  return std::copy(in + done, in + size, out + done);
+}
+
 }  // namespace
 
 absl::StatusOr<Payloads> Payloads::Parse(const grpc::ByteBuffer& wire,
@@ -210,9 +235,10 @@ void Payloads::ForEachChunk(const std::string& field, ChunkVisitor visit) const 
   ForEachChunk(token.offset, size_t{token.offset} + token.size, visit);
 }
 
-void Payloads::CopyTo(const std::string& field, std::byte* out) const {
+void Payloads::CopyTo(const std::string& field, std::byte* out, size_t whole) const {
   ForEachChunk(field, [&](const uint8_t* data, size_t size) {
-    out = std::copy_n(reinterpret_cast<const std::byte*>(data), size, out);
+    const auto* in = reinterpret_cast<const std::byte*>(data);
+    out = whole >= kBeyondTheCache ? CopyPastTheCache(in, size, out) : std::copy_n(in, size, out);
   });
 }
 

@@ -41,7 +41,8 @@ class Payloads {
   // These take a `bytes` field of the skeleton.
   size_t SizeOf(const std::string& field) const;
   void ForEachChunk(const std::string& field, ChunkVisitor visit) const;
-  void CopyTo(const std::string& field, std::byte* out) const;
+  // `whole` is the size of the tensor that `out` is in.
+  void CopyTo(const std::string& field, std::byte* out, size_t whole) const;
 
  private:
   void ForEachChunk(size_t begin, size_t end, ChunkVisitor visit) const;

@@ -113,7 +113,7 @@ absl::Status Upload::Receive(Call& call) {
   if (size == 0) return absl::OkStatus();
 
   const auto write = [&](Buffer& part) {
-    payloads.CopyTo(request.chunk(), part.data());
+    payloads.CopyTo(request.chunk(), part.data(), tensor_.buffer->size());
     if (tensor_.type.dtype == DType::kBool) NormalizeBools(part);
     return absl::OkStatus();
   };

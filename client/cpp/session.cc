@@ -45,7 +45,7 @@ absl::Status Receive(detail::ByteStream& stream, const CallOptions& options,
     const size_t total = tensor->bytes().size();
     const size_t offset = std::exchange(received, received + payloads.SizeOf(response.chunk()));
     if (received > total) return CheckByteCount(tensor->type(), received);
-    payloads.CopyTo(response.chunk(), tensor->buffer()->data() + offset);
+    payloads.CopyTo(response.chunk(), tensor->buffer()->data() + offset, total);
     if (options.progress) options.progress(received, total);
   }
   return absl::OkStatus();

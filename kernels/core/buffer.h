@@ -53,5 +53,7 @@ class Buffer {
 };
 
 inline constexpr size_t kHugePage = 2 << 20;
+// A tensor of this many bytes has left the cache before it is read, so is best written past it.
+inline constexpr size_t kBeyondTheCache = 16 << 20;
 
 }  // namespace tensord

@@ -7,6 +7,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include "kernels/core/buffer.h"
 #include "kernels/core/kernel.h"
 #include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/thread_team.h"
@@ -41,12 +42,11 @@ struct Job {
     });
   }
 
-  // A result this large would leave the cache before it is read. One that replaces an input is in
-  // the cache already.
+  // A result that replaces an input is in the cache already.
   bool IsWorthStreaming() const {
-    constexpr int64_t kLargeBytes = 16 << 20;
-    const auto size = static_cast<int64_t>(SizeOf(stage.program.result_dtype()));
-    return stage.program.count * size >= kLargeBytes && std::ranges::count(buffers, output) == 0 &&
+    const size_t size = SizeOf(stage.program.result_dtype());
+    return stage.program.count * size >= kBeyondTheCache &&
+           std::ranges::count(buffers, output) == 0 &&
            reinterpret_cast<uintptr_t>(output) % kCacheLine == 0;
   }
 
