@@ -51,8 +51,8 @@ def call_rows(harness: Harness) -> Iterator[Row]:
         for title, unit, work, data, repeat, pause in (
             ("sin on 16 elements, there and back", "µs", "sin", "small", 2000, 0),
             ("the same, 1 ms apart", "µs", "sin", "small", 400, 1),
-            ("the same, 1 s apart", "µs", "sin", "small", 1, 1000),
-            ("the same, 3 s apart", "µs", "sin", "small", 1, 3000),
+            ("the same, 1 s apart", "µs", "sin", "small", 7, 1000),
+            ("the same, 3 s apart", "µs", "sin", "small", 3, 3000),
             ("the same, pipelined on a stream", "µs", "pipeline", "small", 4, 0),
             ("sin on 64 MiB, there and back", "ms", "sin", "a", 8, 0),
             ("Upload of 64 MiB", "ms", "upload", "a", 12, 0),
