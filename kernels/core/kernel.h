@@ -45,7 +45,7 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-// The first `keep` records of each chunk, in the order of `Precedes` and with ties in their own.
+// The first `keep` records of each chunk, sorted stably by `Precedes`.
 // Records come from the opcode Join, or are real numbers of 32 or 64 bits, of which all are kept.
 // The span's `inner` is 1.
 struct Sort {

@@ -1,8 +1,8 @@
 // Float32 arithmetic that passes its results on in registers.
 //
 // A chain is a list of links. Each does one thing to the vectors that it is handed, and jumps to
-// the next with them as its arguments. A link costs half as much as a pass through L1. The
-// polynomials are none, since they need those registers.
+// the next with them as its arguments. That costs half as much as a pass through L1. Polynomials
+// are not links, since they need those registers for themselves.
 #pragma once
 
 #include <array>
@@ -20,7 +20,7 @@ struct Link {
   Code code;
   // What it loads, stores, or takes as its other operand.
   int place;
-  // Only a store can be.
+  // A chain ends with a store.
   bool is_last = false;
 };
 

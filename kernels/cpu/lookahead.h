@@ -13,7 +13,7 @@ namespace tensord::cpu {
 
 inline constexpr int64_t kCacheLine = 64;
 
-// As far as the L2 cache. GCC would drop a call to this, which seems to have no effect.
+// As far as the L2 cache. Inlined, or GCC takes it for pure and drops the call.
 [[gnu::always_inline]] inline void Prefetch(const std::byte* start, int64_t bytes) {
 #pragma GCC unroll 4
   for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + i, 0, 2);

@@ -35,7 +35,7 @@ HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int
 }
 
 template <class Fn, class T>
-HWY_FLATTEN void Lines(void* out, const std::array<const void*, kStreams>& lines, int64_t count) {
+HWY_FLATTEN void Lines(void* out, const std::array<const void*, kAbreast>& lines, int64_t count) {
   const auto [a, b, c, d] = lines;
   const auto at = [](const void* line, int64_t i) { return static_cast<const T*>(line)[i]; };
   TENSORD_INDEPENDENT_ITERATIONS
@@ -191,12 +191,13 @@ HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t r
   const T* const in = static_cast<const T*>(elements);
   constexpr bool kInOrder = kSame<Fn, math::Multiply> && !Integer<T>;
   if (width == 1 && length >= kLanes && !kInOrder) {
-    const int64_t apart = NativeFloat<T> ? rows / kStreams : 0;
+    constexpr int64_t kAtOnce = NativeFloat<T> ? kAbreast : 1;
+    const int64_t apart = kAtOnce > 1 ? rows / kAtOnce : 0;
     for (int64_t row = 0; row < apart; ++row) {
       FoldSideBySide<Fn>(out + row, in + row * length, length, apart,
-                         std::make_index_sequence < NativeFloat<T> ? kStreams : 1 > ());
+                         std::make_index_sequence<kAtOnce>());
     }
-    for (int64_t row = kStreams * apart; row < rows; ++row) {
+    for (int64_t row = kAtOnce * apart; row < rows; ++row) {
       FoldSideBySide<Fn>(out + row, in + row * length, length, 0, std::index_sequence<0>());
     }
   } else if (width == 1 && length == 2) {

@@ -23,13 +23,13 @@
 namespace tensord::cpu {
 
 // A core reads memory faster from this many places at once than from one.
-inline constexpr int64_t kStreams = 4;
+inline constexpr int64_t kAbreast = 4;
 
 struct Folds {
   // Combines `a` and `b` element by element. `out` may be `a`.
   void (*pairs)(void* out, const void* a, const void* b, int64_t count);
   // The same with `out` and each of the lines in turn.
-  void (*lines)(void* out, const std::array<const void*, kStreams>& lines, int64_t count);
+  void (*lines)(void* out, const std::array<const void*, kAbreast>& lines, int64_t count);
   // From shape [rows, length, width] to [rows, width]. `room` is as large as `in`, and may be it.
   void (*rows)(void* out, const void* in, void* room, int64_t rows, int64_t length, int64_t width);
 };

@@ -153,14 +153,14 @@ void Compute(const Reduce& reduce, const Job& job) {
       return interpreter.Fold(reduce.combine, job.buffers, tile.begin, tile.rows, tile.length,
                               inner, out, Scratch(tile.rows * tile.length * inner * size));
     }
-    std::byte* const room = Scratch(kStreams * tile.width * size);
+    std::byte* const room = Scratch(kAbreast * tile.width * size);
     const auto line_at = [&](int64_t line) {
       return interpreter.Elements(job.buffers, tile.begin + line * inner, tile.width,
-                                  room + line % kStreams * tile.width * size);
+                                  room + line % kAbreast * tile.width * size);
     };
     interpreter.Run(job.buffers, tile.begin, tile.width, out);
     int64_t line = 1;
-    for (; line + kStreams <= tile.length && !job.stop.stop_requested(); line += kStreams) {
+    for (; line + kAbreast <= tile.length && !job.stop.stop_requested(); line += kAbreast) {
       folds.lines(out, {line_at(line), line_at(line + 1), line_at(line + 2), line_at(line + 3)},
                   tile.width);
     }

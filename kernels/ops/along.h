@@ -41,7 +41,7 @@ absl::Status RequireAll(const Value& integers, const Requirement& requirement);
 // Keys come from the opcode OrderKey.
 Value OrderOf(const Value& keys, int64_t keep);
 
-// Real numbers in that order along the last axis. It moves no indices, and is much the faster.
+// Sorts real numbers stably along the last axis. Without indices to move, it is faster.
 Value SortRows(const Value& x);
 
 // For each element of `x`, how many of `sorted` come before it or, with `after_equals`, not after

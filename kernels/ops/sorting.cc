@@ -30,7 +30,7 @@ Value OrderOfBest(const Value& rows, int64_t keep, bool largest) {
   const int64_t length = rows.shape().back();
   if (keep == 0 || rows.count() == 0 || length / kChunk / kRarity < keep)
     return OrderOf(keys_of(rows), keep);
-  // A maximum ranks NaN as the keys do, and so needs none.
+  // A maximum ranks NaN as the keys do, so only its results need keys.
   const Value best =
       OrderOf(largest ? keys_of(ReduceChunksAlong(kMaximum, Widen(rows), last, kChunk))
                       : ReduceChunksAlong(kMinimum, keys_of(rows), last, kChunk),

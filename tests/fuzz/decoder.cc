@@ -33,7 +33,8 @@ void DecodeAndRestore(Message& message, const Payloads& payloads) {
     if (field->type() == FieldDescriptor::TYPE_BYTES) {
       const std::string token = reflection.GetString(message, field);
       std::string bytes(payloads.SizeOf(token), '\0');
-      payloads.CopyTo(token, reinterpret_cast<std::byte*>(bytes.data()), bytes.size());
+      const size_t whole = bytes.size() % 2 * kBeyondTheCache;  // For both ways of copying.
+      payloads.CopyTo(token, reinterpret_cast<std::byte*>(bytes.data()), whole);
       reflection.SetString(&message, field, bytes);
     } else if (field->is_map() || field->message_type() == nullptr) {
       continue;
