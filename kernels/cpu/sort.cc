@@ -38,7 +38,7 @@ void SortFloats(const T* in, int64_t count, T* out) {
     auto [place, end] = std::equal_range(out, out + count, tie, Precedes<T>);
     for (const T* next = in; place < end; ++next) {
       *place = *next;
-      place += !Precedes(*next, tie) & !Precedes(tie, *next);
+      place += math::IsNan(tie) ? math::IsNan(*next) : *next == 0;
     }
   }
 }
