@@ -48,6 +48,14 @@ HWY_FLATTEN void Lines(void* out, const std::array<const void*, kAbreast>& lines
 // Lays the second half of the lines onto the first until one is left, which is a pairwise sum.
 template <class Fn, class T>
 void Halve(T* out, const T* in, T* room, int64_t length, int64_t width) {
+  for (; length > 4 && length % 4 == 0; length /= 4, in = room) {  // Two such steps in one pass.
+    const int64_t quarter = length / 4 * width;
+    TENSORD_INDEPENDENT_ITERATIONS
+    for (int64_t i = 0; i < quarter; ++i) {
+      room[i] =
+          Fn::Of(Fn::Of(in[i], in[2 * quarter + i]), Fn::Of(in[quarter + i], in[3 * quarter + i]));
+    }
+  }
   for (; length > 2; length -= length / 2, in = room) {
     const int64_t half = length / 2 * width;
     Pairs<Fn, T>(room, in, in + length * width - half, half);
@@ -264,23 +272,33 @@ constexpr Dot DotOf() {
 }
 
 template <class T, int64_t kStride>
-void PickLoop(void* __restrict out, const void* __restrict in, int64_t count) {
-  T* const picked = static_cast<T*>(out);
-  const T* const all = static_cast<const T*>(in);
-  int64_t i = 0;
-  if constexpr (kStride == 3) {  // The compiler takes three times the shuffles.
-    const hn::ScalableTag<T> tag;
-    const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+HWY_INLINE void PickRow(T* __restrict picked, const T* __restrict all, int64_t count) {
+  const hn::ScalableTag<T> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  if (kStride == 0 && count >= lanes) {  // Short rows would be mostly the compiler's scalar tail.
+    const auto repeated = hn::Set(tag, *all);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count - lanes; i += lanes) hn::StoreU(repeated, tag, picked + i);
+    return hn::StoreU(repeated, tag, picked + count - lanes);
+  }
+  if (kStride == 3 && count > lanes) {  // The compiler takes three times the shuffles.
     const auto pick = [&](int64_t at, int64_t back) HWY_ATTR {
       std::array<hn::Vec<decltype(tag)>, 3> parts;
       hn::LoadInterleaved3(tag, all + 3 * at - back, parts[0], parts[1], parts[2]);
       hn::StoreU(parts[back], tag, picked + at);
     };
-    for (; i + lanes < count; i += lanes) pick(i, 0);
-    // Nothing past the last element is read.
-    if (i > 0) return pick(count - lanes, 2);
+    for (int64_t i = 0; i < count - lanes; i += lanes) pick(i, 0);
+    return pick(count - lanes, 2);  // Nothing past the last element is read.
   }
-  for (; i < count; ++i) picked[i] = all[i * kStride];
+  for (int64_t i = 0; i < count; ++i) picked[i] = all[i * kStride];
+}
+
+template <class T, int64_t kStride>
+void PickLoop(void* out, const void* in, int64_t length, int64_t rows, int64_t step) {
+  for (int64_t row = 0; row < rows; ++row) {
+    PickRow<T, kStride>(static_cast<T*>(out) + row * length, static_cast<const T*>(in) + row * step,
+                        length);
+  }
 }
 
 template <class T>

@@ -42,8 +42,9 @@ using MultiplyAdd = void (*)(void* c, const void* a, const void* b, int64_t m, i
 using Dot = void (*)(void* out, const void* a, const void* b, int64_t length);
 inline constexpr int64_t kShortestDot = 32;
 
-// Copies elements that are a small, fixed distance apart, such as one channel of an image.
-using Pick = void (*)(void* out, const void* in, int64_t count);
+// Copies elements that are a small, fixed distance apart, such as one channel of an image: `length`
+// of them from each of `rows` places that are `step` apart.
+using Pick = void (*)(void* out, const void* in, int64_t length, int64_t rows, int64_t step);
 
 struct Loops {
   // For kAdd, kMultiply, kMaximum and kMinimum.

@@ -57,34 +57,38 @@ void Walker::NextRow() {
 }
 
 template <class Body>
-void Walker::ForEachRun(int64_t count, const Body& body) {
-  const int64_t length = row_length_;
+void Walker::ForEachGroup(int64_t count, const Body& body) {
   for (int64_t done = 0; done < count;) {
-    if (column_ == 0 && count - done >= 2 * length) {  // Short rows, with the state in registers.
+    const int64_t length = std::min(count - done, row_length_ - column_);
+    int64_t rows = 1;
+    int64_t step = 0;
+    if (column_ == 0 && count - done >= 2 * row_length_) {
       const size_t axis = row_index_.size() - 1;
-      const int64_t step = layout_.strides[axis];
-      const int64_t rows =
-          std::min((count - done) / length, layout_.shape[axis] - row_index_[axis]) - 1;
-      const int64_t first = row_;
-      for (int64_t row = 0; row < rows; ++row, done += length)
-        body(done, first + row * step, length);
-      row_ += rows * step;
-      row_index_[axis] += rows;
+      rows = std::min((count - done) / length, layout_.shape[axis] - row_index_[axis]);
+      step = layout_.strides[axis];
+      row_index_[axis] += rows - 1;
     }
-    const int64_t run = std::min(count - done, length - column_);
-    body(done, row_ + column_ * stride_, run);
-    done += run;
-    Advance(run);
+    body(done, row_ + column_ * stride_, length, rows, step);
+    done += rows * length;
+    row_ += (rows - 1) * step;
+    Advance(length);
   }
+}
+
+template <class Body>
+void Walker::ForEachRun(int64_t count, const Body& body) {
+  ForEachGroup(count, [&](int64_t done, int64_t offset, int64_t run, int64_t rows, int64_t step) {
+    for (int64_t row = 0; row < rows; ++row) body(done + row * run, offset + row * step, run);
+  });
 }
 
 void Walker::Read(const std::byte* data, std::byte* out, int64_t count, const Loops* loops) {
   const int64_t size = element_size_;
   if (loops != nullptr && data != nullptr && size <= 8 && stride_ >= 0 && stride_ <= 4 &&
-      row_length_ >= 2 * kWorthACall) {
+      row_length_ >= kWorthACall) {
     const Pick pick = loops->pick[std::countr_zero<uint64_t>(size)][stride_];
-    return ForEachRun(count, [=](int64_t done, int64_t offset, int64_t run) {
-      pick(out + done * size, data + offset * size, run);
+    return ForEachGroup(count, [=](int64_t done, int64_t offset, auto... rows) {
+      pick(out + done * size, data + offset * size, rows...);
     });
   }
   VisitSize(element_size_, [=, this, stride = stride_]<class T>(T) {

@@ -65,7 +65,11 @@ class Walker {
 
  private:
   void NextRow();
-  // Calls `body(done, offset, length)` for each stretch of a row.
+  // Calls `body(done, offset, length, rows, step)` for each stretch of a row, or for several whole
+  // rows that are `step` apart.
+  template <class Body>
+  void ForEachGroup(int64_t count, const Body& body);
+  // Calls `body(done, offset, length)` for each of those by itself.
   template <class Body>
   void ForEachRun(int64_t count, const Body& body);
 

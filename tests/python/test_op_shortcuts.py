@@ -113,6 +113,30 @@ def test_a_broadcast_row_may_be_the_same_in_each_block(cpu, rng, length):
     assert_same(cpu.one("subtract", x, row), x - row)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+def test_short_rows_are_spread_several_at_a_time(cpu, rng, dtype):
+    for length in 7, 8, 9, 16, 31, 32, 33, 100:
+        x = noise(rng, (5, 37, length), dtype)
+        for other in x[..., :1], x[:, :1, :1], x[:1, :, :1], x[:, :1]:
+            assert_same(cpu.one("subtract", x, other), x - other)
+        for step in 2, 3, 4:
+            graph = Graph()
+            wide = noise(rng, (5, 37, step * length + 1), dtype)
+            view = graph.add(
+                "slice", graph.input(wide), axes=[2], starts=[1], stops=[999], steps=[step]
+            )
+            (got,) = cpu.run(graph, [graph.add("subtract", view, graph.input(x))])
+            assert_same(got, wide[..., 1::step] - x)
+
+
+@pytest.mark.parametrize("lines", [3, 4, 8, 12, 16, 20, 64, 100, 512])
+def test_narrow_columns_are_summed_by_halves(cpu, rng, lines):
+    x = want = rng.standard_normal((lines, 32), np.float32)
+    while half := len(want) // 2:
+        want = np.concatenate([want[:half] + want[-half:], want[half:-half]])
+    assert_same(cpu.one("sum", x, axis=0), want[0])
+
+
 @pytest.mark.parametrize("op", ["sum", "max", "min"])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("length", [32, 33, 1000, 4096])

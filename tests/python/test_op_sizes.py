@@ -1,5 +1,6 @@
 """Shapes that take each path through the primitives, on both sides of where chunks end."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from compare import assert_same
@@ -75,6 +76,13 @@ def test_sorted_values_of_many_chunks(remote, rng, dtype):
             assert got.tobytes() == np.sort(rows, stable=True).tobytes()
     backwards = -np.sort(-x, stable=True) if x.dtype.kind == "f" else want[::-1]
     assert_same(remote.one("sort", x, descending=True), backwards)
+
+
+@pytest.mark.parametrize("dtype", [bool, ml_dtypes.bfloat16])
+def test_sorted_values_of_dtypes_that_are_widened_for_it(remote, rng, dtype):
+    length = 2**13 + 5 if remote.device != "cpu" else 2**19 + 5
+    x = rng.integers(-3, 300, length).astype(dtype)
+    assert_same(remote.one("sort", x), np.sort(x.astype(np.float32)).astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
