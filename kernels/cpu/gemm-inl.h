@@ -57,10 +57,13 @@ class PackedProduct {
     int64_t rows;
     int64_t columns;
     bool adds;
+    // The first rows, which the strip above has written.
+    int64_t done = 0;
 
-    Target Tile(int64_t row, int64_t column) const {
-      return {c + row * stride + column, stride, std::min(kRows, rows - row),
-              std::min(kColumns, columns - column), adds};
+    Target Tile(int64_t row, int64_t column, int64_t written) const {
+      const int64_t height = std::min(kRows, rows - row);
+      const int64_t width = std::min(kColumns, columns - column);
+      return {c + row * stride + column, stride, height, width, adds, written};
     }
   };
 
@@ -78,8 +81,11 @@ class PackedProduct {
     const int64_t copied = b.transposed ? 0 : width / kColumns * kColumns;
     for (int64_t p = 0; p < depth && copied > 0; ++p) {
       Prefetch(Part(b, p + 4, 0).data, copied * sizeof(T));
+      const T* const in = At(b, p, 0);
       for (int64_t j = 0; j < copied; j += kColumns) {
-        std::memcpy(block + j * depth + p * kColumns, At(b, p, j), kColumns * sizeof(T));
+        T* const out = block + j * depth + p * kColumns;
+        hn::Store(hn::LoadU(Tag(), in + j), Tag(), out);
+        hn::Store(hn::LoadU(Tag(), in + j + kLanes), Tag(), out + kLanes);
       }
     }
     for (int64_t j = copied; j % kColumns != 0 || j < width; ++j) {
@@ -117,8 +123,9 @@ class PackedProduct {
     const bool is_narrow = a.stride <= kDepth;
     const auto sums = is_narrow ? (a.transposed ? Sums<true, true> : Sums<false, true>)
                                 : (a.transposed ? Sums<true, false> : Sums<false, false>);
-    for (int64_t row = 0, call = 0; row < target.rows; row += kRows) {
-      const int64_t rows = std::min(kRows, target.rows - row);
+    const int64_t rows = std::min(kRows, target.rows);
+    for (int64_t done = 0, call = 0; done < target.rows; done += kRows) {
+      const int64_t row = std::min(done, target.rows - rows);  // The last is moved up to be whole.
       Panel strip = Part(a, row, 0);
       if (rows < kRows || !is_narrow) strip = CopyStrip(strip, rows, depth, copy.data());
       Lookahead next(target.columns);
@@ -126,8 +133,9 @@ class PackedProduct {
         next.Add(Part(a, row + kRows + i, 0).data, depth * sizeof(T));
       }
       for (int64_t j = 0; j < target.columns; j += kColumns) {
-        next.Advance(kColumns);
-        sums(strip, block + j * depth, depth, target.Tile(row, j), Ahead(a, b, depth, row, call++));
+        if (!is_narrow) next.Advance(kColumns);
+        sums(strip, block + j * depth, depth, target.Tile(row, j, done - row),
+             Ahead(a, b, depth, row, call++));
       }
     }
   }
@@ -145,7 +153,7 @@ class PackedProduct {
     }
 
     HWY_INLINE void Write(const Target& target, int64_t row) const {
-      if (row >= target.rows) return;
+      if (row < target.done || row >= target.rows) return;
       T* const c = target.c + row * target.stride;
       if (target.columns == kColumns) {
         hn::StoreU(target.adds ? hn::LoadU(Tag(), c) + left : left, Tag(), c);
