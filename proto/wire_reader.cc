@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -177,11 +179,11 @@ std::byte* CopyPastTheCache(const std::byte* in, size_t size, std::byte* out) {
   size_t done = 0;
 #ifdef __SSE2__
   constexpr size_t kLine = 64;
-  constexpr size_t kPage = 4096;
+  constexpr size_t kAhead = 1024;
   done = std::min(size, -reinterpret_cast<uintptr_t>(out) % kLine);
   std::copy_n(in, done, out);
   for (; done + kLine <= size; done += kLine) {
-    __builtin_prefetch(in + done + kPage, 0, 2);  // The processor stops at the end of each.
+    __builtin_prefetch(in + done + kAhead, 0, 0);  // The processor stops at each page's end.
     for (size_t i = done; i < done + kLine; i += sizeof(__m128i)) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(out + i),
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i)));
@@ -236,10 +238,24 @@ void Payloads::ForEachChunk(const std::string& field, ChunkVisitor visit) const 
 }
 
 void Payloads::CopyTo(const std::string& field, std::byte* out, size_t whole) const {
-  ForEachChunk(field, [&](const uint8_t* data, size_t size) {
-    const auto* in = reinterpret_cast<const std::byte*>(data);
-    out = whole >= kBeyondTheCache ? CopyPastTheCache(in, size, out) : std::copy_n(in, size, out);
-  });
+  if (!has_tokens()) {
+    std::ranges::copy(std::as_bytes(std::span(field)), out);
+    return;
+  }
+  const Token token = TokenOf(field);
+  const auto copy = [&](size_t begin, size_t end) {
+    std::byte* next = out + begin;
+    ForEachChunk(token.offset + begin, token.offset + end, [&](const uint8_t* data, size_t size) {
+      const auto* in = reinterpret_cast<const std::byte*>(data);
+      next =
+          whole >= kBeyondTheCache ? CopyPastTheCache(in, size, next) : std::copy_n(in, size, next);
+    });
+  };
+  if (token.size < kBeyondTheCache) return copy(0, token.size);
+  // One core cannot keep memory busy.
+  std::future<void> first_half = std::async(copy, 0, token.size / 2);
+  copy(token.size / 2, token.size);
+  first_half.get();
 }
 
 void Payloads::ForEachChunk(size_t begin, size_t end, ChunkVisitor visit) const {

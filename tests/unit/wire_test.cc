@@ -11,10 +11,10 @@ namespace tensord::testing {
 namespace {
 
 // gRPC delivers a message in slices of any size.
-grpc::ByteBuffer InSlices(const std::string& bytes, std::mt19937_64& random) {
+grpc::ByteBuffer InSlices(const std::string& bytes, std::mt19937_64& random, size_t longest = 40) {
   std::vector<grpc::Slice> slices(1);
   for (size_t at = 0; at < bytes.size(); at += slices.back().size()) {
-    slices.emplace_back(bytes.substr(at, 1 + random() % 40));
+    slices.emplace_back(bytes.substr(at, 1 + random() % longest));
   }
   return {slices.data(), slices.size()};
 }
@@ -141,6 +141,21 @@ TEST(Wire, LeavesElementsWhereTheyArrived) {
   payloads.ForEachChunk(request.inputs(0).tensor().data(),
                         [&](const uint8_t* data, size_t) { chunks.push_back(data); });
   EXPECT_EQ(chunks, std::vector{slice.end() - 5000});
+}
+
+TEST(Wire, CopiesALargeFieldToAnyAddressAndNoFurther) {
+  std::mt19937_64 random(7);
+  for (const size_t size : {kBeyondTheCache - 1, kBeyondTheCache, kBeyondTheCache + 77}) {
+    std::string data(size, 0);
+    std::ranges::generate(data, std::ref(random));
+    v1::UploadRequest request;
+    request.set_chunk(data);
+    const Payloads payloads =
+        Payloads::Parse(InSlices(request.SerializeAsString(), random, 9000), request).value();
+    std::string out(size + 4, '-');
+    payloads.CopyTo(request.chunk(), reinterpret_cast<std::byte*>(&out[3]), size);
+    EXPECT_TRUE(out == "---" + data + "-") << size;
+  }
 }
 
 }  // namespace
