@@ -16,6 +16,7 @@ from peers import OURS
 
 BARE = {
     "sin": "bare-call",
+    "cold sin": "cold bare-call",
     "pipeline": "bare-pipeline",
     "upload": "bare-upload",
     "download": "bare-download",
@@ -53,6 +54,7 @@ def call_rows(harness: Harness) -> Iterator[Row]:
             ("the same, 1 ms apart", "µs", "sin", "small", 400, 1),
             ("the same, 1 s apart", "µs", "sin", "small", 7, 1000),
             ("the same, 3 s apart", "µs", "sin", "small", 3, 3000),
+            ("the same, each after a pass over 64 MiB", "µs", "cold sin", "small", 100, 0),
             ("the same, pipelined on a stream", "µs", "pipeline", "small", 4, 0),
             ("sin on 64 MiB, there and back", "ms", "sin", "a", 8, 0),
             ("Upload of 64 MiB", "ms", "upload", "a", 12, 0),
@@ -62,7 +64,7 @@ def call_rows(harness: Harness) -> Iterator[Row]:
             servers = [(OURS, ours, work), ("bare gRPC", echo, BARE[work])]
             if work in ("sin", "pipeline") and pause <= 1:
                 servers += [("Python server", python, work) for python in pythons]
-            if work in ("sin", "pipeline"):
+            if work not in ("upload", "download"):
                 expected = np.sin(expected)
             contenders = [
                 Contender(

@@ -7,7 +7,8 @@
 // bytes and does no more, for bench_echo; so does a method's path, for any server. With "16x"
 // before it, so many clients call at once, and the second number is the time since they began.
 // With "resident " before a graph, its inputs and its result stay on the server, and it is called
-// by its id.
+// by its id. With "cold " before any, each call follows a pass over 64 MiB, as a large kernel's
+// does.
 #include <chrono>
 #include <cstdio>
 #include <functional>
@@ -16,6 +17,7 @@
 #include <thread>
 #include <vector>
 
+#include <absl/strings/strip.h>
 #include <grpcpp/create_channel.h>
 
 #include "client/cpp/connection.h"
@@ -27,7 +29,6 @@ namespace tensord {
 namespace {
 
 constexpr int kPipelined = 5000;
-constexpr std::string_view kResident = "resident ";
 
 using Outcome = absl::StatusOr<Result>;
 
@@ -92,9 +93,24 @@ Outcome Downloaded(const Session& session) {
   return Result{{std::move(tensor)}};
 }
 
+void FillTheCaches() {
+  const size_t cores = std::thread::hardware_concurrency();
+  static std::vector parts(cores, std::vector<uint64_t>((8 << 20) / cores));
+  std::vector<std::jthread> threads;
+  threads.reserve(cores);
+  for (std::vector<uint64_t>& part : parts) {
+    threads.emplace_back([&part] {
+      for (uint64_t& word : part) ++word;
+    });
+  }
+}
+
 // Waits at `crowd`, if there is one, once it has connected.
 absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd) {
-  const std::string& work = arguments[4];
+  absl::string_view rest = arguments[4];
+  const bool cold = absl::ConsumePrefix(&rest, "cold ");
+  const bool resident = absl::ConsumePrefix(&rest, "resident ");
+  const std::string work(rest);
   std::vector<Operand> inputs;
   for (size_t i = 6; i < arguments.size(); ++i) {
     ASSIGN_OR_RETURN(const Tensor mapped, ReadNpy(arguments[i]));
@@ -112,8 +128,7 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
   const Client client(channel);
   const detail::Connection connection(channel, "");
   const CallOptions options{.device = arguments[1]};
-  const bool resident = work.starts_with(kResident);
-  const absl::StatusOr<v1::Graph> graph = ParseGraph(work.substr(resident ? kResident.size() : 0));
+  const absl::StatusOr<v1::Graph> graph = ParseGraph(work);
   std::optional<Session> session;
   if (resident || work == "upload" || work == "download") {
     ASSIGN_OR_RETURN(session, client.OpenSession());
@@ -150,6 +165,7 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
   static const auto kBegan = std::chrono::steady_clock::now();
   for (int left = std::stoi(arguments[2]); left-- > 0;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(pause_ms));
+    if (cold) FillTheCaches();
     const auto start = std::chrono::steady_clock::now();
     ASSIGN_OR_RETURN(Result result, call());
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
