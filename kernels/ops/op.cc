@@ -93,7 +93,7 @@ std::span<const Op> AllOps() {
     for (const auto& family :
          {CreationOps(), ElementwiseOps(), IndexingOps(), JoiningOps(), ManipulationOps(),
           ModelOps(), ProductOps(), ReductionOps(), SortingOps()}) {
-      ops.insert(ops.end(), family.begin(), family.end());
+      for (const Op& op : family) ops.push_back(op);
     }
     std::sort(ops.begin(), ops.end(), [](const Op& a, const Op& b) { return a.name < b.name; });
     return ops;
