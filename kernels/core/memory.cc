@@ -11,11 +11,13 @@ namespace {
 
 constexpr size_t kMaxSpareBytes = size_t{2} << 30;
 
-// Eight sizes per doubling, so that tensors of about the same size share blocks.
-size_t CapacityFor(size_t size) {
-  const size_t step = std::max<size_t>(std::bit_floor(size) / 8, 64);
-  return std::max((size + step - 1) / step * step, step);
-}
+constexpr size_t kAlignment = 64;
+
+size_t RoundUp(size_t size, size_t step) { return std::max((size + step - 1) / step * step, step); }
+
+// Sizes fall into eight classes per doubling, and those of a class share blocks.
+size_t StepAt(size_t size) { return std::max(std::bit_floor(size) / 8, kAlignment); }
+size_t ClassOf(size_t size) { return RoundUp(size, StepAt(size)); }
 
 struct UnlimitedAccount final : Account {
   absl::Status Charge(int /*memory*/, size_t /*bytes*/) override { return absl::OkStatus(); }
@@ -28,7 +30,7 @@ AccountPtr Account::Unlimited() { return std::make_shared<UnlimitedAccount>(); }
 
 absl::StatusOr<BufferPtr> BufferPool::Allocate(size_t size, const AccountPtr& account) {
   RETURN_IF_ERROR(account->Charge(kHostMemory, size));
-  const size_t capacity = CapacityFor(size);
+  const size_t capacity = source_.resize ? RoundUp(size, kAlignment) : ClassOf(size);
   lent_bytes_ += capacity;
   const absl::StatusOr<void*> block = Take(capacity);
   if (!block.ok()) {
@@ -45,15 +47,20 @@ absl::StatusOr<BufferPtr> BufferPool::Allocate(size_t size, const AccountPtr& ac
 }
 
 absl::StatusOr<void*> BufferPool::Take(size_t capacity) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto spare = spares_.find(capacity); spare != spares_.end()) {
-      spare_bytes_ -= capacity;
-      return spares_.extract(spare).mapped();
-    }
+  std::unique_lock lock(mutex_);
+  auto spare = spares_.lower_bound(capacity);
+  const auto fits = [&] { return ClassOf(spare->first) == ClassOf(capacity); };
+  if ((spare == spares_.end() || !fits()) && spare != spares_.begin()) --spare;
+  if (spare == spares_.end() || !fits()) {
+    lock.unlock();
+    KeepAtMost(SpareLimit());
+    return source_.allocate(capacity);
   }
-  KeepAtMost(SpareLimit());
-  return source_.allocate(capacity);
+  const auto [size, data] = *spare;
+  spares_.erase(spare);
+  spare_bytes_ -= size;
+  lock.unlock();
+  return size == capacity ? data : source_.resize(data, size, capacity);
 }
 
 void BufferPool::Return(void* data, size_t capacity) {

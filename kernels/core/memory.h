@@ -39,6 +39,9 @@ class BufferPool {
   struct Source {
     std::function<absl::StatusOr<void*>(size_t size)> allocate;
     std::function<void(void* data, size_t size)> free;
+    // Optional, and need not keep the content. It frees the block if it fails. With it, a block is
+    // no larger than its buffer, so that tensors take what they are charged.
+    std::function<absl::StatusOr<void*>(void* data, size_t size, size_t new_size)> resize;
   };
 
   // Spare blocks never take the pool past `limit`.

@@ -32,6 +32,15 @@ void FreePages(void* data, size_t size) {
   munmap(data, size);
 }
 
+absl::StatusOr<void*> ResizePages(void* data, size_t size, size_t new_size) {
+  if (std::min(size, new_size) >= kHugePage) {
+    if (void* moved = mremap(data, size, new_size, MREMAP_MAYMOVE); moved != MAP_FAILED)
+      return moved;
+  }
+  FreePages(data, size);
+  return AllocatePages(new_size);
+}
+
 std::string ProcessorName() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
@@ -96,7 +105,7 @@ class CpuDevice final : public Device {
                                  Counted(options.threads, "thread"))),
         memory_limit_(options.memory_limit),
         team_(options.threads, options.streams),
-        pool_(memory_limit_, {AllocatePages, FreePages}) {}
+        pool_(memory_limit_, {AllocatePages, FreePages, ResizePages}) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override { return description_; }

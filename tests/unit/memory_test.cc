@@ -24,15 +24,15 @@ class Pool : public ::testing::Test {
  protected:
   size_t taken_ = 0;  // From the system, and not yet given back.
   std::shared_ptr<Tally> account_ = std::make_shared<Tally>();
-  BufferPool pool_{1 << 20,
-                   {[this](size_t size) -> absl::StatusOr<void*> {
-                      taken_ += size;
-                      return std::malloc(size);
-                    },
-                    [this](void* data, size_t size) {
-                      taken_ -= size;
-                      std::free(data);
-                    }}};
+  BufferPool::Source source_{[this](size_t size) -> absl::StatusOr<void*> {
+                               taken_ += size;
+                               return std::malloc(size);
+                             },
+                             [this](void* data, size_t size) {
+                               taken_ -= size;
+                               std::free(data);
+                             }};
+  BufferPool pool_{1 << 20, source_};
 };
 
 TEST_F(Pool, ReusesABlockForASimilarSize) {
@@ -43,6 +43,22 @@ TEST_F(Pool, ReusesABlockForASimilarSize) {
   EXPECT_EQ(second->data(), first);
   EXPECT_EQ(taken_, taken);
   EXPECT_EQ(account_->bytes, 100'100);
+}
+
+TEST_F(Pool, ThatCanResizeBlocksTakesNoMoreThanItCharges) {
+  int resized = 0;
+  BufferPool::Source source = source_;
+  source.resize = [&](void* data, size_t size, size_t new_size) {
+    ++resized;
+    source_.free(data, size);
+    return source_.allocate(new_size);
+  };
+  BufferPool pool(1 << 20, source);
+  for (const size_t size : {100'032, 100'032, 104'000, 99'200}) {
+    const BufferPtr buffer = pool.Allocate(size, account_).value();
+    EXPECT_EQ(taken_, size);
+  }
+  EXPECT_EQ(resized, 2);
 }
 
 TEST_F(Pool, SparesMakeWayAndGoBackOnTrim) {
