@@ -80,7 +80,7 @@ absl::Status Compute(const Plan& plan, const Plan::Step& step, std::vector<Buffe
 // `slots` outlives the stream.
 absl::Status RunSteps(const Graph& graph, const Plan& plan, const std::vector<Plan::Step>& steps,
                       std::vector<BufferPtr>& slots, Stream& stream, const Site& site) {
-  for (const Plan::Constant& constant : plan.constants) slots[constant.slot] = constant.buffer;
+  for (const Plan::Constant& constant : plan.constants) slots[constant.slot] = constant.In(graph);
   if (!site.device.is_host()) RETURN_IF_ERROR(UploadInputs(plan, steps, slots, stream));
   for (const Plan::Step& step : steps) {
     if (step.check) {
@@ -129,6 +129,14 @@ size_t FoldingBytes(const Plan& plan) {
   return bytes;
 }
 
+absl::StatusOr<BufferPtr> Convert(const Scalar& scalar, const Graph& graph,
+                                  const Plan::Input& input) {
+  const absl::StatusOr<Tensor> converted = scalar.ToTensor(input.dtype);
+  // Only a node can ask for a dtype other than the default, which always fits.
+  if (!converted.ok()) return InContext(graph.Describe(input.node), converted.status());
+  return converted->buffer();
+}
+
 absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan,
                                             std::vector<Argument> arguments) {
   std::vector<BufferPtr> slots(plan.slots.size());
@@ -138,10 +146,7 @@ absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan
       slots[input.slot] = std::move(*buffer);
       continue;
     }
-    const absl::StatusOr<Tensor> converted = std::get<Scalar>(argument).ToTensor(input.dtype);
-    // Only a node can ask for a dtype other than the default, which always fits.
-    if (!converted.ok()) return InContext(graph.Describe(input.node), converted.status());
-    slots[input.slot] = converted->buffer();
+    ASSIGN_OR_RETURN(slots[input.slot], Convert(std::get<Scalar>(argument), graph, input));
   }
   return slots;
 }

@@ -53,6 +53,10 @@ absl::Status FoldConstants(const Graph& graph, Plan& plan, const Site& site);
 // The most that this takes, of the device's memory and of the host's.
 size_t FoldingBytes(const Plan& plan);
 
+// A scalar as the plan takes that input. Fails if it does not fit the dtype.
+absl::StatusOr<BufferPtr> Convert(const Scalar& scalar, const Graph& graph,
+                                  const Plan::Input& input);
+
 // Fills a buffer for each slot of `plan.inputs`, and leaves the others null. Fails if a scalar
 // does not fit its dtype. The arguments have the types that the plan was made for.
 absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan,

@@ -41,6 +41,19 @@ void AssignSlots(const Terms& terms, std::vector<Fused> kernels, Plan& plan) {
   for (Output& output : plan.outputs) renumber(output.term);
 }
 
+// The cache may drop a graph and keep its plans, so those must not hold its constants.
+void LeaveConstantsToTheGraph(const Graph& graph, Plan& plan) {
+  absl::flat_hash_map<const Buffer*, Plan::Constant*> constants;
+  for (Plan::Constant& constant : plan.constants) constants[constant.own.get()] = &constant;
+  for (size_t node = 0; node < graph.nodes.size(); ++node) {
+    for (size_t operand = 0; operand < graph.nodes[node].operands.size(); ++operand) {
+      const auto* tensor = std::get_if<Tensor>(&graph.nodes[node].operands[operand]);
+      const auto found = constants.find(tensor != nullptr ? tensor->buffer().get() : nullptr);
+      if (found != constants.end()) *found->second = {found->second->slot, nullptr, node, operand};
+    }
+  }
+}
+
 // `read` is an index into the step's reads.
 bool CanOverwrite(const Plan& plan, const Plan::Step& step, int read) {
   const Plan::Slot& old = plan.slots[step.reads[read]];
@@ -118,7 +131,7 @@ size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs) {
     slots[input.slot] = inputs[input.index];
     live += owned_bytes(input.slot);
   }
-  for (const Plan::Constant& constant : plan.constants) live += constant.buffer->size();
+  for (const Plan::Constant& constant : plan.constants) live += plan.BytesOf(constant.slot);
   for (const Plan::Step& step : plan.folded_steps) live += plan.BytesOf(step.writes);
   absl::uint128 peak = live;
   for (const Plan::Step& step : plan.steps) {
@@ -136,7 +149,9 @@ size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs) {
 size_t Plan::Footprint() const {
   constexpr size_t kPerItem = 128;
   size_t bytes = sizeof(Plan) + kPerItem * inputs.size() + sizeof(Slot) * slots.capacity();
-  for (const Constant& constant : constants) bytes += kPerItem + constant.buffer->size();
+  for (const Constant& constant : constants) {
+    bytes += kPerItem + (constant.own != nullptr ? constant.own->size() : 0);
+  }
   for (const Output& output : outputs) bytes += kPerItem + 8 * output.type.shape.size();
   for (const Step& step : steps) {
     bytes += sizeof(Step) + (step.check ? 4 * kPerItem : 0);
@@ -154,6 +169,7 @@ absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inp
   ASSIGN_OR_RETURN(const Terms terms, Simplify(graph, inputs, options));
   Plan plan{.measures = terms.measures};
   AssignSlots(terms, Fuse(terms), plan);
+  LeaveConstantsToTheGraph(graph, plan);
   PlanLifetimes(plan);
   plan.work = EstimateWork(plan);
   plan.peak_bytes = PeakBytes(plan, std::vector(inputs.size(), Tenure::kOwned));

@@ -33,7 +33,15 @@ struct Plan {
 
   struct Constant {
     int slot;
-    BufferPtr buffer;  // On the host.
+    // Null for an operand of the graph, which all the graph's plans share and none pays for.
+    BufferPtr own;
+    size_t node = 0;
+    size_t operand = 0;
+
+    // On the host.
+    const BufferPtr& In(const Graph& graph) const {
+      return own != nullptr ? own : std::get<Tensor>(graph.nodes[node].operands[operand]).buffer();
+    }
   };
 
   struct Step : Fused {
