@@ -19,7 +19,7 @@ add_custom_command(OUTPUT ${message_sources} ${other_outputs} ${protoset}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   DEPENDS ${protos})
 
-add_library(tensord_proto codec.cc wire_reader.cc wire_writer.cc ${message_sources})
+add_library(tensord_proto address.cc codec.cc wire_reader.cc wire_writer.cc ${message_sources})
 target_include_directories(tensord_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(tensord_proto PUBLIC tensord_core gRPC::grpc++ protobuf::libprotobuf)
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <absl/container/flat_hash_map.h>
+
 #include "kernels/core/errors.h"
 
 namespace tensord {
@@ -11,9 +13,10 @@ namespace {
 // Too little to keep a large call from its turn, or to fill the queue.
 constexpr size_t kNegligibleBytes = 64 << 10;
 
-size_t Minus(size_t a, size_t b) { return a - std::min(a, b); }
-size_t Free(const Budget& budget) { return Minus(budget.limit, budget.used); }
 size_t Index(Lane lane) { return static_cast<size_t>(lane); }
+
+size_t BesideCalls(const Holding& holding) { return holding.resident + holding.cached; }
+size_t BesideRunningCalls(const Holding& holding) { return BesideCalls(holding) + holding.waiting; }
 
 }  // namespace
 
@@ -30,8 +33,7 @@ Admission::Admission(const Settings& settings, std::vector<Memory> memories,
                      EmptyCaches empty_caches)
     : settings_(settings), empty_caches_(std::move(empty_caches)) {
   for (Memory& memory : memories) {
-    devices_.push_back(std::move(memory.device));
-    memories_.push_back({memory.limit});
+    memories_.emplace_back(settings, std::move(memory.device), memory.limit);
   }
 }
 
@@ -42,157 +44,185 @@ std::shared_ptr<Ticket> Admission::Open(const std::string& tenant, size_t reques
 
 std::shared_ptr<void> Admission::ChargeForCache(const std::string& tenant, size_t bytes) {
   const std::lock_guard lock(mutex_);
-  const auto budgets = BudgetsOf(TenantNamed(tenant), kHostMemory);
-  if (bytes > std::min(Free(*budgets[0]), Free(*budgets[1]))) return nullptr;
-  for (Budget* budget : budgets) {
-    budget->used += bytes;
-    budget->cached += bytes;
-  }
-  return {this, [this, budgets, bytes](void*) {
+  Holding& holding = *TenantNamed(tenant).memories[kHostMemory];
+  if (bytes > memories_[kHostMemory].Room(holding)) return nullptr;
+  holding.used += bytes;
+  holding.cached += bytes;
+  return {this, [this, &holding, bytes](void*) {
             const std::lock_guard lock(mutex_);
-            for (Budget* budget : budgets) {
-              budget->used -= bytes;
-              budget->cached -= bytes;
-            }
+            holding.used -= bytes;
+            holding.cached -= bytes;
             Freed(bytes);
           }};
 }
 
 void Admission::NoteResident(const std::string& tenant, int memory, ptrdiff_t bytes) {
   const std::lock_guard lock(mutex_);
-  for (Budget* budget : BudgetsOf(TenantNamed(tenant), memory)) budget->resident += bytes;
+  TenantNamed(tenant).memories[memory]->resident += bytes;
+}
+
+std::shared_ptr<void> Admission::ChargeForKeeping(const std::string& tenant, int memory,
+                                                  const Buffer& buffer) {
+  const std::lock_guard lock(mutex_);
+  Holding& holding = *TenantNamed(tenant).memories[memory];
+  memories_[memory].Keep(holding, buffer);
+  Dispatch();
+  return {this, [this, memory, &holding, &buffer](void*) {
+            const std::lock_guard lock(mutex_);
+            memories_[memory].StopKeeping(holding, buffer);
+            Dispatch();
+          }};
+}
+
+absl::Status Admission::CheckNotOverdrawn(const std::string& tenant, int memory) {
+  const std::lock_guard lock(mutex_);
+  return memories_[memory].CheckCouldEverFit(*TenantNamed(tenant).memories[memory], 0);
 }
 
 absl::Status Admission::TakeForShared(int memory, size_t bytes) {
   const std::lock_guard lock(mutex_);
-  Budget& budget = memories_[memory];
-  if (bytes > Minus(budget.limit, budget.resident)) {
-    return Error(Reason::kOutOfMemory,
-                 "it needs {} more on {}, whose memory-limit is {}, and resident tensors hold {}",
-                 FormatBytes(bytes), devices_[memory], FormatBytes(budget.limit),
-                 FormatBytes(budget.resident));
-  }
-  budget.used += bytes;
-  budget.resident += bytes;
+  RETURN_IF_ERROR(memories_[memory].TakeForOperator(bytes));
   Dispatch();  // A call that waits may no longer fit at all.
   return absl::OkStatus();
 }
 
 void Admission::ReturnFromShared(int memory, size_t bytes) {
   const std::lock_guard lock(mutex_);
-  memories_[memory].used -= bytes;
-  memories_[memory].resident -= bytes;
+  memories_[memory].ReturnFromOperator(bytes);
   Freed(bytes);
 }
 
 bool Admission::IsWithinLimit(int memory) {
-  std::unique_lock lock(mutex_);
-  if (memories_[memory].used <= memories_[memory].limit) return true;
-  lock.unlock();
-  empty_caches_(nullptr);
+  const Usage usage = Snapshot();
+  if (usage.memories[memory].used <= usage.memories[memory].limit) return true;
+  for (const auto& tenant : usage.tenants) empty_caches_(tenant.first);
   return false;
 }
 
 Admission::Usage Admission::Snapshot() const {
   const std::lock_guard lock(mutex_);
-  Usage usage{memories_, {}, queue_.size(), running_.size()};
-  for (const auto& [name, tenant] : tenants_) usage.tenants[name] = tenant.memories;
+  Usage usage{.waiting = queue_.size(), .running = running_.size()};
+  for (const Ledger& ledger : memories_) {
+    usage.memories.push_back({ledger.Total(), ledger.limit(), ledger.share()});
+  }
+  for (const auto& [name, tenant] : tenants_) {
+    for (const Holding* holding : tenant.memories) usage.tenants[name].push_back(*holding);
+  }
   return usage;
 }
 
 Admission::Tenant& Admission::TenantNamed(const std::string& name) {
-  Tenant& tenant = tenants_[name];
-  if (tenant.memories.empty()) tenant.name = name;
-  for (size_t memory = tenant.memories.size(); memory < memories_.size(); ++memory) {
-    tenant.memories.push_back({std::min(memories_[memory].limit, settings_.tenant_memory_limit)});
+  const auto [entry, is_new] = tenants_.try_emplace(name);
+  Tenant& tenant = entry->second;
+  if (is_new) {
+    tenant.name = name;
+    for (Ledger& ledger : memories_) tenant.memories.push_back(&ledger.AddTenant());
   }
   return tenant;
 }
 
-std::array<Budget*, 2> Admission::BudgetsOf(Tenant& tenant, size_t memory) {
-  return {&memories_[memory], &tenant.memories[memory]};
+// Work cannot be taken off a worker. So idle workers are anyone's, and a tenant that finds its
+// share of them taken gets more threads, among which the system divides the cores.
+bool Admission::HasAWorker(const Ticket& ticket) const {
+  if (ticket.wanted_lane_ == ticket.lane_) return true;
+  const size_t lane = Index(ticket.wanted_lane_);
+  const bool within_share = ticket.tenant_.running[lane] < settings_.worker_share();
+  return running_in_[lane] < (within_share ? settings_.most_workers() : settings_.workers);
 }
 
-bool Admission::DrawsOn(const Ticket& ticket, const Budget& budget, size_t memory) const {
-  return &budget == &memories_[memory] || &budget == &ticket.tenant_.memories[memory];
-}
-
-// What is free, less what would delay the call at the front of the queue. So small calls pass a
-// large one that waits, and yet cannot starve it.
-size_t Admission::RoomFor(const Ticket& ticket, const Budget& budget, size_t memory) const {
-  const size_t free = Free(budget);
-  if (queue_.empty()) return free;
+// How much the call at the front of the queue would lack, once the calls that came before it have
+// ended, because the ticket took `more`. So small calls pass a large one, and yet cannot starve it.
+size_t Admission::DelayToTheFront(const Ticket& ticket, size_t memory, size_t more) const {
+  if (queue_.empty() || more <= kNegligibleBytes) return 0;
   const Ticket& front = *queue_.begin()->second;
-  if (&front == &ticket || !DrawsOn(front, budget, memory)) return free;
-  size_t after_earlier = free;
-  size_t after_all = free;
-  for (const Ticket* other : running_) {
-    if (other == &ticket || !DrawsOn(*other, budget, memory)) continue;
-    after_all += other->claims_[memory].held();
-    if (other->since_ < front.since_) after_earlier += other->claims_[memory].held();
-  }
+  if (&front == &ticket) return 0;
+  const auto room_after = [&](uint64_t started_before, size_t taken) {
+    absl::flat_hash_map<const Holding*, size_t> ended;
+    for (const Ticket* other : running_) {
+      if (other == &ticket || other->since_ >= started_before) continue;
+      ended[&other->holding(memory)] += other->claims_[memory].held();
+    }
+    return memories_[memory].Room(front.holding(memory), [&](const Holding& any) {
+      return any.used - ended[&any] + (&any == &ticket.holding(memory) ? taken : 0);
+    });
+  };
   const size_t needed = front.claims_[memory].needed;
   // Then it waits for some client to read or to send, which nobody else should have to.
-  if (needed > after_all) return free;
-  return std::min(free, std::max(Minus(after_earlier, needed), kNegligibleBytes));
+  if (needed > room_after(UINT64_MAX, 0)) return 0;
+  return Minus(std::min(needed, room_after(front.since_, 0)), room_after(front.since_, more));
 }
 
 // Zero if it can start. Else at least this much must be freed first, or SIZE_MAX if it lacks a
 // worker.
-size_t Admission::Shortfall(const Ticket& ticket) {
-  if (ticket.wanted_lane_ != ticket.lane_) {
-    const size_t lane = Index(ticket.wanted_lane_);
-    // No tenant gets the last worker as well as all the others.
-    const size_t share = Minus(settings_.workers, settings_.has_tenants() ? 1 : 0);
-    if (running_in_[lane] >= settings_.workers ||
-        ticket.tenant_.running[lane] >= std::max<size_t>(share, 1)) {
-      return SIZE_MAX;
-    }
-  }
+size_t Admission::Shortfall(const Ticket& ticket) const {
+  if (!HasAWorker(ticket)) return SIZE_MAX;
   for (size_t memory = 0; memory < memories_.size(); ++memory) {
     const Ticket::Claim& claim = ticket.claims_[memory];
     const size_t more = Minus(claim.needed, claim.reserved);
-    for (const Budget* budget : BudgetsOf(ticket.tenant_, memory)) {
-      const size_t room = more > 0 ? RoomFor(ticket, *budget, memory) : 0;
-      if (more > room) return more - room;
-    }
+    if (more == 0) continue;
+    const size_t room = memories_[memory].Room(ticket.holding(memory));
+    const size_t lacking = more > room ? more - room : DelayToTheFront(ticket, memory, more);
+    if (lacking > 0) return lacking;
   }
   return 0;
 }
 
-absl::Status Admission::CheckCouldEverFit(const Ticket& ticket, bool beside_caches) {
+absl::Status Admission::CheckCouldEverFit(const Ticket& ticket) const {
   for (size_t memory = 0; memory < memories_.size(); ++memory) {
-    if (ticket.claims_[memory].needed == 0) continue;
-    const size_t needed =
-        ticket.claims_[memory].needed + (memory == kHostMemory ? ticket.request_ : 0);
-    for (const Budget* budget : BudgetsOf(ticket.tenant_, memory)) {
-      if (needed + budget->resident + (beside_caches ? budget->cached : 0) <= budget->limit) {
-        continue;
-      }
-      const bool look_equal =
-          needed > budget->limit && FormatBytes(needed) == FormatBytes(budget->limit);
-      return Error(Reason::kOutOfMemory, "this needs {}{} on {}, whose {} is {}{}",
-                   look_equal ? "just over " : "", FormatBytes(needed), devices_[memory],
-                   budget == &memories_[memory] ? "memory-limit" : "tenant-memory-limit",
-                   FormatBytes(budget->limit),
-                   needed > budget->limit ? ""
-                                          : fmt::format(", and resident tensors hold {} of that",
-                                                        FormatBytes(budget->resident)));
+    if (const size_t needed = ticket.NeededWithRequest(memory); needed > 0) {
+      RETURN_IF_ERROR(memories_[memory].CheckCouldEverFit(ticket.holding(memory), needed));
     }
   }
   return absl::OkStatus();
 }
 
+bool Admission::FitsBesideCaches(const Ticket& ticket) const {
+  for (size_t memory = 0; memory < memories_.size(); ++memory) {
+    const size_t needed = ticket.NeededWithRequest(memory);
+    if (needed > 0 && needed > memories_[memory].Room(ticket.holding(memory), BesideCalls)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Or it would wait for other tenants, although all else that its tenant holds is within the share.
+bool Admission::DoCachesSpoilItsShare(const Ticket& ticket) const {
+  const Holding& holding = ticket.holding(kHostMemory);
+  const Ticket::Claim& claim = ticket.claims_[kHostMemory];
+  const size_t more = Minus(claim.needed, claim.reserved);
+  const size_t share = memories_[kHostMemory].share();
+  return more > 0 && holding.used + more > share && holding.used + more - holding.cached <= share &&
+         Shortfall(ticket) > 0;
+}
+
+// Its tenant's go first, and those that are within another's share last.
+void Admission::EmptyCachesFor(const Ticket& ticket, std::unique_lock<std::mutex>& lock) {
+  const auto empty = [&](const Tenant& tenant) {
+    lock.unlock();
+    empty_caches_(tenant.name);
+    lock.lock();
+  };
+  if (FitsBesideCaches(ticket) && !DoCachesSpoilItsShare(ticket)) return;
+  empty(ticket.tenant_);
+  for (const size_t safe : {memories_[kHostMemory].share(), size_t{0}}) {
+    for (const auto& [name, tenant] : tenants_) {
+      if (FitsBesideCaches(ticket)) return;
+      if (BesideCalls(*tenant.memories[kHostMemory]) > safe) empty(tenant);
+    }
+  }
+}
+
 absl::Status Admission::CheckQueueHasRoom(const Ticket& ticket) const {
-  const Tenant& tenant = ticket.tenant_;
-  if (tenant.waiting > settings_.max_queue_length) {
+  if (ticket.tenant_.waiting > settings_.max_queue_length) {
     return Error(Reason::kOverloaded,
                  "the server is busy, and its max-queue-length is {}; try again later",
                  settings_.max_queue_length);
   }
-  // One request may pass the tenant's share, or the largest could never wait.
-  const size_t others = tenant.memories[kHostMemory].waiting - ticket.request_;
-  if (ticket.request_ > kNegligibleBytes && others > settings_.max_queue_size / tenants_waiting_) {
+  // One request may pass the tenant's part, or the largest could never wait.
+  const Holding& holding = ticket.holding(kHostMemory);
+  if (ticket.request_ > kNegligibleBytes && holding.used > memories_[kHostMemory].share() &&
+      holding.waiting - ticket.request_ > settings_.max_queue_size / tenants_waiting_) {
     return Error(Reason::kOverloaded,
                  "the server is busy, and its max-queue-size is {}; try again later",
                  FormatBytes(settings_.max_queue_size));
@@ -219,31 +249,33 @@ void Admission::MoveTo(Lane lane, Ticket& ticket) {
 void Admission::Dequeue(Ticket& ticket, absl::Status outcome) {
   queue_.erase(*std::exchange(ticket.place_, std::nullopt));
   if (--ticket.tenant_.waiting == 0) --tenants_waiting_;
-  for (Budget* budget : BudgetsOf(ticket.tenant_, kHostMemory)) budget->waiting -= ticket.request_;
+  ticket.holding(kHostMemory).waiting -= ticket.request_;
   ticket.outcome_ = std::move(outcome);
   if (ticket.wake_) std::exchange(ticket.wake_, nullptr)();
 }
 
 // Waiting calls hold their requests, so they can be in each other's way for good. Returns the last
-// that is in the way of the first, once nothing runs that could change that.
-Ticket* Admission::InTheWayOfTheFront() {
-  if (queue_.empty()) return nullptr;
-  const Ticket& front = *queue_.begin()->second;
-  for (const Budget* budget : BudgetsOf(front.tenant_, kHostMemory)) {
-    const auto draws_on_it = [&](const Ticket* other) {
-      return DrawsOn(*other, *budget, kHostMemory);
-    };
-    const size_t needed = front.claims_[kHostMemory].needed;
-    const size_t lasting = budget->resident + budget->cached + budget->waiting;
-    if (needed == 0 || needed + lasting <= budget->limit ||
-        std::ranges::any_of(running_, draws_on_it)) {
-      continue;
-    }
-    for (auto last = std::prev(queue_.end()); last != queue_.begin(); --last) {
-      if (last->second->request_ > 0 && draws_on_it(last->second)) return last->second;
-    }
+// that is in the way of the first, unless one of those can still run and change that.
+Ticket* Admission::InTheWayOfTheFront() const {
+  const Ledger& ledger = memories_[kHostMemory];
+  const auto is_stuck = [&](const Ticket& ticket) {
+    return ticket.claims_[kHostMemory].needed >
+           ledger.Room(ticket.holding(kHostMemory), BesideRunningCalls);
+  };
+  if (queue_.empty() || !is_stuck(*queue_.begin()->second)) return nullptr;
+  const Holding& own = queue_.begin()->second->holding(kHostMemory);
+  const bool others_count = ledger.Ceiling(own, BesideRunningCalls) < settings_.tenant_memory_limit;
+  Ticket* last = nullptr;
+  for (auto next = std::next(queue_.begin()); next != queue_.end(); ++next) {
+    Ticket& ticket = *next->second;
+    const Holding& holding = ticket.holding(kHostMemory);
+    const bool competes =
+        &holding == &own || (others_count && BesideRunningCalls(holding) > ledger.share());
+    if (!competes || ticket.request_ == 0) continue;
+    if (!is_stuck(ticket)) return nullptr;
+    last = &ticket;
   }
-  return nullptr;
+  return last;
 }
 
 void Admission::Freed(size_t bytes) {
@@ -255,7 +287,7 @@ void Admission::Dispatch() {
   least_shortfall_ = SIZE_MAX;
   for (auto next = queue_.begin(); next != queue_.end();) {
     Ticket& ticket = *next++->second;
-    if (!CheckCouldEverFit(ticket, /*beside_caches=*/true).ok()) {
+    if (!FitsBesideCaches(ticket)) {
       // Memory has become resident or cached meanwhile. Its handler will find that out for itself.
       for (Ticket::Claim& claim : ticket.claims_) claim.needed = 0;
       ticket.wanted_lane_ = Lane::kBrief;
@@ -284,21 +316,22 @@ Ticket::Ticket(Admission& admission, Tenant& tenant, size_t request_bytes)
 
 Ticket::~Ticket() { Finish(); }
 
+// Zero if it needs nothing that it does not have.
+size_t Ticket::NeededWithRequest(size_t memory) const {
+  const size_t needed = claims_[memory].needed;
+  return needed > 0 && memory == kHostMemory ? needed + request_ : needed;
+}
+
 void Ticket::Hold(size_t memory, size_t reserved, size_t live) {
   Claim& claim = claims_[memory];
   const size_t before = claim.held();
   claim.reserved = reserved;
   claim.live = live;
-  for (Budget* budget : admission_.BudgetsOf(tenant_, memory)) {
-    budget->used += claim.held() - before;
-  }
+  holding(memory).used += claim.held() - before;
 }
 
 void Ticket::SetRequest(size_t bytes) {
-  for (Budget* budget : admission_.BudgetsOf(tenant_, kHostMemory)) {
-    budget->used += bytes - request_;
-  }
-  request_ = bytes;
+  holding(kHostMemory).used += bytes - std::exchange(request_, bytes);
 }
 
 size_t Ticket::LetGo(size_t kept) {
@@ -322,13 +355,8 @@ absl::Status Ticket::Reserve(Lane lane, const Bytes& more, const Bytes& credit) 
     claim.asked += more[memory];
     claim.needed = Minus(claim.asked, credit[memory]);
   }
-  for (const bool only_its_own : {true, false}) {
-    if (admission_.CheckCouldEverFit(*this, /*beside_caches=*/true).ok()) break;
-    RETURN_IF_ERROR(admission_.CheckCouldEverFit(*this, /*beside_caches=*/false));
-    lock.unlock();
-    admission_.empty_caches_(only_its_own ? &tenant_.name : nullptr);
-    lock.lock();
-  }
+  RETURN_IF_ERROR(admission_.CheckCouldEverFit(*this));
+  admission_.EmptyCachesFor(*this, lock);
   const bool needs_a_thread = lane_ == Lane::kPoller && wanted_lane_ != Lane::kPoller;
   if (needs_a_thread || admission_.Shortfall(*this) > 0) return absl::FailedPreconditionError("");
   const bool changes_lane = wanted_lane_ != lane_;
@@ -352,7 +380,7 @@ void Ticket::Enqueue(std::function<void()> wake) {
   }
   place_ = queue.emplace(++tenant_.last_turn, this);
   since_ = ++admission_.clock_;
-  for (Budget* budget : admission_.BudgetsOf(tenant_, kHostMemory)) budget->waiting += request_;
+  holding(kHostMemory).waiting += request_;
   admission_.Dispatch();
   if (!place_) return;
   if (absl::Status full = admission_.CheckQueueHasRoom(*this); !full.ok()) {
@@ -395,10 +423,10 @@ absl::Status Ticket::Charge(int memory, size_t bytes) {
   const std::lock_guard lock(admission_.mutex_);
   const Claim& claim = claims_[memory];
   const size_t unreserved = Minus(claim.live + bytes, claim.held());
-  for (const Budget* budget : admission_.BudgetsOf(tenant_, memory)) {
-    if (unreserved <= Free(*budget)) continue;
+  const Ledger& ledger = admission_.memories_[memory];
+  if (unreserved > 0 && unreserved > ledger.Room(holding(memory))) {
     return Error(Reason::kOutOfMemory, "no room for {} more within the memory-limit of {}",
-                 FormatBytes(bytes), admission_.devices_[memory]);
+                 FormatBytes(bytes), ledger.device());
   }
   Hold(memory, claim.reserved, claim.live + bytes);
   return absl::OkStatus();

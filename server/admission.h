@@ -1,9 +1,11 @@
-// Decides when a call runs. It counts every byte of every device, overall and by tenant, and hands
-// out workers. A call that could fit later waits in a queue where tenants take turns.
+// Decides when a call runs. It counts every byte of every device, and hands out workers. A call
+// that is within its tenant's share of both runs at once, and one that could fit later waits in a
+// queue where tenants take turns.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
@@ -18,6 +20,7 @@
 #include <absl/status/status.h>
 
 #include "kernels/core/memory.h"
+#include "server/ledger.h"
 #include "server/settings.h"
 
 namespace tensord {
@@ -45,15 +48,11 @@ class Bytes {
 // Where work runs. Long work has workers of its own, so that it never holds up brief work.
 enum class Lane { kPoller, kBrief, kLong };
 
-// One memory, for all tenants or for one.
-struct Budget {
+// One memory, over all tenants.
+struct Budget : Holding {
   size_t limit = 0;
-  size_t used = 0;
-  // Parts of `used` that do not go away when calls end.
-  size_t resident = 0;
-  size_t cached = 0;
-  // The part that is the requests of waiting calls.
-  size_t waiting = 0;
+  // What each tenant can count on.
+  size_t share = 0;
 };
 
 // Whether a status is Ticket::Reserve's "not here" or "not now".
@@ -71,14 +70,13 @@ class Admission {
 
   struct Usage {
     std::vector<Budget> memories;
-    std::map<std::string, std::vector<Budget>> tenants;
+    std::map<std::string, std::vector<Holding>> tenants;
     size_t waiting;
     size_t running;
   };
 
-  // Called, with no lock of ours held, when caches are all that is in a call's way: first for its
-  // tenant's, and then with null for everyone's.
-  using EmptyCaches = std::function<void(const std::string* tenant)>;
+  // Called, with no lock of ours held, when a tenant's caches are in a call's way.
+  using EmptyCaches = std::function<void(const std::string& tenant)>;
 
   Admission(const Settings& settings, std::vector<Memory> memories, EmptyCaches empty_caches);
 
@@ -92,7 +90,14 @@ class Admission {
   // Says that bytes which are paid for have become resident or, if negative, have ceased to be.
   void NoteResident(const std::string& tenant, int memory, ptrdiff_t bytes);
 
-  // For the operator's tensors. Takes what resident tensors leave, even if calls are using it.
+  // Counts a tensor of the operator's that has been replaced against a tenant that keeps it, until
+  // the result is dropped.
+  std::shared_ptr<void> ChargeForKeeping(const std::string& tenant, int memory,
+                                         const Buffer& buffer);
+  // That can take a tenant past its limits, and then this fails.
+  absl::Status CheckNotOverdrawn(const std::string& tenant, int memory);
+
+  // For the operator's tensors: see Ledger.
   absl::Status TakeForShared(int memory, size_t bytes);
   void ReturnFromShared(int memory, size_t bytes);
   // Empties the caches if it is not.
@@ -103,7 +108,7 @@ class Admission {
  private:
   struct Tenant {
     std::string name;
-    std::vector<Budget> memories;
+    std::vector<Holding*> memories;
     std::array<size_t, 3> running{};  // By lane.
     size_t waiting = 0;
     uint64_t last_turn = 0;
@@ -114,24 +119,25 @@ class Admission {
 
   // All of these need the mutex.
   Tenant& TenantNamed(const std::string& name);
-  std::array<Budget*, 2> BudgetsOf(Tenant& tenant, size_t memory);
-  bool DrawsOn(const Ticket& ticket, const Budget& budget, size_t memory) const;
-  size_t RoomFor(const Ticket& ticket, const Budget& budget, size_t memory) const;
-  size_t Shortfall(const Ticket& ticket);
-  absl::Status CheckCouldEverFit(const Ticket& ticket, bool beside_caches);
+  bool HasAWorker(const Ticket& ticket) const;
+  size_t DelayToTheFront(const Ticket& ticket, size_t memory, size_t more) const;
+  size_t Shortfall(const Ticket& ticket) const;
+  absl::Status CheckCouldEverFit(const Ticket& ticket) const;
+  bool FitsBesideCaches(const Ticket& ticket) const;
+  bool DoCachesSpoilItsShare(const Ticket& ticket) const;
+  void EmptyCachesFor(const Ticket& ticket, std::unique_lock<std::mutex>& lock);
   absl::Status CheckQueueHasRoom(const Ticket& ticket) const;
   void MoveTo(Lane lane, Ticket& ticket);
   void Dequeue(Ticket& ticket, absl::Status outcome);
   void Freed(size_t bytes);
   void Dispatch();
-  Ticket* InTheWayOfTheFront();
+  Ticket* InTheWayOfTheFront() const;
 
   const Settings& settings_;
-  std::vector<std::string> devices_;
   EmptyCaches empty_caches_;
 
   mutable std::mutex mutex_;
-  std::vector<Budget> memories_;
+  std::deque<Ledger> memories_;
   std::map<std::string, Tenant> tenants_;
   Queue queue_;
   std::list<Ticket*> running_;  // Those on a worker.
@@ -186,6 +192,8 @@ class Admission::Ticket final : public Account {
   };
 
   // These need the mutex.
+  Holding& holding(size_t memory) const { return *tenant_.memories[memory]; }
+  size_t NeededWithRequest(size_t memory) const;
   void Hold(size_t memory, size_t reserved, size_t live);
   void SetRequest(size_t bytes);
   size_t LetGo(size_t kept);  // Returns how much that frees.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <regex>
+#include <set>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -128,6 +129,12 @@ absl::Status Auth::ParseTokens(const std::string& text) {
     tokens_.push_back({digest, words[0]});
   }
   return tokens_.empty() ? Error(Reason::kValue, "it has no tokens") : absl::OkStatus();
+}
+
+size_t Auth::CountTenants() const {
+  std::set<std::string_view> tenants;
+  for (const Token& token : tokens_) tenants.insert(token.tenant);
+  return tenants.size();
 }
 
 absl::StatusOr<std::string> Auth::TenantOf(const grpc::ServerContext& context) const {

@@ -22,6 +22,9 @@ class Auth {
 
   const std::shared_ptr<grpc::ServerCredentials>& credentials() const { return credentials_; }
 
+  // Those of the tokens file.
+  size_t CountTenants() const;
+
   // The token's tenant, else the client certificate's. With neither in use, everyone's is "".
   absl::StatusOr<std::string> TenantOf(const grpc::ServerContext& context) const;
 

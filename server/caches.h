@@ -41,10 +41,7 @@ class TenantCache {
     return shared;
   }
 
-  // With null, every tenant's.
-  void Clear(const std::string* tenant) {
-    entries_.Erase(tenant != nullptr ? Qualified(*tenant, "") : "");
-  }
+  void Clear(const std::string& tenant) { entries_.Erase(Qualified(tenant, "")); }
 
   size_t bytes() const { return entries_.total_cost(); }
   size_t hits() const { return hits_; }
@@ -72,7 +69,7 @@ struct Caches {
   Caches(size_t capacity, Admission& admission)
       : graphs(capacity / 2, admission), plans(capacity / 2, admission) {}
 
-  void Clear(const std::string* tenant) {
+  void Clear(const std::string& tenant) {
     graphs.Clear(tenant);
     plans.Clear(tenant);
   }

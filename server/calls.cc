@@ -4,7 +4,6 @@
 #include <new>
 #include <utility>
 
-#include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
 #include "server/auth.h"
@@ -64,6 +63,7 @@ std::span<const Calls::Method> Calls::Methods() {
       {"OpenSession", &Calls::Unary, handlers::OpenSession},
       {"GetSession", &Calls::Unary, handlers::GetSession},
       {"CloseSession", &Calls::Unary, handlers::CloseSession},
+      {"LeaveSession", &Calls::Unary, handlers::LeaveSession},
       {"Upload", &Calls::Upload},
       {"Download", &Calls::Download},
       {"Release", &Calls::Unary, handlers::Release},
@@ -73,12 +73,15 @@ std::span<const Calls::Method> Calls::Methods() {
   return kMethods;
 }
 
-Calls::Calls(RpcServer::Parts parts, std::stop_source draining)
+Calls::Calls(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
+             std::stop_source draining)
     : parts_(std::move(parts)),
       settings_(parts_.service.settings),
+      connections_(connections),
+      stalls_(stalls),
       draining_(std::move(draining)),
       intake_(settings_),
-      workers_(2 * settings_.workers) {}  // Brief and long.
+      workers_(2 * settings_.most_workers()) {}  // Brief and long.
 
 Task<> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
   ++running_;
@@ -122,9 +125,7 @@ Calls::Flow Calls::Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Met
 
     const Clock::time_point start = Clock::now();
     // The session may have been opened or closed since the last request.
-    if (!call.session_id.empty()) {
-      call.session = call.service.sessions.Use(call.tenant, call.session_id);
-    }
+    call.UseSession();
     last = co_await Handle(*rpc, call, handler);
     if (!last.ok()) {
       v1::StreamResponse failure;
@@ -145,9 +146,7 @@ Calls::Flow Calls::Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Met
   const auto finish = [&upload](Call& end) { return upload->Finish(end); };
   absl::Status status;
   while (status.ok()) {
-    std::shared_ptr<void> watch = WatchForStall(rpc, call);
-    const bool more = co_await rpc->Read(call.request);
-    watch.reset();
+    const bool more = co_await ReadInTime(*rpc, call);
     if (!more) break;
     status = co_await Handle(*rpc, call, receive);
   }
@@ -183,13 +182,14 @@ Calls::Flow Calls::Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::S
   co_return sent ? status : CancelledError();
 }
 
-absl::Status Calls::Identify(const Rpc& rpc, Call& call) const {
+absl::Status Calls::Identify(Rpc& rpc, Call& call) const {
   ASSIGN_OR_RETURN(call.tenant, parts_.auth.TenantOf(rpc.context));
+  rpc.connection = connections_.Use(rpc.context.peer(), call.tenant);
   if (draining_.stop_requested()) return DrainingError();
-  const auto header = rpc.context.client_metadata().find(kSessionKey);
-  if (header == rpc.context.client_metadata().end()) return absl::OkStatus();
-  call.session_id.assign(header->second.begin(), header->second.end());
-  call.session = call.service.sessions.Use(call.tenant, call.session_id);
+  call.session_id = rpc.Header(kSessionKey);
+  if (call.session_id.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(call.client, DecodeClient(rpc.Header(kClientKey), rpc.Header(kLeaseKey)));
+  call.UseSession();
   return absl::OkStatus();
 }
 
@@ -209,6 +209,11 @@ absl::StatusOr<std::shared_ptr<void>> Calls::CountStream(const std::string& tena
   });
 }
 
+Task<bool> Calls::ReadInTime(Rpc& rpc, Call& call) {
+  const Stalls::Watch watch(stalls_, rpc, call.tenant, Stalls::Cause::kRequest);
+  co_return co_await rpc.Read(call.request);
+}
+
 Calls::Flow Calls::ReadOnlyRequest(Rpc& rpc, Call& call) {
   Signal turn(rpc.poller);
   const auto wake = [&turn] { turn.Notify(); };
@@ -221,7 +226,7 @@ Calls::Flow Calls::ReadOnlyRequest(Rpc& rpc, Call& call) {
     if (rpc.done.stop_requested()) co_return CancelledError();
   }
   if (!ready.ok()) co_return ready.status();
-  const bool came = co_await rpc.Read(call.request);
+  const bool came = co_await ReadInTime(rpc, call);
   if (came) co_return absl::OkStatus();
   const bool alive = co_await rpc.IsAlive();
   co_return alive ? Error(Reason::kMalformed, "the call ended without a request")
@@ -231,6 +236,7 @@ Calls::Flow Calls::ReadOnlyRequest(Rpc& rpc, Call& call) {
 // Runs a handler on `call.request`, first here and then, if it must wait, on a worker. The
 // coroutine may come back on either thread.
 Calls::Flow Calls::Handle(Rpc& rpc, Call& call, Handler handler) {
+  if (rpc.connection != nullptr) rpc.connection->NoteMessage(call.request.Length());
   call.ticket = call.service.admission.Open(call.tenant, call.request.Length());
   call.stop = rpc.done.get_token();
   call.queued = {};
@@ -239,10 +245,7 @@ Calls::Flow Calls::Handle(Rpc& rpc, Call& call, Handler handler) {
     const Clock::time_point start = Clock::now();
     status =
         co_await WaitForTurn(rpc, *call.ticket, start + settings_.max_queue_time - call.queued);
-    if (status.ok()) {
-      co_await Completion(
-          [this](Tag* tag) { asio::post(workers_, [tag] { tag->Complete(true); }); });
-    }
+    if (status.ok()) co_await workers_.Switch();
     call.queued += Clock::now() - start;
     if (status.ok()) status = TryOnWorker(rpc, call, handler);
   }
@@ -302,8 +305,7 @@ absl::Status Calls::Try(Call& call, Handler handler) {
 // What the reply holds stays counted until gRPC has passed it on.
 Task<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
   const grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
-  const std::shared_ptr<void> watch =
-      reply.Length() > kQuickBytes ? WatchForStall(rpc, call) : nullptr;
+  const Stalls::Watch watch(stalls_, *rpc, call.tenant, Stalls::Cause::kReply);
   bool sent = false;
   if (is_last) {
     sent = co_await rpc->Finish(reply);
@@ -314,18 +316,6 @@ Task<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last
   call.time_limit = nullptr;
   call.ticket->Finish();
   co_return sent;
-}
-
-// Cancels the call unless the result is dropped in time.
-std::shared_ptr<void> Calls::WatchForStall(const std::shared_ptr<Rpc>& rpc, const Call& call) {
-  return After(settings_.max_stall_time, parts_.events,
-               [watched = std::weak_ptr(rpc), tenant = call.tenant] {
-                 const std::shared_ptr<Rpc> stalled = watched.lock();
-                 if (stalled == nullptr) return;
-                 Log(Level::kWarning, "cancelled at max-stall-time",
-                     {{"tenant", tenant}, {"peer", stalled->context.peer()}});
-                 stalled->context.TryCancel();
-               });
 }
 
 void Calls::Record(const char* method, const Rpc& rpc, const Call& call,

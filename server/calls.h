@@ -12,12 +12,14 @@
 #include <string>
 
 #include <absl/functional/function_ref.h>
-#include <boost/asio/thread_pool.hpp>
 
+#include "server/connections.h"
 #include "server/intake.h"
 #include "server/rpc.h"
 #include "server/rpc_server.h"
 #include "server/service.h"
+#include "server/stalls.h"
+#include "server/workers.h"
 
 namespace tensord {
 
@@ -33,8 +35,8 @@ class Calls {
 
   static std::span<const Method> Methods();
 
-  Calls(RpcServer::Parts parts, std::stop_source draining);
-  ~Calls() { workers_.join(); }
+  Calls(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
+        std::stop_source draining);
 
   Task<> Serve(std::shared_ptr<Rpc> rpc, const Method& method);
 
@@ -52,27 +54,29 @@ class Calls {
   Flow Download(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
   Flow Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::Status status);
 
-  absl::Status Identify(const Rpc& rpc, Call& call) const;
+  absl::Status Identify(Rpc& rpc, Call& call) const;
   absl::StatusOr<std::shared_ptr<void>> CountStream(const std::string& tenant);
+  Task<bool> ReadInTime(Rpc& rpc, Call& call);
   Flow ReadOnlyRequest(Rpc& rpc, Call& call);
   Flow Handle(Rpc& rpc, Call& call, Handler handler);
   Flow WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline);
   absl::Status TryOnWorker(Rpc& rpc, Call& call, Handler handler);
   absl::Status Try(Call& call, Handler handler);
   Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
-  std::shared_ptr<void> WatchForStall(const std::shared_ptr<Rpc>& rpc, const Call& call);
   void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& outcome,
               Clock::time_point start);
 
   RpcServer::Parts parts_;
   const Settings& settings_;
+  Connections& connections_;
+  Stalls& stalls_;
   std::stop_source draining_;
   Intake intake_;
   std::atomic<int> running_ = 0;
   std::atomic<bool> activity_ = false;
   std::mutex mutex_;
   std::map<std::string, size_t> streams_;  // By tenant.
-  boost::asio::thread_pool workers_;
+  Workers workers_;
 };
 
 }  // namespace tensord

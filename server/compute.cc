@@ -101,22 +101,11 @@ Lane LaneFor(const Plan& plan, const Operands& operands, const Device& device,
 class Job {
  public:
   Job(Call& call, Payloads payloads, const WireOperands& operands, const v1::Options& options)
-      : call_(call),
-        payloads_(std::move(payloads)),
-        wire_(operands),
-        options_(options),
-        unreleased_(options.release().begin(), options.release().end()) {}
+      : call_(call), payloads_(std::move(payloads)), wire_(operands), options_(options) {}
 
   template <class Request>
   static absl::Status Try(Call& call, Request& request, Payloads payloads) {
-    Job job(call, std::move(payloads), request.inputs(), request.options());
-    absl::Status status = job.Start(request);
-    // A request releases what it lists even if it fails, unless it may yet be tried again.
-    if (!job.unreleased_.empty() && call.session != nullptr && !MustWait(status) &&
-        ReasonOf(status) != Reason::kGraphNotFound) {
-      call.session->Release(job.unreleased_);
-    }
-    return status;
+    return Job(call, std::move(payloads), request.inputs(), request.options()).Start(request);
   }
 
  private:
@@ -179,7 +168,7 @@ class Job {
                                                       Operands& operands, const Site& site) {
     measuring_ = operands.MemoryFor(plan, site.device, {}).Add(kHostMemory, sizeof(int64_t));
     RETURN_IF_ERROR(call_.ticket->Reserve(LaneFor(plan, operands, site.device), measuring_));
-    ASSIGN_OR_RETURN(std::vector<Argument> arguments, Operands(operands).Load(&site));
+    ASSIGN_OR_RETURN(std::vector<Argument> arguments, Operands(operands).Load(site));
     ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, plan, std::move(arguments)));
     std::vector<Destination> destinations(plan.outputs.size(), {.host = false, .device = true});
     destinations[0] = {};
@@ -214,16 +203,15 @@ class Job {
           results.reply_size(), limit);
     }
     const Lane lane = LaneFor(plan, operands, device, results.reply_size());
-    Names dying = unreleased_;
+    const Names released(options_.release().begin(), options_.release().end());
+    Names dying = released;
     if (updated != nullptr) dying.push_back(*updated);
     const Bytes memory =
         operands.MemoryFor(plan, device, dying).Add(kHostMemory, results.HostBytes(device));
     const auto reserve = [&](const Bytes& freed) {
       return call_.ticket->Reserve(lane, memory.Beyond(measuring_), freed);
     };
-    RETURN_IF_ERROR(unreleased_.empty() ? reserve({})
-                                        : call_.session->ReleaseIf(unreleased_, reserve));
-    unreleased_.clear();
+    RETURN_IF_ERROR(released.empty() ? reserve({}) : call_.session->ReleaseIf(released, reserve));
     if (lane == Lane::kLong) call_.service.TrimIfTight(memory[kHostMemory]);
     return absl::OkStatus();
   }
@@ -239,6 +227,8 @@ class Job {
       ASSIGN_OR_RETURN(plan, Measure(graph, *plan, operands, site));
     }
     RETURN_IF_ERROR(CheckResultCount(options_, plan->outputs.size()));
+    // Loading would refuse these too, but by then the released tensors are gone.
+    if (!options_.release().empty()) RETURN_IF_ERROR(operands.CheckNumbers(*plan));
     const Results results(*plan, options_);
     const std::string* const updated = UpdatedInPlace(graph);
     std::shared_ptr<void> claim;
@@ -253,7 +243,7 @@ class Job {
       return graph.is_eager() && !MustWait(status) ? InContext(graph.Describe(0), status) : status;
     }
 
-    ASSIGN_OR_RETURN(std::vector<Argument> arguments, std::move(operands).Load(&site));
+    ASSIGN_OR_RETURN(std::vector<Argument> arguments, std::move(operands).Load(site));
     if (call_.request.Length() > kQuickBytes) {
       payloads_ = {};
       call_.request.Clear();
@@ -283,7 +273,6 @@ class Job {
   Payloads payloads_;
   const WireOperands& wire_;
   const v1::Options& options_;
-  Names unreleased_;
   // Empty for an eager op.
   std::string graph_id_;
   std::chrono::nanoseconds planned_{};
@@ -336,8 +325,7 @@ absl::Status handlers::Explain(Call& call) {
                    operands.ChooseDevice(request.device(), call.service.devices));
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(call, graph, operands, {device->sorted_at_once()}));
   // Scalars that do not fit fail here as they would in Run.
-  ASSIGN_OR_RETURN(std::vector<Argument> scalars, std::move(operands).Load(nullptr));
-  RETURN_IF_ERROR(Bind(graph, plan, std::move(scalars)).status());
+  RETURN_IF_ERROR(operands.CheckNumbers(plan));
   return call.Reply(DescribePlan(graph, plan));
 }
 

@@ -62,6 +62,7 @@ absl::Status handlers::GetServerInfo(Call& call) {
     info.set_name(device->name());
     info.set_description(device->description());
     info.set_memory_limit(budget.limit);
+    info.set_memory_share(budget.share);
     info.set_memory_used(budget.used - budget.cached);
   }
   response.set_default_device(service.devices.preferred().name());

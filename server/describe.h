@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/graph/plan.h"
-#include "server/sessions.h"
+#include "server/session.h"
 #include "tensord/v1/tensor_service.pb.h"
 
 namespace tensord {

@@ -16,7 +16,7 @@ absl::StatusOr<Devices> Devices::Open(const Settings& settings) {
   ASSIGN_OR_RETURN(
       devices.devices_.emplace_back(),
       cpu::OpenDevice({.threads = static_cast<int>(settings.threads),
-                       .streams = static_cast<int>(2 * settings.workers),  // Brief and long.
+                       .streams = static_cast<int>(2 * settings.most_workers()),  // Brief and long.
                        .instruction_set = settings.instruction_set,
                        .memory_limit = settings.host_memory_limit}));
 

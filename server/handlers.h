@@ -18,6 +18,7 @@ absl::Status Streamed(Call& call, bool previous_failed);
 absl::Status OpenSession(Call& call);
 absl::Status GetSession(Call& call);
 absl::Status CloseSession(Call& call);
+absl::Status LeaveSession(Call& call);
 absl::Status Release(Call& call);
 
 // describe.cc

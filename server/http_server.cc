@@ -1,5 +1,6 @@
 #include "server/http_server.h"
 
+#include <algorithm>
 #include <list>
 #include <memory>
 #include <utility>
@@ -13,6 +14,7 @@
 #include <boost/beast/http/write.hpp>
 
 #include "kernels/core/errors.h"
+#include "server/process.h"
 
 namespace tensord {
 namespace {
@@ -24,7 +26,7 @@ using boost::system::error_code;
 
 // Past this, a new connection closes the oldest. So idle ones can neither pile up nor shut out a
 // probe.
-constexpr size_t kMaxConnections = 128;
+size_t MaxConnections() { return std::clamp<size_t>(MaxOpenFiles() / 8, 1, 128); }
 
 // One request. Its headers are limited to 8 KiB, and any error just ends the connection.
 struct Exchange {
@@ -35,9 +37,9 @@ struct Exchange {
 };
 
 // Its pending operations keep it alive.
-class Listener : public std::enable_shared_from_this<Listener> {
+class HttpListener : public std::enable_shared_from_this<HttpListener> {
  public:
-  Listener(tcp::acceptor acceptor, Pages pages)
+  HttpListener(tcp::acceptor acceptor, Pages pages)
       : acceptor_(std::move(acceptor)), pages_(std::move(pages)) {}
 
   void Accept() {
@@ -52,7 +54,7 @@ class Listener : public std::enable_shared_from_this<Listener> {
  private:
   void Read(const std::shared_ptr<Exchange>& exchange) {
     std::erase_if(open_, [](const auto& other) { return other.expired(); });
-    if (error_code ignored; open_.size() == kMaxConnections) {
+    if (error_code ignored; open_.size() >= MaxConnections()) {
       open_.front().lock()->socket.close(ignored);
       open_.pop_front();
     }
@@ -92,7 +94,7 @@ absl::StatusOr<std::string> ServeHttp(asio::io_context& events, const std::strin
   tcp::acceptor acceptor(
       events, *tcp::resolver(events).resolve(bare_host, address.substr(host.size() + 1)).begin());
   std::string bound = fmt::format("{}:{}", host, acceptor.local_endpoint().port());
-  std::make_shared<Listener>(std::move(acceptor), std::move(pages))->Accept();
+  std::make_shared<HttpListener>(std::move(acceptor), std::move(pages))->Accept();
   return bound;
 } catch (const boost::system::system_error& error) {
   return Error(Reason::kValue, "cannot serve metrics on {}: {}", address, error.code().message());

@@ -1,5 +1,8 @@
 #include "server/log.h"
 
+#include <future>
+#include <thread>
+
 #include <google/protobuf/stubs/common.h>
 #include <nlohmann/json.hpp>
 #include <spdlog/async.h>
@@ -70,7 +73,7 @@ void Log(Level level, const char* event, std::initializer_list<LogField> fields)
   spdlog::log(ToSpdlog(level), "{}", text.substr(1));  // The pattern opens the object.
 }
 
-Logging::Logging(const std::string& level) {
+void StartLog(const std::string& level) {
   spdlog::init_thread_pool(kQueuedLines, 1);
   spdlog::set_default_logger(spdlog::create_async_nb<spdlog::sinks::stderr_sink_mt>("tensord"));
   spdlog::set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v)",
@@ -79,9 +82,12 @@ Logging::Logging(const std::string& level) {
   CaptureLibraries(true);
 }
 
-Logging::~Logging() {
+bool FinishLog() {
   CaptureLibraries(false);
-  spdlog::shutdown();
+  std::packaged_task<void()> flush(spdlog::shutdown);
+  const std::future<void> flushed = flush.get_future();
+  std::thread(std::move(flush)).detach();
+  return flushed.wait_for(std::chrono::seconds(1)) == std::future_status::ready;
 }
 
 }  // namespace tensord

@@ -20,12 +20,11 @@ void Log(Level level, const char* event, std::initializer_list<LogField> fields 
 
 bool IsLogged(Level level);
 
-// While it lives, gRPC's and protobuf's messages go to the same log. Its end writes what is left.
-class Logging {
- public:
-  explicit Logging(const std::string& level);
-  Logging(const Logging&) = delete;
-  ~Logging();
-};
+// From now on, gRPC's and protobuf's messages go to the same log.
+void StartLog(const std::string& level);
+
+// Writes what is left. Returns false if standard error has not taken that within a second. A thread
+// then still waits for it, and only _Exit can end the process.
+bool FinishLog();
 
 }  // namespace tensord

@@ -5,10 +5,13 @@
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <thread>
+#include <tuple>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
+#include <unistd.h>
 
 #include "kernels/core/errors.h"
 #include "server/auth.h"
@@ -33,8 +36,10 @@ constexpr auto kIdleTime = 5s;
 void KeepHouse(asio::io_context& events, Service& service, RpcServer& server) {
   Clock::time_point next_trim = Clock::now() + kIdleTime;
   while (!events.stopped()) {
-    events.run_for(250ms);
-    service.sessions.Expire();
+    events.run_for(Uptime::kTick);
+    const Clock::time_point now = service.uptime.Tick();
+    service.sessions.Expire(now);
+    server.ExpireStalledCalls(now);
     if (server.TakeActivity()) {
       service.TrimIfTight(0);
     } else if (Clock::now() >= next_trim) {
@@ -63,7 +68,7 @@ Pages PagesOf(const Metrics& metrics, const RpcServer& server) {
              return Page{200, metrics.Scrape()};
            }},
           {"/healthz", [&] {
-             return server.is_draining() ? Page{503, "NOT_SERVING\n"} : Page{200, "SERVING\n"};
+             return server.is_serving() ? Page{200, "SERVING\n"} : Page{503, "NOT_SERVING\n"};
            }}};
 }
 
@@ -90,7 +95,14 @@ void ReloadAtEach(asio::signal_set& hangups, std::optional<Preloader>& preloader
   });
 }
 
-absl::Status Serve(const Settings& settings) {
+// On a thread that nobody waits for, since standard output may be a pipe that is full.
+void Announce(std::string text) {
+  std::thread([text = std::move(text)] {
+    std::ignore = write(STDOUT_FILENO, text.data(), text.size());
+  }).detach();
+}
+
+absl::Status Serve(Settings settings) {
   asio::io_context events;
   asio::signal_set signals(events, SIGINT, SIGTERM);
   signals.async_wait([&](boost::system::error_code ended, int) {
@@ -104,6 +116,7 @@ absl::Status Serve(const Settings& settings) {
   };
 
   ASSIGN_OR_RETURN(const Auth auth, Auth::Load(settings));
+  if (settings.tenants == 0) settings.tenants = auth.CountTenants();
   ASSIGN_OR_RETURN(const Devices devices, Devices::Open(settings));
   Service service(settings, devices);
   std::optional<Preloader> preloader;
@@ -121,12 +134,8 @@ absl::Status Serve(const Settings& settings) {
                      ServeHttp(events, settings.metrics_listen, PagesOf(metrics, *server)));
     ready += fmt::format("metrics on {}\n", address);
   }
-  if (!settings.tokens.empty() && settings.tls_cert.empty()) {
-    Log(Level::kWarning, "tokens travel unencrypted without --tls-cert");
-  }
   Log(Level::kInfo, "listening", {{"address", server->address()}, {"version", TENSORD_VERSION}});
-  std::fputs(ready.c_str(), stdout);
-  std::fflush(stdout);
+  Announce(ready);
 
   KeepHouse(events, service, *server);
   // A second signal ends the process at once, which as PID 1 it must do itself.
@@ -146,10 +155,12 @@ int main(int argc, char** argv) try {
   using tensord::Level;
   tensord::TuneProcess();
   const tensord::Settings settings = tensord::ParseSettings(argc, argv);
-  const tensord::Logging logging(settings.log_level);
+  tensord::StartLog(settings.log_level);
   const absl::Status status = tensord::Serve(settings);
   if (!status.ok()) Log(Level::kError, "failed", {{"message", std::string(status.message())}});
-  return status.ok() ? 0 : 1;
+  const int code = status.ok() ? 0 : 1;
+  if (!tensord::FinishLog()) std::_Exit(code);
+  return code;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "tensord: %s\n", error.what());
   return 1;

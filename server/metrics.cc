@@ -47,6 +47,8 @@ std::vector<prometheus::MetricFamily> Observe(const Service& service) {
     const Budget& budget = usage.memories[device->memory()];
     gauge("tensord_memory_limit_bytes", "The device's budget.", {{"device", device->name()}},
           budget.limit);
+    gauge("tensord_memory_share_bytes", "What each tenant can count on.",
+          {{"device", device->name()}}, budget.share);
     for (const auto& [use, bytes] : {std::pair("resident", budget.resident),
                                      {"caches", budget.cached},
                                      {"calls", budget.used - budget.resident - budget.cached}}) {

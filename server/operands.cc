@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
@@ -116,7 +117,22 @@ size_t Operands::BytesToLoad(const Device& device) const {
   return bytes;
 }
 
-absl::StatusOr<std::vector<Argument>> Operands::Load(const Site* site) && {
+absl::Status Operands::CheckNumbers(const Plan& plan) const {
+  for (const Plan::Input& input : plan.inputs) {
+    if (std::cmp_greater_equal(input.index, wire_->size())) continue;
+    const v1::Operand& operand = wire_->at(input.index);
+    if (operand.has_scalar()) {
+      ASSIGN_OR_RETURN(const Scalar scalar, Decode(operand.scalar()));
+      RETURN_IF_ERROR(Convert(scalar, *graph_, input).status());
+    } else if (operand.tensor().has_values() && payloads_ != nullptr) {
+      const absl::Status status = Decode(operand.tensor(), *payloads_).status();
+      if (!status.ok()) return AtInput(input.index, status);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Argument>> Operands::Load(const Site& site) && {
   std::vector<Argument> arguments;
   while (std::ssize(arguments) < wire_->size()) {
     absl::StatusOr<Argument> argument = Load(arguments.size(), site);
@@ -127,13 +143,13 @@ absl::StatusOr<std::vector<Argument>> Operands::Load(const Site* site) && {
   return arguments;
 }
 
-absl::StatusOr<Argument> Operands::Load(size_t index, const Site* site) {
+absl::StatusOr<Argument> Operands::Load(size_t index, const Site& site) {
   const v1::Operand& operand = wire_->at(index);
   if (operand.has_scalar()) return Decode(operand.scalar());
-  if (site == nullptr || types_[index].absent) return BufferPtr();
-  if (operand.has_name()) return Move(std::move(residents_[index]), *site);
+  if (types_[index].absent) return BufferPtr();
+  if (operand.has_name()) return Move(std::move(residents_[index]), site);
   const TensorType& type = types_[index].tensor;
-  ASSIGN_OR_RETURN(BufferPtr buffer, site->device.AllocateHost(type.bytes(), site->account));
+  ASSIGN_OR_RETURN(BufferPtr buffer, site.device.AllocateHost(type.bytes(), site.account));
   RETURN_IF_ERROR(DecodeContent(operand.tensor(), type.dtype, *payloads_, *buffer));
   return buffer;
 }

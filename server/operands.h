@@ -35,15 +35,18 @@ class Operands {
   // How much Load copies.
   size_t BytesToLoad(const Device& device) const;
 
-  // Brings the tensors to where the device can read them. Without a site, they stay behind.
-  absl::StatusOr<std::vector<Argument>> Load(const Site* site) &&;
+  // Fails if a scalar, or a number in a tensor's `values`, does not fit its dtype.
+  absl::Status CheckNumbers(const Plan& plan) const;
+
+  // Brings the tensors to where the device can read them.
+  absl::StatusOr<std::vector<Argument>> Load(const Site& site) &&;
 
  private:
   Operands(const Graph& graph, const WireOperands& wire, const Payloads* payloads)
       : graph_(&graph), wire_(&wire), payloads_(payloads) {}
 
   absl::Status Add(const Call& call, const v1::Operand& operand);
-  absl::StatusOr<Argument> Load(size_t index, const Site* site);
+  absl::StatusOr<Argument> Load(size_t index, const Site& site);
   // Null unless it is resident.
   const Device* DeviceOf(size_t index) const {
     return index < residents_.size() ? residents_[index].device : nullptr;

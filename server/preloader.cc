@@ -69,7 +69,11 @@ absl::Status Preloader::Load(const std::stop_token& stop) {
       ReadSharedTensors(settings.preload, *device,
                         budget.limit - std::min(budget.limit, budget.resident), stop, account));
   const uint64_t count = tensors.size();
+  std::shared_ptr<const SharedTensors> old = service_.shared.Get();
   service_.shared.Replace(std::move(tensors));
+  for (const auto& entry : *old) entry.second.buffer->set_owner(Buffer::Owner::kKeepers);
+  old.reset();
+  service_.sessions.ChargeForReplaced();
   service_.shared.is_stale = false;
   Log(Level::kInfo, "preloaded",
       {{"folder", settings.preload}, {"device", device->name()}, {"tensors", count}});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <csignal>
 #include <cstring>
 
 #include <absl/synchronization/mutex.h>
@@ -10,8 +11,6 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "server/cgroups.h"
@@ -30,6 +29,7 @@ void TuneProcess() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
+  std::signal(SIGPIPE, SIG_IGN);
   // Debian builds Abseil with this check on, and gRPC takes dozens of its locks in each call.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Only the first arena both keeps more than 64 MiB and gives all of it back to malloc_trim.
@@ -46,14 +46,7 @@ size_t ResidentBytes() {
   return std::strtoull(std::strchr(text.data(), ' '), nullptr, 10) * sysconf(_SC_PAGESIZE);
 }
 
-bool IsSocketLive(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  path.copy(address.sun_path, sizeof address.sun_path - 1);
-  const int probe = socket(AF_UNIX, SOCK_STREAM, 0);
-  const bool live = connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0;
-  close(probe);
-  return live;
-}
+size_t MaxOpenFiles() { return sysconf(_SC_OPEN_MAX); }
 
 size_t HostMemory() {
   const auto machine = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));

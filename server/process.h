@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 
 namespace tensord {
 
-// Call before any thread starts. Raises the limit on open files, and tells malloc to keep freed
-// pages: gRPC receives into them, and faulting fresh ones in would double the time of a large call.
+// Call before any thread starts. Raises the limit on open files, lets a write to a closed pipe fail
+// without ending the process, and tells malloc to keep freed pages: gRPC receives into them, and
+// faulting fresh ones in would double the time of a large call.
 void TuneProcess();
 
 // Gives malloc's free pages back to the system.
@@ -16,8 +16,7 @@ void ReleaseFreePages();
 // This process's resident set.
 size_t ResidentBytes();
 
-// Whether a server accepts connections at this Unix socket.
-bool IsSocketLive(const std::string& path);
+size_t MaxOpenFiles();
 
 // The machine's memory, or the container's limit if that is lower.
 size_t HostMemory();

@@ -18,6 +18,7 @@
 
 #include "kernels/core/errors.h"
 #include "proto/metadata.h"
+#include "server/connections.h"
 #include "server/poller.h"
 #include "server/settings.h"
 #include "tensord/v1/tensor_service.pb.h"
@@ -83,6 +84,13 @@ struct Rpc final : Tag {
     const std::shared_ptr<Rpc> last = std::move(until_done);
   }
 
+  // Empty if there is none.
+  std::string_view Header(const char* key) const {
+    const auto found = context.client_metadata().find(key);
+    if (found == context.client_metadata().end()) return {};
+    return {found->second.data(), found->second.size()};
+  }
+
   auto Read(grpc::ByteBuffer& request) {
     return Completion([this, &request](void* tag) { stream.Read(&request, tag); });
   }
@@ -129,6 +137,8 @@ struct Rpc final : Tag {
   // Requested when the call has ended, as when the caller cancels, leaves or passes its deadline.
   std::stop_source done;
   std::shared_ptr<Rpc> until_done;
+  // Null until the caller is known, and for a Unix socket.
+  std::shared_ptr<Connections::Connection> connection;
 };
 
 }  // namespace tensord

@@ -10,11 +10,12 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <unistd.h>
 
 #include "grpc/health/v1/health.pb.h"
 #include "server/auth.h"
 #include "server/calls.h"
-#include "server/process.h"
+#include "server/listener.h"
 
 namespace tensord {
 namespace {
@@ -76,16 +77,17 @@ HealthCheckResponse HealthOf(const std::string& service, const std::stop_token& 
   return response;
 }
 
-Task<std::string> ReadServiceName(Rpc& rpc) {
+Task<std::string> ReadServiceName(Rpc& rpc, Stalls& stalls) {
   grpc::ByteBuffer bytes;
+  const Stalls::Watch watch(stalls, rpc, "", Stalls::Cause::kRequest);
   co_await rpc.Read(bytes);
   HealthCheckRequest request;
   const bool valid = bytes.Length() <= kQuickBytes && Payloads::Parse(bytes, request).ok();
   co_return valid ? request.service() : "?";
 }
 
-Task<> CheckHealth(std::shared_ptr<Rpc> rpc, std::stop_token draining) {
-  const std::string service = co_await ReadServiceName(*rpc);
+Task<> CheckHealth(std::shared_ptr<Rpc> rpc, Stalls& stalls, std::stop_token draining) {
+  const std::string service = co_await ReadServiceName(*rpc, stalls);
   const HealthCheckResponse health = HealthOf(service, draining);
   if (health.status() == HealthCheckResponse::SERVICE_UNKNOWN) {
     const absl::Status unknown = absl::NotFoundError("no service " + Quote(service));
@@ -97,8 +99,8 @@ Task<> CheckHealth(std::shared_ptr<Rpc> rpc, std::stop_token draining) {
 }
 
 // Health changes only once, when the drain begins, and the watch ends with that.
-Task<> WatchHealth(std::shared_ptr<Rpc> rpc, std::stop_token draining) {
-  const std::string service = co_await ReadServiceName(*rpc);
+Task<> WatchHealth(std::shared_ptr<Rpc> rpc, Stalls& stalls, std::stop_token draining) {
+  const std::string service = co_await ReadServiceName(*rpc, stalls);
   const HealthCheckResponse first = HealthOf(service, draining);
   grpc::ByteBuffer reply = Serialize(first);
   co_await rpc->Write(reply);
@@ -116,17 +118,14 @@ void Configure(grpc::ServerBuilder& builder, const Settings& settings) {
   // gRPC's own refusal has no reason and names no flag, so it is only the backstop to ours.
   builder.SetMaxReceiveMessageSize(static_cast<int>(std::clamp<size_t>(
       2 * settings.max_message_size, kGrpcDefaultLimit, std::numeric_limits<int>::max())));
-  // Past this much in its own buffers, gRPC ends calls. Only reflection has threads of gRPC's.
+  // Past this much in its own buffers, gRPC ends any tenant's calls, so Connections acts long
+  // before. Only reflection has threads of gRPC's.
   builder.SetResourceQuota(
-      grpc::ResourceQuota()
-          .Resize(std::max(settings.host_memory_limit, 4 * settings.max_message_size))
-          .SetMaxThreads(32));
+      grpc::ResourceQuota().Resize(2 * Connections::MemoryBound(settings)).SetMaxThreads(32));
   // Left to grow, a window lets up to 32 MiB of each call arrive that nobody has asked to read.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, settings.grow_windows ? 1 : 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(kGrpcDefaultLimit));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 1024);
-  // Or a second server on the same port would silently take half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);  // Nothing reads its counters.
   // A few compressed kilobytes can stand for gigabytes.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
@@ -139,20 +138,46 @@ void Configure(grpc::ServerBuilder& builder, const Settings& settings) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
 }
 
+// Returns what hands the server a connection. Current releases of gRPC abort if the older way is
+// given one that its peer has reset.
+Listener::Serve AddListener(grpc::ServerBuilder& builder, const Auth& auth) {
+#if __has_include(<grpcpp/passive_listener.h>)
+  const auto acceptor = std::make_shared<std::unique_ptr<grpc::experimental::PassiveListener>>();
+  builder.experimental().AddPassiveListener(auth.credentials(), *acceptor);
+  return [acceptor](int socket) {
+    if (!(*acceptor)->AcceptConnectedFd(socket).ok()) close(socket);
+  };
+#else
+  using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
+  const std::shared_ptr<Acceptor> acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, auth.credentials());
+  return [acceptor](int socket) {
+    Acceptor::NewConnectionParameters connection{.fd = socket};
+    acceptor->HandleNewConnection(&connection);
+  };
+#endif
+}
+
 class CoroutineServer final : public RpcServer {
  public:
-  explicit CoroutineServer(const Parts& parts) : calls_(parts, draining_) {
+  explicit CoroutineServer(const Parts& parts)
+      : connections_(parts.service.settings),
+        stalls_(parts.service.settings, parts.service.uptime),
+        calls_(parts, connections_, stalls_, draining_) {
     for (const Calls::Method& method : Calls::Methods()) {
       tensors_.Add(method.name,
                    [this, &method](auto rpc) { return calls_.Serve(std::move(rpc), method); });
     }
-    health_.Add("Check",
-                [this](auto rpc) { return CheckHealth(std::move(rpc), draining_.get_token()); });
-    health_.Add("Watch",
-                [this](auto rpc) { return WatchHealth(std::move(rpc), draining_.get_token()); });
+    health_.Add("Check", [this](auto rpc) {
+      return CheckHealth(std::move(rpc), stalls_, draining_.get_token());
+    });
+    health_.Add("Watch", [this](auto rpc) {
+      return WatchHealth(std::move(rpc), stalls_, draining_.get_token());
+    });
   }
 
   ~CoroutineServer() override {
+    listener_.reset();
     if (server_ == nullptr) return;
     // The grace lets clients read what is already on its way.
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
@@ -160,50 +185,43 @@ class CoroutineServer final : public RpcServer {
   }
 
   absl::Status Listen(const Settings& settings, const Auth& auth) {
-    const bool is_unix = settings.listen.starts_with("unix:");
-    // gRPC would take the path from the server that has it.
-    if (is_unix && IsSocketLive(settings.listen.substr(5))) {
-      return Error(Reason::kValue, "cannot listen on {}: it is in use", settings.listen);
-    }
+    ASSIGN_OR_RETURN(listener_, Listener::Bind(settings.listen));
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(settings.listen, auth.credentials(), &port);
+    Listener::Serve serve = AddListener(builder, auth);
     Configure(builder, settings);
     builder.RegisterService(&tensors_).RegisterService(&health_);
     for (size_t i = 0; i < std::clamp<size_t>(settings.threads / 4, 1, 8); ++i) {
       pollers_.emplace_back(builder.AddCompletionQueue());
     }
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return Error(Reason::kValue, "cannot listen on {}: {}", settings.listen,
-                   is_unix ? "no socket can be made there" : "it is in use, or not this machine's");
-    }
-    address_ =
-        is_unix ? settings.listen
-                : fmt::format("{}:{}", settings.listen.substr(0, settings.listen.rfind(':')), port);
+    if (server_ == nullptr) return absl::InternalError("gRPC did not start");
     for (Poller& poller : pollers_) {
       tensors_.AcceptOn(poller);
       health_.AcceptOn(poller);
       poller.Start();
     }
+    listener_->Start(connections_, std::move(serve));
     return absl::OkStatus();
   }
 
-  std::string address() const override { return address_; }
+  std::string address() const override { return listener_->address(); }
   void BeginDrain() override { draining_.request_stop(); }
-  bool is_draining() const override { return draining_.stop_requested(); }
+  bool is_serving() const override { return !draining_.stop_requested() && !listener_->is_full(); }
+  void ExpireStalledCalls(Clock::time_point now) override { stalls_.Expire(now); }
   int running_calls() const override { return calls_.running(); }
   bool TakeActivity() override { return calls_.TakeActivity(); }
 
  private:
   std::stop_source draining_;
-  std::string address_;
+  Connections connections_;
+  Stalls stalls_;
   RawService tensors_{kTensorService};
   RawService health_{"grpc.health.v1.Health"};
   std::list<Poller> pollers_;
   Calls calls_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Listener> listener_;
 };
 
 }  // namespace

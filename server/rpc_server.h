@@ -8,6 +8,8 @@
 #include <absl/status/statusor.h>
 #include <boost/asio/io_context.hpp>
 
+#include "server/settings.h"
+
 namespace tensord {
 
 class Auth;
@@ -37,7 +39,11 @@ class RpcServer {
 
   // Turns health to NOT_SERVING and refuses new work.
   virtual void BeginDrain() = 0;
-  virtual bool is_draining() const = 0;
+  // Whether a new client's call could succeed.
+  virtual bool is_serving() const = 0;
+
+  // `now` is Uptime's.
+  virtual void ExpireStalledCalls(Clock::time_point now) = 0;
 
   // Calls whose reply has not been sent yet.
   virtual int running_calls() const = 0;

@@ -18,7 +18,7 @@ std::vector<Admission::Memory> MemoriesOf(const Devices& devices) {
 }
 
 absl::StatusOr<Payloads> ParseWithin(const Call& call, google::protobuf::Message& message,
-                                     size_t limit, size_t quick_limit) {
+                                     size_t limit, size_t quick_limit, size_t uncounted = 0) {
   const size_t size = call.request.Length();
   if (size > limit) {
     return Error(Reason::kLimit,
@@ -28,7 +28,8 @@ absl::StatusOr<Payloads> ParseWithin(const Call& call, google::protobuf::Message
   }
   if (size > quick_limit) RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
   return Payloads::Parse(call.request, message, [&](size_t bytes) {
-    return call.ReserveScratch(bytes > 4 * kQuickBytes ? Lane::kBrief : Lane::kPoller, bytes);
+    return call.ReserveScratch(bytes > 4 * kQuickBytes ? Lane::kBrief : Lane::kPoller,
+                               Minus(bytes, uncounted));
   });
 }
 
@@ -38,8 +39,8 @@ Service::Service(const Settings& settings, const Devices& devices)
     : settings(settings),
       devices(devices),
       admission(settings, MemoriesOf(devices),
-                [this](const std::string* tenant) { caches.Clear(tenant); }),
-      sessions(settings, admission),
+                [this](const std::string& tenant) { caches.Clear(tenant); }),
+      sessions(settings, admission, uptime),
       caches(settings.cache_size, admission) {}
 
 void Service::Trim() const {
@@ -56,6 +57,10 @@ void Service::TrimIfTight(size_t coming) const {
   }
 }
 
+void Call::UseSession() {
+  if (!session_id.empty()) session = service.sessions.Use(tenant, session_id, client);
+}
+
 absl::StatusOr<Payloads> Call::Parse(google::protobuf::Message& message) const {
   return ParseWithin(*this, message, service.settings.max_message_size, kQuickBytes);
 }
@@ -65,8 +70,14 @@ absl::StatusOr<Payloads> Call::ParseChunk(google::protobuf::Message& message) co
                      kGrpcDefaultLimit);
 }
 
+absl::StatusOr<Payloads> Call::ParseNames(google::protobuf::Message& message) const {
+  constexpr size_t kBytesPerName = 1024;
+  return ParseWithin(*this, message, service.settings.max_message_size, kQuickBytes,
+                     session != nullptr ? kBytesPerName * session->size() : 0);
+}
+
 absl::Status Call::ReserveScratch(Lane lane, size_t bytes) const {
-  // A little is not counted, so that a Release of some thousand names works when memory is full.
+  // A little is not counted, so that small requests can be read when memory is full.
   constexpr size_t kUncounted = 1 << 20;
   // Filling this much with small things takes tens of milliseconds.
   constexpr size_t kBrief = 8 << 20;

@@ -32,6 +32,7 @@ struct Service {
 
   const Settings& settings;
   const Devices& devices;
+  Uptime uptime;
   Admission admission;
   Sessions sessions;
   Shared shared;
@@ -45,6 +46,7 @@ struct Call {
   // Empty without the header. Null unless a session has that id.
   std::string session_id;
   std::shared_ptr<Session> session;
+  SessionClient client;
 
   std::shared_ptr<Ticket> ticket;
   grpc::ByteBuffer request;
@@ -56,10 +58,15 @@ struct Call {
   // Taken at its first use, so that a reload cannot give one request parts of two sets.
   mutable std::shared_ptr<const SharedTensors> shared;
 
+  // Looks for the session of `session_id`, which cannot expire while this call has it.
+  void UseSession();
+
   // Reserves what the parsed request takes, and a worker if it is large.
   absl::StatusOr<Payloads> Parse(google::protobuf::Message& message) const;
   // The same for an upload's message, whose one copy is faster where it has just been received.
   absl::StatusOr<Payloads> ParseChunk(google::protobuf::Message& message) const;
+  // The same for a list of names. One that is no longer than a session's needs no free memory.
+  absl::StatusOr<Payloads> ParseNames(google::protobuf::Message& message) const;
 
   // For memory that is no tensor's and lasts as long as the call. Much of it means long work.
   absl::Status ReserveScratch(Lane lane, size_t bytes) const;

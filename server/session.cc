@@ -1,11 +1,10 @@
-#include "server/sessions.h"
+#include "server/session.h"
 
 #include <algorithm>
 #include <set>
 #include <utility>
 
 #include "kernels/core/errors.h"
-#include "server/log.h"
 
 namespace tensord {
 namespace {
@@ -13,6 +12,10 @@ namespace {
 constexpr size_t kMaxNameBytes = 256;
 
 std::set<std::string_view> Distinct(const Names& names) { return {names.begin(), names.end()}; }
+
+absl::Status ClosedError() {
+  return Error(Reason::kSessionNotFound, "the session has been closed");
+}
 
 }  // namespace
 
@@ -43,7 +46,7 @@ absl::StatusOr<Resident> Session::Find(std::string_view name,
     RETURN_IF_ERROR(permit());
     written_.wait(lock);
   }
-  if (closed_) return Error(Reason::kSessionNotFound, "the session has been closed");
+  if (closed_) return ClosedError();
   return Error(Reason::kTensorNotFound, "the session has no tensor {}", Quote(name));
 }
 
@@ -78,14 +81,38 @@ absl::Status Session::CheckRoom(const Names& stored, const Names& released) cons
 void Session::Count(const Resident& tensor, int change) {
   const size_t names = names_of_[tensor.buffer.get()] += change;
   if (names == 0) names_of_.erase(tensor.buffer.get());
-  if (names != (change > 0 ? 1 : 0) || tensor.buffer->is_shared()) return;
-  owner_.admission.NoteResident(owner_.tenant, tensor.device->memory(),
-                                change * static_cast<ptrdiff_t>(tensor.buffer->size()));
+  if (names != (change > 0 ? 1 : 0)) return;
+  if (!tensor.buffer->is_shared()) {
+    owner_.admission.NoteResident(owner_.tenant, tensor.device->memory(),
+                                  change * static_cast<ptrdiff_t>(tensor.buffer->size()));
+  } else if (change > 0) {
+    ChargeIfReplaced(tensor);
+  } else {
+    charges_for_replaced_.erase(tensor.buffer.get());
+  }
+}
+
+void Session::ChargeIfReplaced(const Resident& tensor) {
+  if (tensor.buffer->owner() != Buffer::Owner::kKeepers) return;
+  std::shared_ptr<void>& charge = charges_for_replaced_[tensor.buffer.get()];
+  if (charge != nullptr) return;
+  charge =
+      owner_.admission.ChargeForKeeping(owner_.tenant, tensor.device->memory(), *tensor.buffer);
+}
+
+void Session::ChargeForReplaced() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : tensors_) ChargeIfReplaced(entry.second);
 }
 
 absl::Status Session::Store(std::vector<Entry> entries) {
   const std::lock_guard lock(mutex_);
-  if (closed_) return absl::OkStatus();
+  if (closed_) return ClosedError();
+  for (const auto& [name, tensor] : entries) {
+    // It costs nothing now, but will after the next reload.
+    if (!tensor.buffer->is_shared() || names_of_.contains(tensor.buffer.get())) continue;
+    RETURN_IF_ERROR(owner_.admission.CheckNotOverdrawn(owner_.tenant, tensor.device->memory()));
+  }
   const size_t added = std::ranges::count_if(
       entries, [&](const Entry& entry) { return !tensors_.contains(entry.first); });
   size_t count = owner_.tensors;
@@ -131,6 +158,17 @@ absl::Status Session::ReleaseIf(const Names& names,
   return absl::OkStatus();
 }
 
+void Session::TakeOut(std::string_view prefix, std::vector<Resident>& taken) {
+  const std::lock_guard lock(mutex_);
+  auto next = tensors_.lower_bound(prefix);
+  while (next != tensors_.end() && next->first.starts_with(prefix)) {
+    Count(next->second, -1);
+    taken.push_back(std::move(next->second));
+    next = tensors_.erase(next);
+    --owner_.tensors;
+  }
+}
+
 std::shared_ptr<void> Session::Claim(std::string_view name, const BufferPtr& buffer) {
   const std::lock_guard lock(mutex_);
   const auto found = tensors_.find(name);
@@ -153,85 +191,6 @@ void Session::Close() {
   released.swap(tensors_);
   for (const auto& entry : released) Count(entry.second, -1);
   owner_.tensors -= released.size();
-}
-
-bool Session::is_closed() const {
-  const std::lock_guard lock(mutex_);
-  return closed_;
-}
-
-absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const std::string& id,
-                                                Settings::Duration lease) {
-  if (id.size() < 16 || id.size() > 128) {
-    return Error(Reason::kMalformed, "a session's id has 16 to 128 characters, not {}", id.size());
-  }
-  const std::lock_guard lock(mutex_);
-  Tenant& mine = tenants_.try_emplace(tenant, tenant, settings_, admission_).first->second;
-  const bool created = !mine.sessions.contains(id);
-  if (created && mine.sessions.size() >= settings_.max_sessions) {
-    return Error(Reason::kLimit,
-                 "max-sessions is {}, and so many are open; close one, or let its lease end",
-                 settings_.max_sessions);
-  }
-  std::shared_ptr<Session>& session = mine.sessions[id];
-  if (created) {
-    session = std::make_shared<Session>(mine.owner);
-    session->lease_ = settings_.default_lease;
-  }
-  if (lease.count() > 0) session->lease_ = std::min(lease, settings_.max_lease);
-  session->last_used_ = Clock::now();
-  return Opened{session->lease_, created};
-}
-
-std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  const auto mine = tenants_.find(tenant);
-  if (mine == tenants_.end()) return nullptr;
-  const auto found = mine->second.sessions.find(id);
-  if (found == mine->second.sessions.end()) return nullptr;
-  ++found->second->calls_;
-  return {found->second.get(), [this, session = found->second](Session*) {
-            const std::lock_guard lock(mutex_);
-            --session->calls_;
-            session->last_used_ = Clock::now();
-          }};
-}
-
-void Sessions::Close(const std::string& tenant, const std::string& id) {
-  std::unique_lock lock(mutex_);
-  const auto mine = tenants_.find(tenant);
-  if (mine == tenants_.end()) return;
-  const auto entry = mine->second.sessions.extract(id);
-  lock.unlock();
-  if (entry) entry.mapped()->Close();
-}
-
-void Sessions::Expire(Clock::time_point now) {
-  std::vector<std::shared_ptr<Session>> expired;
-  std::unique_lock lock(mutex_);
-  for (auto& tenant : tenants_) {
-    std::erase_if(tenant.second.sessions, [&](const auto& entry) {
-      const Session& session = *entry.second;
-      if (session.calls_ > 0 || now < session.last_used_ + session.lease_) return false;
-      expired.push_back(entry.second);
-      return true;
-    });
-  }
-  lock.unlock();
-  for (const auto& session : expired) {
-    Log(Level::kInfo, "lease ended", {{"tenant", session->owner_.tenant}});
-    session->Close();
-  }
-}
-
-Sessions::Counts Sessions::Count() const {
-  const std::lock_guard lock(mutex_);
-  Counts counts;
-  for (const auto& tenant : tenants_) {
-    counts.sessions += tenant.second.sessions.size();
-    counts.tensors += tenant.second.owner.tensors;
-  }
-  return counts;
 }
 
 }  // namespace tensord

@@ -1,4 +1,4 @@
-// Sessions and their resident tensors. Each tenant has its own, even under the same id.
+// A session's resident tensors.
 #pragma once
 
 #include <atomic>
@@ -68,26 +68,32 @@ class Session {
 
   // Fails if storing `stored` after releasing `released` would pass max-tensors.
   absl::Status CheckRoom(const Names& stored, const Names& released = {}) const;
-  // All or none. They replace tensors of the same names. A closed session drops them.
+  // All or none. They replace tensors of the same names.
   absl::Status Store(std::vector<Entry> entries);
 
   void Release(const Names& names);
   // The same if `permit` agrees, which is told how much memory that frees at once.
   absl::Status ReleaseIf(const Names& names, absl::FunctionRef<absl::Status(const Bytes&)> permit);
 
+  // Releases those whose names begin with `prefix`, and leaves it to the caller to free them.
+  void TakeOut(std::string_view prefix, std::vector<Resident>& taken);
+
+  // From now on, its tenant pays for the operator's tensors that it names and that are not in
+  // force.
+  void ChargeForReplaced();
+
   // Lets the caller write to the tensor, if it and this name are the buffer's only owners. Nobody
   // else finds it until the result, which is otherwise null, is dropped.
   std::shared_ptr<void> Claim(std::string_view name, const BufferPtr& buffer);
 
   void Close();
-  bool is_closed() const;
 
  private:
-  friend class Sessions;
   using Tensors = std::map<std::string, Resident, std::less<>>;
 
   // These need the mutex.
   void Count(const Resident& tensor, int change);
+  void ChargeIfReplaced(const Resident& tensor);
   absl::Status TooManyTensors() const;
 
   Owner& owner_;
@@ -95,58 +101,10 @@ class Session {
   Tensors tensors_;
   // How many names each buffer has. It counts as resident once.
   std::unordered_map<const Buffer*, size_t> names_of_;
+  std::unordered_map<const Buffer*, std::shared_ptr<void>> charges_for_replaced_;
   std::vector<const Buffer*> claimed_;
   mutable std::condition_variable written_;
   bool closed_ = false;
-
-  // The mutex of Sessions guards these.
-  Settings::Duration lease_{};
-  Clock::time_point last_used_;
-  size_t calls_ = 0;
-};
-
-// Thread-safe.
-class Sessions {
- public:
-  struct Opened {
-    Settings::Duration lease;
-    bool created;
-  };
-
-  struct Counts {
-    size_t sessions = 0;
-    size_t tensors = 0;
-  };
-
-  Sessions(const Settings& settings, Admission& admission)
-      : settings_(settings), admission_(admission) {}
-
-  // A lease of zero leaves an open session its own, and gives a new one the default.
-  absl::StatusOr<Opened> Open(const std::string& tenant, const std::string& id,
-                              Settings::Duration lease);
-
-  // Null if there is none. The session's lease starts again when the result is dropped.
-  std::shared_ptr<Session> Use(const std::string& tenant, const std::string& id);
-
-  void Close(const std::string& tenant, const std::string& id);
-  // Closes those whose lease has run out.
-  void Expire(Clock::time_point now = Clock::now());
-
-  Counts Count() const;
-
- private:
-  struct Tenant {
-    Tenant(const std::string& name, const Settings& settings, Admission& admission)
-        : owner{name, settings, admission} {}
-
-    Session::Owner owner;
-    std::unordered_map<std::string, std::shared_ptr<Session>> sessions;
-  };
-
-  const Settings& settings_;
-  Admission& admission_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Tenant> tenants_;
 };
 
 }  // namespace tensord

@@ -45,30 +45,34 @@ absl::Status OpenSession(Call& call) {
   v1::OpenSessionResponse response;
   ASSIGN_OR_RETURN(*response.mutable_session_id(),
                    call.session_id.empty() ? RandomId() : call.session_id);
-  ASSIGN_OR_RETURN(const Sessions::Opened opened,
-                   call.service.sessions.Open(call.tenant, response.session_id(), lease));
+  ASSIGN_OR_RETURN(
+      const Sessions::Opened opened,
+      call.service.sessions.Open(call.tenant, response.session_id(), lease, call.client));
   *response.mutable_lease() = TimeUtil::MillisecondsToDuration(opened.lease.count());
+  *response.mutable_client_lease() = TimeUtil::MillisecondsToDuration(opened.client_lease.count());
   response.set_created(opened.created);
   return call.Reply(response);
 }
 
+// Neither memory nor max-message-size may keep a client from finding what to release. What this
+// takes is bounded by max-tensors.
 absl::Status GetSession(Call& call) {
-  constexpr size_t kBytesPerTensor = 1024;
   constexpr size_t kQuickTensors = 64;
   v1::GetSessionRequest request;
   RETURN_IF_ERROR(call.Parse(request).status());
-  v1::GetSessionResponse response;
   if (!call.session_id.empty()) RETURN_IF_ERROR(call.RequireSession("GetSession"));
   const std::shared_ptr<const SharedTensors> shared = call.service.shared.Get();
   const size_t count = call.session != nullptr ? call.session->size() : shared->size();
-  RETURN_IF_ERROR(call.ReserveScratch(count > kQuickTensors ? Lane::kBrief : Lane::kPoller,
-                                      kBytesPerTensor * count));
+  if (count > kQuickTensors) RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
   const Session::Listing listing = call.session != nullptr ? call.session->List() : List(*shared);
   for (const auto& [name, tensor] : listing.tensors) {
-    *response.add_tensors() = Describe(name, tensor);
+    v1::GetSessionResponse part;
+    *part.add_tensors() = Describe(name, tensor);
+    call.reply.Append(part);
   }
-  response.set_bytes(listing.bytes);
-  return call.Reply(response);
+  v1::GetSessionResponse rest;
+  rest.set_bytes(listing.bytes);
+  return call.Reply(rest);
 }
 
 absl::Status CloseSession(Call& call) {
@@ -80,9 +84,22 @@ absl::Status CloseSession(Call& call) {
   return absl::OkStatus();
 }
 
+absl::Status LeaveSession(Call& call) {
+  v1::LeaveSessionRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  if (call.client.id.empty()) {
+    return Error(Reason::kMalformed, "LeaveSession needs the headers {} and {}", kSessionKey,
+                 kClientKey);
+  }
+  RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+  call.service.sessions.Leave(call.tenant, call.session_id, call.client.id,
+                              request.close_if_alone());
+  return absl::OkStatus();
+}
+
 absl::Status Release(Call& call) {
   v1::ReleaseRequest request;
-  RETURN_IF_ERROR(call.Parse(request).status());
+  RETURN_IF_ERROR(call.ParseNames(request).status());
   const Names names(request.names().begin(), request.names().end());
   RETURN_IF_ERROR(CheckReleasable(names));
   RETURN_IF_ERROR(call.RequireSession("Release"));

@@ -10,11 +10,16 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/format.h>
+#include <sys/un.h>
 
+#include "kernels/core/errors.h"
+#include "proto/address.h"
 #include "server/process.h"
 
 namespace tensord {
 namespace {
+
+constexpr size_t kLongestValue = 64;
 
 // A kind of number that a flag takes.
 struct Quantity {
@@ -28,12 +33,14 @@ struct Quantity {
   // Turns a number with a unit into a plain one. CLI11's own refuses 1.5GiB.
   std::string operator()(std::string& text) const {
     std::smatch parts;
+    // A regular expression takes stack for each character.
     const bool matches =
+        text.size() <= kLongestValue &&
         std::regex_match(text, parts, std::regex(R"((\d{1,18}(?:\.\d{1,9})?) ?(\w*))"));
     const auto unit = matches ? units.find(absl::AsciiStrToLower(parts.str(2))) : units.end();
     const double value = unit == units.end() ? -1 : std::stod(parts[1]) * unit->second;
     if (value < low || value > high || (whole && value != std::floor(value))) {
-      return fmt::format("expected {}, not {}", expected, text);
+      return fmt::format("expected {}, not {}", expected, Shorten(text, kLongestValue));
     }
     text = std::to_string(std::llround(value));
     return "";
@@ -81,6 +88,11 @@ std::vector<Limit<size_t>> SizesAndCounts() {
        "Threads that one CPU kernel runs on (default: the cores)"},
       {"workers", &Settings::workers, threads,
        "Long calls that run at once (default: the cores, at least 4)"},
+      {"tenants", &Settings::tenants, count,
+       "How many have a guaranteed share of memory and workers (default: those of --tokens, or 8 "
+       "with client certificates alone)"},
+      {"max-connections", &Settings::max_connections, count,
+       "Open at once (default: 65536; always less than the process may open)"},
       {"memory-limit", &Settings::host_memory_limit, memory,
        "For each device (default: 3/4 of the host's memory, 15/16 of a GPU's)"},
       {"tenant-memory-limit", &Settings::tenant_memory_limit, memory,
@@ -112,7 +124,7 @@ std::vector<Limit<Settings::Duration>> Times() {
       {"max-run-time", &Settings::max_run_time, time,
        "How long one op or graph runs (default: 10m)"},
       {"max-stall-time", &Settings::max_stall_time, time,
-       "How long a client may take over one large reply or upload chunk (default: 5m)"},
+       "How long a client may take to send a request or to read a reply (default: 5m)"},
       {"default-lease", &Settings::default_lease, time,
        "How long a session outlives its last call, unless it asks (default: 10m)"},
       {"max-lease", &Settings::max_lease, time,
@@ -122,28 +134,43 @@ std::vector<Limit<Settings::Duration>> Times() {
   };
 }
 
-// Returns the host.
-std::string CheckHostAndPort(const char* flag, const std::string& address, const char* expected) {
+void CheckHostAndPort(const char* flag, const std::string& address, const char* expected) {
+  constexpr size_t kLongestAddress = 300;
   std::smatch parts;
-  if (std::regex_match(address, parts, std::regex(R"((.+):(\d{1,5}))")) &&
-      std::stoi(parts[2]) <= 65535) {
-    return parts[1];
+  if (address.size() > kLongestAddress ||
+      !std::regex_match(address, parts, std::regex(R"(.+:(\d{1,5}))")) ||
+      std::stoi(parts[1]) > 65535) {
+    throw CLI::ValidationError(
+        flag, fmt::format("expected {}, not {}", expected, Shorten(address, kLongestValue)));
   }
-  throw CLI::ValidationError(flag, fmt::format("expected {}, not {}", expected, address));
 }
 
 void CheckAddresses(const Settings& settings) {
   if (!settings.metrics_listen.empty()) {
     CheckHostAndPort("--metrics-listen", settings.metrics_listen, "HOST:PORT");
   }
-  if (settings.listen.starts_with("unix:")) return;
-  const std::string host = CheckHostAndPort("--listen", settings.listen, "HOST:PORT or unix:PATH");
-  const bool loopback = std::regex_match(host, std::regex(R"(localhost|127(\.\d+){3}|\[::1\])"));
-  if (!loopback && !settings.has_tenants() && !settings.insecure) {
+  if (!settings.listen.starts_with(kUnixScheme)) {
+    CheckHostAndPort("--listen", settings.listen, "HOST:PORT or unix:PATH");
+  } else if (const size_t size = settings.listen.size() - kUnixScheme.size();
+             size == 0 || size >= sizeof sockaddr_un::sun_path) {
+    throw CLI::ValidationError(
+        "--listen", fmt::format("the path after unix: has 1 to {} bytes, and this one has {}",
+                                sizeof sockaddr_un::sun_path - 1, size));
+  }
+}
+
+void CheckSecurity(const Settings& settings) {
+  if (IsLocal(settings.listen) || settings.insecure) return;
+  if (settings.tokens.empty() && settings.tls_client_ca.empty()) {
     throw CLI::ValidationError(
         "--listen",
         "anyone who can reach " + settings.listen +
             " could use this server; add --tokens or --tls-client-ca, or --insecure to allow it");
+  }
+  if (settings.tls_cert.empty()) {
+    throw CLI::ValidationError(
+        "--tokens", "tokens and tensors would travel to " + settings.listen +
+                        " unencrypted; add --tls-cert and --tls-key, or --insecure to allow it");
   }
 }
 
@@ -189,8 +216,9 @@ void AddFlags(CLI::App& app, Settings& settings) {
       "--grow-windows", settings.grow_windows,
       "Receives faster from distant clients, but each waiting call may hold 32MiB uncounted");
   CLI::Option* preload =
-      app.add_option("--preload", settings.preload,
-                     "Serves its .npy and .safetensors files as shared/NAME; SIGHUP reads it again")
+      app.add_option(
+             "--preload", settings.preload,
+             "Serves its .npy, .npz and .safetensors files as shared/NAME; SIGHUP reads it again")
           ->type_name("DIR");
   app.add_option("--preload-device", settings.preload_device,
                  "Where those live (default: the first GPU, else the CPU)")
@@ -208,7 +236,7 @@ void AddFlags(CLI::App& app, Settings& settings) {
            "Requires a client certificate signed by one of these")
       ->needs(cert);
   app.add_flag("--insecure", settings.insecure,
-               "Allows an address beyond loopback with no tokens or client certificates");
+               "Allows an address beyond loopback with no credentials, or with no TLS");
 
   app.option_defaults()->group("Limits");
   const auto add_limits = [&](const auto& limits) {
@@ -230,6 +258,15 @@ void DeriveDefaults(const CLI::App& app, Settings& settings) {
   const size_t cores = HostCores();
   unless_given("--threads", settings.threads, cores);
   unless_given("--workers", settings.workers, std::max<size_t>(cores, 4));
+  // An authority does not say how many certificates it has signed.
+  constexpr size_t kCertificateHolders = 8;
+  unless_given("--tenants", settings.tenants, settings.tokens.empty() ? kCertificateHolders : 0);
+  if (settings.tokens.empty() && settings.tls_client_ca.empty()) settings.tenants = 1;
+  unless_given("--max-connections", settings.max_connections, 1 << 16);
+  // The rest is for gRPC, CUDA, preloading and the metrics port.
+  const size_t files = MaxOpenFiles();
+  settings.max_connections = std::min(settings.max_connections,
+                                      files - std::min(files - 1, std::max<size_t>(files / 4, 32)));
   if (app.count("--memory-limit") > 0) settings.gpu_memory_limit = settings.host_memory_limit;
   unless_given("--memory-limit", settings.host_memory_limit, HostMemory() / 4 * 3);
   const size_t memory = settings.host_memory_limit;
@@ -271,6 +308,7 @@ Settings ParseSettings(int argc, char** argv) {
     ApplySkippedVariables(app);
     CheckNoFileIsBlank(app);
     CheckAddresses(settings);
+    CheckSecurity(settings);
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error) == 0 ? 0 : 2);
   }

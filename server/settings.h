@@ -1,6 +1,7 @@
 // What an operator can set, by flag or by TENSORD_* variable.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -31,6 +32,9 @@ struct Settings {
 
   size_t threads = 1;
   size_t workers = 1;
+  // Those that have a share. ParseSettings leaves it zero if the tokens file is to tell.
+  size_t tenants = 1;
+  size_t max_connections = 0;
 
   size_t host_memory_limit = 0;
   size_t gpu_memory_limit = SIZE_MAX;
@@ -53,7 +57,13 @@ struct Settings {
   Duration max_lease = std::chrono::hours(24);
   Duration drain_time = std::chrono::seconds(25);
 
-  bool has_tenants() const { return !tokens.empty() || !tls_client_ca.empty(); }
+  // How many calls of each lane a tenant may run whatever the others do.
+  size_t worker_share() const { return std::max<size_t>(workers / tenants, 1); }
+  // How many may then run in a lane. Past this, more threads would only slow all of them.
+  size_t most_workers() const {
+    constexpr size_t kMostAdded = 64;
+    return workers + std::min((tenants - 1) * worker_share(), std::max(workers, kMostAdded));
+  }
 
   // Each limit under its flag's name, in bytes, as a count, or in seconds rounded up.
   std::map<std::string, uint64_t> Limits() const;

@@ -126,7 +126,7 @@ absl::StatusOr<Resident> ReadTensor(std::istream& file, const StoredTensor& stor
     tensor.view = View{std::move(layout), type.count()};
     RETURN_IF_ERROR(MakeRowMajor(tensor, site.stop, site.account));
   }
-  tensor.buffer->MarkShared();
+  tensor.buffer->set_owner(Buffer::Owner::kOperator);
   return tensor;
 }
 

@@ -10,7 +10,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "server/sessions.h"
+#include "server/session.h"
 
 namespace tensord {
 

@@ -126,9 +126,6 @@ absl::Status Upload::Receive(Call& call) {
 absl::Status Upload::Finish(Call& call) {
   if (tensor_.buffer == nullptr) return Error(Reason::kMalformed, "the upload has no header");
   RETURN_IF_ERROR(CheckByteCount(tensor_.type, received_));
-  if (call.session->is_closed()) {
-    return Error(Reason::kSessionNotFound, "the session was closed during the upload");
-  }
   v1::UploadResponse response;
   *response.mutable_stored() = Describe(name_, tensor_);
   RETURN_IF_ERROR(call.Reply(response));
@@ -164,7 +161,7 @@ absl::Status Download::Send(Call& call) {
                    Fetch(tensor.buffer, offset, size, {*tensor.device, call.stop, call.ticket}));
   if (size > kQuickBytes) {
     call.reply.AppendBytes(v1::DownloadResponse::kChunkFieldNumber, chunk);
-  } else {  // Nobody watches how long a small reply takes, so it must not keep the tensor alive.
+  } else {  // A small reply is not counted, so it must not keep the tensor alive.
     v1::DownloadResponse rest;
     rest.set_chunk(chunk->data(), size);
     call.reply.Append(rest);

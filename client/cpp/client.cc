@@ -3,10 +3,12 @@
 #include <cstdlib>
 #include <utility>
 
+#include <absl/strings/numbers.h>
 #include <grpcpp/create_channel.h>
 
 #include "client/cpp/request.h"
 #include "grpc/health/v1/health.pb.h"
+#include "proto/address.h"
 #include "proto/stack_arena.h"
 
 namespace tensord {
@@ -18,6 +20,13 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address,
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A server that falls silent fails its calls within 35 s, and a retry within 10 s more.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 25'000);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", 25'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                   10'000);  // The time that connecting may take.
   return grpc::CreateCustomChannel(address,
                                    tls ? grpc::SslCredentials({tls->ca, tls->key, tls->cert})
                                        : grpc::InsecureChannelCredentials(),
@@ -27,6 +36,20 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address,
 std::string VariableOr(const char* name, const char* fallback) {
   const char* value = std::getenv(name);
   return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+absl::Status CheckTokenIsSafe(const std::string& address, const Credentials& credentials) {
+  if (credentials.token.empty() || credentials.tls || credentials.insecure || IsLocal(address)) {
+    return absl::OkStatus();
+  }
+  if (bool allowed = false;
+      absl::SimpleAtob(VariableOr("TENSORD_INSECURE", "0"), &allowed) && allowed) {
+    return absl::OkStatus();
+  }
+  return Error(Reason::kCredentials,
+               "the token would travel to {} unencrypted; use TLS, or allow that with "
+               "TENSORD_INSECURE=1",
+               Quote(address));
 }
 
 template <class Message>
@@ -48,7 +71,9 @@ absl::StatusOr<Result> Compute(const detail::Connection& connection, detail::Lea
 Credentials Credentials::FromEnvironment() { return {VariableOr("TENSORD_TOKEN", "")}; }
 
 Client::Client(const std::string& address, const Credentials& credentials)
-    : Client(Connect(address, credentials.tls), credentials.token) {}
+    : connection_(std::make_shared<detail::Connection>(Connect(address, credentials.tls),
+                                                       credentials.token,
+                                                       CheckTokenIsSafe(address, credentials))) {}
 
 Client::Client(std::shared_ptr<grpc::Channel> channel, std::string token)
     : connection_(std::make_shared<detail::Connection>(std::move(channel), std::move(token))) {}

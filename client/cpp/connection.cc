@@ -52,16 +52,22 @@ std::chrono::milliseconds PauseBefore(int retry) {
 absl::Status ByteStream::Finish() { return FromGrpc(stream_->Finish(), context_); }
 
 absl::Status Connection::Prepare(grpc::ClientContext& context, Deadline deadline) const {
+  RETURN_IF_ERROR(refusal_);
   // gRPC would log the value, and abort.
   if (!std::ranges::all_of(token_, absl::ascii_isgraph)) {
     return Error(Reason::kCredentials, "a token is one word of printable ASCII characters");
   }
-  if (!std::ranges::all_of(session_, absl::ascii_isgraph)) {
+  if (!std::ranges::all_of(member_.session, absl::ascii_isgraph)) {
     return Error(Reason::kMalformed, "a session's id is one word of printable ASCII characters");
   }
   context.set_deadline(deadline);
   if (!token_.empty()) context.AddMetadata(kAuthorizationKey, "Bearer " + token_);
-  if (!session_.empty()) context.AddMetadata(kSessionKey, session_);
+  if (member_.session.empty()) return absl::OkStatus();
+  context.AddMetadata(kSessionKey, member_.session);
+  context.AddMetadata(kClientKey, member_.client);
+  if (const auto lease = member_.lease.count(); lease > 0) {
+    context.AddMetadata(kLeaseKey, std::to_string(lease));
+  }
   return absl::OkStatus();
 }
 
@@ -99,7 +105,8 @@ absl::StatusOr<grpc::ByteBuffer> Connection::Call(const char* method,
   if (absl::StartsWith(reply.status().message(), "failed to connect") && ConnectsSoon(deadline)) {
     reply = CallOnce(method, request, deadline);
   }
-  for (int retry = 0; session_.empty() && retry < retries_ && MayPass(reply.status()); ++retry) {
+  const int retries = member_.session.empty() ? retries_ : 0;
+  for (int retry = 0; retry < retries && MayPass(reply.status()); ++retry) {
     const Clock::time_point next = Clock::now() + PauseBefore(retry);
     if (next >= deadline) break;
     channel_->WaitForConnected(next);  // gRPC 1.51 reconnects only while some thread waits.

@@ -42,12 +42,20 @@ class ByteStream {
 // Thread-safe.
 class Connection {
  public:
-  Connection(std::shared_ptr<grpc::Channel> channel, std::string token)
-      : channel_(std::move(channel)), token_(std::move(token)) {}
+  // Which session its calls are in, and as which of that session's clients.
+  struct Member {
+    std::string session;
+    std::string client;
+    std::chrono::milliseconds lease{};
+  };
 
-  Connection InSession(std::string session) const {
+  // Every call fails with `refusal`, unless that is OK.
+  Connection(std::shared_ptr<grpc::Channel> channel, std::string token, absl::Status refusal = {})
+      : channel_(std::move(channel)), token_(std::move(token)), refusal_(std::move(refusal)) {}
+
+  Connection As(Member member) const {
     Connection copy = *this;
-    copy.session_ = std::move(session);
+    copy.member_ = std::move(member);
     return copy;
   }
   Connection WithRetries(int retries) const {
@@ -55,7 +63,7 @@ class Connection {
     copy.retries_ = retries;
     return copy;
   }
-  const std::string& session() const { return session_; }
+  const Member& member() const { return member_; }
 
   // Without a session it has no effects and any replica will do, so it is retried.
   absl::StatusOr<grpc::ByteBuffer> Call(const char* method, const grpc::ByteBuffer& request,
@@ -83,7 +91,8 @@ class Connection {
 
   std::shared_ptr<grpc::Channel> channel_;
   std::string token_;
-  std::string session_;
+  absl::Status refusal_;
+  Member member_;
   int retries_ = 6;
 };
 

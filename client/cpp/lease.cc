@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <google/protobuf/util/time_util.h>
+
 #include "tensord/v1/tensor_service.pb.h"
 
 namespace tensord::detail {
@@ -14,10 +16,19 @@ constexpr size_t kNamesPerCall = 512;
 // For the calls that nobody asked for, which a destructor may have to wait for.
 constexpr std::chrono::milliseconds kPatience = 5s;
 
+std::chrono::milliseconds Decode(const google::protobuf::Duration& duration) {
+  return std::chrono::milliseconds(
+      google::protobuf::util::TimeUtil::DurationToMilliseconds(duration));
+}
+
 }  // namespace
 
-Lease::Lease(Connection connection, std::chrono::milliseconds duration, bool closes_session)
-    : connection_(std::move(connection)), duration_(duration), closes_session_(closes_session) {}
+Lease::Lease(Connection connection, const v1::OpenSessionResponse& opened, bool closes_session)
+    : connection_(std::move(connection)),
+      duration_(Decode(opened.lease())),
+      period_(std::max(
+          Decode(opened.has_client_lease() ? opened.client_lease() : opened.lease()) / 4, 1ms)),
+      closes_session_(closes_session) {}
 
 Lease::~Lease() {
   std::unique_lock lock(mutex_);
@@ -25,13 +36,9 @@ Lease::~Lease() {
   lock.unlock();
   changed_.notify_one();
   keeper_.join();
-  if (closes_session_) {
-    connection_
-        .Call(TENSORD_METHOD("CloseSession"), Serialize(v1::CloseSessionRequest()), kPatience)
-        .IgnoreError();
-  } else if (!dropped_.empty()) {
-    Flush(kPatience).IgnoreError();
-  }
+  v1::LeaveSessionRequest request;
+  request.set_close_if_alone(closes_session_);
+  connection_.Call(TENSORD_METHOD("LeaveSession"), Serialize(request), kPatience).IgnoreError();
 }
 
 std::pair<std::string, std::shared_ptr<void>> Lease::NewTemporary() {
@@ -69,15 +76,13 @@ absl::Status Lease::Flush(Timeout timeout) {
 }
 
 void Lease::Keep() {
-  // Two renewals in a row may fail.
-  const auto period = std::max<std::chrono::milliseconds>(duration_ / 4, 1ms);
   auto pause = 20ms;
   std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait_for(lock, period, [&] { return ending_ || !dropped_.empty(); });
+    changed_.wait_for(lock, period_, [&] { return ending_ || !dropped_.empty(); });
     const bool is_due = dropped_.empty();
     // A request may take the names along meanwhile, and that renews the lease as well.
-    if (changed_.wait_for(lock, is_due ? 0ms : std::min(pause, period), [&] { return ending_; })) {
+    if (changed_.wait_for(lock, is_due ? 0ms : std::min(pause, period_), [&] { return ending_; })) {
       return;
     }
     if (!is_due && dropped_.empty()) continue;

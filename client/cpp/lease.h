@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "client/cpp/connection.h"
+#include "proto/metadata.h"
 #include "tensord/client.h"
 
 namespace tensord::detail {
@@ -22,7 +23,7 @@ namespace tensord::detail {
 // or by itself a moment later. It is sent until a call that carried it has succeeded.
 class Lease : public std::enable_shared_from_this<Lease> {
  public:
-  Lease(Connection connection, std::chrono::milliseconds duration, bool closes_session);
+  Lease(Connection connection, const v1::OpenSessionResponse& opened, bool closes_session);
   ~Lease();
 
   std::chrono::milliseconds duration() const { return duration_; }
@@ -41,8 +42,10 @@ class Lease : public std::enable_shared_from_this<Lease> {
 
   const Connection connection_;
   const std::chrono::milliseconds duration_;
+  // Between renewals, of which two in a row may fail.
+  const std::chrono::milliseconds period_;
   const bool closes_session_;
-  const std::string prefix_ = "~" + Session::RandomId().substr(0, 12) + ".";
+  const std::string prefix_ = TemporaryPrefix(connection_.member().client);
   std::atomic<uint64_t> temporaries_ = 0;
 
   mutable std::mutex mutex_;

@@ -1,3 +1,4 @@
+#include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -48,6 +49,9 @@ class Pipeline::State {
       return reply;
     }
     std::unique_lock lock(pending_mutex_);
+    pending.bytes = kFraming + bytes.Length();
+    answered_.wait(lock, [&] { return !is_reading_ || HasRoomFor(pending.bytes); });
+    pending_bytes_ += pending.bytes;
     pending_.push_back(std::move(pending));
     lock.unlock();
     stream_->Write(bytes);  // If that fails, so does the reader.
@@ -63,7 +67,18 @@ class Pipeline::State {
     detail::Request request;
     std::promise<absl::StatusOr<Result>> reply;
     absl::Status unsendable;
+    size_t bytes = 0;
   };
+
+  // The server reads one request at a time, and takes only its window of the next ones. More would
+  // wait in a proxy, which then stops reading the connection, and so never learns that there is
+  // room for the reply.
+  static constexpr size_t kWindow = 60 << 10;
+  static constexpr size_t kFraming = 5;
+
+  bool HasRoomFor(size_t bytes) const {
+    return pending_.empty() || pending_bytes_ - pending_.front().bytes + bytes <= kWindow;
+  }
 
   static absl::StatusOr<Result> Decode(const grpc::ByteBuffer& bytes, detail::Request request) {
     StackArena arena;
@@ -80,6 +95,8 @@ class Pipeline::State {
     if (pending_.empty()) return std::nullopt;
     std::optional<Pending> oldest = std::move(pending_.front());
     pending_.pop_front();
+    pending_bytes_ -= oldest->bytes;
+    answered_.notify_one();
     return oldest;
   }
 
@@ -90,6 +107,11 @@ class Pipeline::State {
       // This lets go of the operands before the caller has the reply.
       absl::StatusOr<Result> result = Decode(bytes, std::move(pending->request));
       pending->reply.set_value(pending->unsendable.ok() ? std::move(result) : pending->unsendable);
+    }
+    {
+      const std::lock_guard lock(pending_mutex_);
+      is_reading_ = false;
+      answered_.notify_one();
     }
     const std::lock_guard lock(write_mutex_);
     end_ = stream_->Finish();
@@ -103,6 +125,9 @@ class Pipeline::State {
   absl::Status end_;  // OK while the stream is open. Guarded by `write_mutex_`.
   std::mutex pending_mutex_;
   std::deque<Pending> pending_;
+  size_t pending_bytes_ = 0;
+  bool is_reading_ = true;
+  std::condition_variable answered_;
   std::thread reader_;
 };
 

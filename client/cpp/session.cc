@@ -55,7 +55,9 @@ absl::Status Receive(detail::ByteStream& stream, const CallOptions& options,
 
 absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const {
   const auto connection = std::make_shared<detail::Connection>(
-      connection_->InSession(options.id.empty() ? Session::RandomId() : options.id));
+      connection_->As({.session = options.id.empty() ? Session::RandomId() : options.id,
+                       .client = Session::RandomId().substr(0, 12),
+                       .lease = options.lease}));
   if (options.must_exist) {
     RETURN_IF_ERROR(
         connection
@@ -69,9 +71,8 @@ absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const
                                                             options.timeout));
   Session session(*this);
   session.connection_ = connection;
-  session.lease_ = std::make_shared<detail::Lease>(
-      *connection, std::chrono::milliseconds(TimeUtil::DurationToMilliseconds(response.lease())),
-      /*closes_session=*/options.id.empty());
+  session.lease_ = std::make_shared<detail::Lease>(*connection, response,
+                                                   /*closes_session=*/options.id.empty());
   return session;
 }
 
@@ -82,7 +83,7 @@ std::string Session::RandomId() {
 
 std::chrono::milliseconds Session::lease() const { return lease_->duration(); }
 
-const std::string& Session::id() const { return connection_->session(); }
+const std::string& Session::id() const { return connection_->member().session; }
 
 absl::StatusOr<RemoteTensor> Session::Upload(const Tensor& tensor, const std::string& name,
                                              const CallOptions& options) const {
@@ -145,7 +146,7 @@ absl::StatusOr<std::vector<RemoteTensor>> Session::List(const CallOptions& optio
 }
 
 absl::StatusOr<std::vector<RemoteTensor>> Client::ListShared(const CallOptions& options) const {
-  return ListTensors(connection_->InSession(""), options);
+  return ListTensors(connection_->As({}), options);
 }
 
 absl::Status Session::Release(const std::vector<std::string>& names,

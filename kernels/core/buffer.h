@@ -1,6 +1,7 @@
 // A block of memory, on the host or on a device.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -16,6 +17,8 @@ class Buffer {
  public:
   // kHeap is host memory that no device manages and no Account pays for.
   enum class Place { kHeap, kHost, kDevice };
+  // Who pays for it. A tensor of the operator's that has been replaced passes to those who keep it.
+  enum class Owner { kTenant, kOperator, kKeepers };
 
   // `release` runs on whichever thread drops the last reference.
   Buffer(void* data, size_t size, Place place, std::function<void()> release)
@@ -40,15 +43,16 @@ class Buffer {
   Place place() const { return place_; }
   bool on_host() const { return place_ != Place::kDevice; }
 
-  // Whether it is one of the operator's tensors, which count against no tenant.
-  bool is_shared() const { return is_shared_; }
-  void MarkShared() { is_shared_ = true; }
+  Owner owner() const { return owner_; }
+  void set_owner(Owner owner) { owner_ = owner; }
+  // Whether it is, or has been, one of the operator's tensors.
+  bool is_shared() const { return owner_ != Owner::kTenant; }
 
  private:
   std::byte* data_;
   size_t size_;
   Place place_;
-  bool is_shared_ = false;
+  std::atomic<Owner> owner_ = Owner::kTenant;
   std::function<void()> release_;
 };
 

@@ -3,7 +3,6 @@
 #include <thread>
 
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/rpc_method.h>
 
 #include "tests/support/calls.h"
 #include "tests/support/reference.h"
@@ -131,6 +130,28 @@ TEST(Budget, CachesStayWithinTheirSize) {
             server.Metric("tensord_cache_bytes"));
 }
 
+TEST(Budget, AGraphsConstantIsChargedOnceForAllItsPlans) {
+  const Server server({"--cache-size", "16MiB"});
+  Program program;
+  program.Add("add", {program.Input(1), Filled(6 << 20)});
+  const v1::Graph graph = program.ToGraph();
+  const std::vector<Tensor> shapes = {Filled(4), Filled(6 << 20)};
+  std::string id;
+  for (const Tensor& x : shapes) id = Must(server.client().Run(graph, {x})).graph_id;
+  EXPECT_LT(server.Metric("tensord_cache_bytes"), 7 << 20);
+
+  // The plans also serve a graph that has been forgotten and sent again.
+  Program other;
+  other.Add("add", {other.Input(1), Filled(6 << 20, 5)});
+  Must(server.client().Run(other.ToGraph(), {1}));
+  ASSERT_EQ(ReasonOf(server.client().RunById(id, {1}).status()), Reason::kGraphNotFound);
+  for (const Tensor& x : shapes) {
+    const Result result = Must(server.client().Run(graph, {x}));
+    EXPECT_FALSE(result.stats.has_planned());
+    EXPECT_TRUE(Same(result.outputs[0], Filled(6 << 20, 2)));
+  }
+}
+
 TEST(Budget, AReplyCountsUntilItHasBeenSent) {
   const Server server({"--cache-size", "1MiB"});
   const auto stub = NewStub(server);
@@ -191,14 +212,9 @@ TEST(Budget, CallsThatNeverSendTheirRequestHoldNobodyUpForLong) {
   const Server server({"--max-receiving", "1"});
   const auto channel = server.NewChannel();
   std::list<grpc::ClientContext> contexts;
-  std::vector<std::unique_ptr<grpc::ClientReaderWriter<v1::ExecuteRequest, v1::ExecuteResponse>>>
-      silent;
+  std::vector<std::unique_ptr<RawExecute>> silent;
   for (int i = 0; i < 500; ++i) {
-    silent.emplace_back(
-        grpc::internal::ClientReaderWriterFactory<v1::ExecuteRequest, v1::ExecuteResponse>::Create(
-            channel.get(),
-            {"/tensord.v1.TensorService/Execute", grpc::internal::RpcMethod::BIDI_STREAMING},
-            &contexts.emplace_back()));
+    silent.push_back(CallThatSendsNothing(*channel, contexts.emplace_back()));
   }
   // One after the other they would take minutes, but another connection gets the next turn.
   EXPECT_TRUE(server.client().Execute("sin", {1}, {}, {.timeout = std::chrono::seconds(60)}).ok());

@@ -36,6 +36,7 @@ TEST(Sessions, AreOpenedOnceAndGetTheLeaseThatTheServerAllows) {
   expect("", 100, true);
   expect("lease { seconds: 150 }", 150, false);
   expect("", 150, false);
+  expect("lease { seconds: 2 }", 150, false);
   expect("lease { seconds: 9223372036854775807 }", 200, false);
 
   const std::string chosen = Must(Open(server, "", "")).session_id();
@@ -67,18 +68,94 @@ TEST(Sessions, AreRenewedByTheLibraryAndExpireWithoutIt) {
 
 TEST(Sessions, DoNotExpireDuringACall) {
   const Server server;
-  Must(Open(server, kId, ""));
   const auto stub = NewStub(server);
+  Must(Open(server, kId, "lease { seconds: 2 }"));
   InSession context(kId);
   const auto stream = stub->Stream(&context);
   v1::StreamResponse response;
   ASSERT_TRUE(stream->Write({}) && stream->Read(&response));
-  Must(Open(server, kId, "lease { nanos: 1 }"));
-  Must(Open(server, "", "lease { nanos: 300000000 }"));
+  Must(Open(server, "", "lease { seconds: 2 nanos: 300000000 }"));
   ASSERT_TRUE(Eventually([&] { return server.Metric("tensord_sessions") < 2; }));
   EXPECT_FALSE(Must(Open(server, kId, "")).created());
   context.TryCancel();
   EXPECT_TRUE(Eventually([&] { return server.Metric("tensord_sessions") == 0; }));
+}
+
+TEST(Sessions, AreNotPinnedByACallThatSendsNothing) {
+  const Server server({"--max-stall-time", "200ms"});
+  const auto channel = server.NewChannel();
+  Must(Open(server, kId, "lease { seconds: 1 }"));
+  InSession context(kId);
+  const auto silent = CallThatSendsNothing(*channel, context);
+  EXPECT_TRUE(Eventually([&] { return server.Metric("tensord_sessions") == 0; }));
+  EXPECT_TRUE(Failed(FromGrpc(silent->Finish(), context), kCancelled, Reason::kUnspecified,
+                     {"did not send", "max-stall-time of 0.2 s"}));
+}
+
+TEST(Sessions, ThatAnotherClientHasUsedOutliveTheOneThatOpenedThem) {
+  const Server server;
+  std::optional<Session> first = Must(server.client().OpenSession());
+  const Session second = Must(server.client().OpenSession({first->id()}));
+  const RemoteTensor temporary = Must(second.Upload(Filled(8, 2)));
+  Must(second.Upload(Filled(8, 3), "named"));
+  Must(first->Upload(Filled(8)));
+  first.reset();
+  EXPECT_EQ(Must(second.List()).size(), 2);
+  EXPECT_TRUE(Same(Must(second.Download(temporary)), Filled(8, 2)));
+}
+
+TEST(Sessions, ThatCloseDuringACallDoNotSeemToStoreItsResult) {
+  const Server server({"--workers", "1"});
+  const Session session = Must(server.client().OpenSession());
+  std::optional<EndlessCall> in_the_way(std::in_place, server);
+  ASSERT_TRUE(Eventually([&] { return server.MemoryUsed() >= kEndlessBytes; }));
+  Pipeline pipeline = session.OpenPipeline();
+  auto reply = pipeline.Execute("tile", {1}, {{"repetitions", 4 << 20}}, {.store_as = {"x"}});
+  ASSERT_TRUE(Eventually([&] { return server.Metric("tensord_queue_length") == 1; }));
+  ASSERT_EQ(session.Close(), absl::OkStatus());
+  in_the_way.reset();
+  EXPECT_TRUE(Failed(reply.get().status(), kNotFound, Reason::kSessionNotFound, {"closed"}));
+}
+
+TEST(Sessions, RefuseAClientOrALeaseThatIsMalformed) {
+  const Server server;
+  for (const auto& [key, value] :
+       {std::pair("tensord-client", "a.b"), {"tensord-lease", "-1"}, {"tensord-lease", "1h"}}) {
+    InSession context(kId);
+    context.AddMetadata(key, value);
+    v1::OpenSessionResponse response;
+    EXPECT_TRUE(Failed(FromGrpc(NewStub(server)->OpenSession(&context, {}, &response), context),
+                       kInvalidArgument, Reason::kMalformed, {key, value}));
+  }
+}
+
+TEST(Release, WaitsUntilTheRequestIsSureToRun) {
+  const Server server({"--memory-limit", "16MiB"});
+  const Session session = Must(server.client().OpenSession());
+  const RemoteTensor x = Must(session.Upload(MakeTensor(DType::kUint8, {1, 2}), "x"));
+  const CallOptions options{.release = {"x"}};
+  for (const absl::Status& status :
+       {session.Execute("sine", {x}, {}, options).status(),
+        session.Execute("sin", {x}, {{"axis", 0}}, options).status(),
+        session.Execute("add", {x, Filled(12)}, {}, options).status(),
+        session.Execute("add", {x, 300}, {}, options).status(),
+        session.Execute("add", {x, RemoteTensor{"absent"}}, {}, options).status(),
+        session.Execute("tile", {x}, {{"repetitions", 16 << 20}}, options).status()}) {
+    EXPECT_FALSE(status.ok());
+  }
+  InSession context(session.id());
+  v1::ExecuteResponse response;
+  const auto unfit = FromText<v1::ExecuteRequest>(
+      "op: 'add' inputs { name: 'x' } options { release: 'x' } "
+      "inputs { tensor { dtype: DATA_TYPE_UINT8 values { ints: 300 } } }");
+  EXPECT_EQ(ReasonOf(FromGrpc(NewStub(server)->Execute(&context, unfit, &response), context)),
+            Reason::kValue);
+  EXPECT_EQ(Must(session.List()).size(), 1);
+
+  // An index is found to be wrong only by running.
+  const Tensor indices = MakeTensor(DType::kInt64, {7});
+  EXPECT_EQ(ReasonOf(session.Execute("take", {x, indices}, {}, options).status()), Reason::kIndex);
+  EXPECT_TRUE(Must(session.List()).empty());
 }
 
 TEST(Sessions, AreNotFoundAfterARestart) {
@@ -241,12 +318,12 @@ class Model {
                                          : session.Execute("add", {operand, 1}, {}, options))
                                     .status();
     Elements result = tensors.contains(operand.name) ? tensors[operand.name] : nullptr;
-    for (const std::string& name : options.release) tensors.erase(name);
     if (result == nullptr) {
       ASSERT_TRUE(ReasonOf(status) == Reason::kTensorNotFound ||
                   (Count() == kTensors && ReasonOf(status) == Reason::kLimit));
       return;
     }
+    for (const std::string& name : options.release) tensors.erase(name);
     if (!aliases) {
       auto sum = std::make_shared<std::vector<int32_t>>(*result);
       for (int32_t& element : *sum) ++element;

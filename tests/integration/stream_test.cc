@@ -11,6 +11,15 @@ namespace {
 
 using enum absl::StatusCode;
 
+// It and its reply have 1 MiB.
+v1::StreamRequest LargeRequest() {
+  auto request = FromText<v1::StreamRequest>(
+      "execute { op: 'sin' inputs { tensor { dtype: DATA_TYPE_FLOAT32 shape: 262144 } } }");
+  request.mutable_execute()->mutable_inputs(0)->mutable_tensor()->set_data(
+      std::string(1 << 20, '\0'));
+  return request;
+}
+
 TEST(Stream, RunsRequestsInOrderWhereverEachRuns) {
   const Server server;
   const Session session = Must(server.client().OpenSession());
@@ -108,10 +117,7 @@ TEST(Stream, AClientThatNeverReadsCostsBoundedMemoryAndStarvesNobody) {
   const auto stub = NewStub(server);
   grpc::ClientContext context;
   const auto stream = stub->Stream(&context);
-  auto request = FromText<v1::StreamRequest>(
-      "execute { op: 'sin' inputs { tensor { dtype: DATA_TYPE_FLOAT32 shape: 262144 } } }");
-  request.mutable_execute()->mutable_inputs(0)->mutable_tensor()->set_data(
-      std::string(1 << 20, '\0'));
+  const v1::StreamRequest request = LargeRequest();
   std::atomic<int> sent = 0;
   std::jthread sender([&] {
     while (sent < 2000 && stream->Write(request)) ++sent;
@@ -129,6 +135,20 @@ TEST(Stream, AClientThatNeverReadsCostsBoundedMemoryAndStarvesNobody) {
   context.TryCancel();
   sender.join();
   EXPECT_TRUE(Eventually([&] { return server.MemoryUsed() == 0; }));
+}
+
+TEST(Stream, AClientThatWritesBeforeItReadsIsToldWhyItStopped) {
+  const Server server({"--max-stall-time", "200ms"});
+  const auto stub = NewStub(server);
+  grpc::ClientContext context;
+  const auto stream = stub->Stream(&context);
+  const v1::StreamRequest request = LargeRequest();
+  while (stream->Write(request)) {
+  }
+  for (v1::StreamResponse response; stream->Read(&response);) {
+  }
+  EXPECT_TRUE(Failed(FromGrpc(stream->Finish(), context), kCancelled, Reason::kUnspecified,
+                     {"max-stall-time", "read while you write"}));
 }
 
 TEST(Stream, StreamsAreBounded) {

@@ -143,15 +143,62 @@ TEST_F(Tenants, OneThatNeedsAllItsMemoryEmptiesOnlyItsOwnCaches) {
 TEST_F(Tenants, OneThatFloodsTheServerDoesNotKeepAnotherWaiting) {
   Start({"--workers=2", "--max-queue-length=4"});
   std::list<EndlessCall> flood;
-  for (int i = 0; i < 5; ++i) {
+  for (int i = 0; i < 6; ++i) {
     flood.emplace_back(*server_, kRed);
     ASSERT_TRUE(Eventually([&] {
-      return server_->MemoryUsed() >= kEndlessBytes && server_->Metric("tensord_queue_length") == i;
+      return server_->MemoryUsed() >= std::min(i + 1, 2) * kEndlessBytes &&
+             server_->Metric("tensord_queue_length") == std::max(i - 1, 0);
     }));
   }
   EXPECT_EQ(ReasonOf(As(kRed).Execute("sin", {Filled(16 << 20)}).status()), Reason::kOverloaded);
   EXPECT_TRUE(
       As(kBlue).Execute("sin", {Filled(16 << 20)}, {}, {.timeout = std::chrono::seconds(60)}).ok());
+}
+
+TEST_F(Tenants, OneThatFillsMemoryLeavesAnotherItsShare) {
+  Start({"--memory-limit=128MiB"});
+  EXPECT_EQ(Must(As(kBlue).GetServerInfo()).devices(0).memory_share(), 32 << 20);
+  const Session red = Must(As(kRed).OpenSession());
+  std::vector<RemoteTensor> hoard;
+  absl::StatusOr<RemoteTensor> next;
+  while ((next = red.Upload(Filled((1 << 20) - 64))).ok()) hoard.push_back(*next);
+  EXPECT_EQ(hoard.size(), 96);
+  EXPECT_TRUE(Failed(next.status(), kResourceExhausted, Reason::kOutOfMemory,
+                     {"32 MiB is kept free for the other tenants"}));
+  EXPECT_TRUE(As(kBlue).Execute("sin", {Filled(15 << 20)}).ok());
+  EXPECT_TRUE(Must(As(kBlue).OpenSession()).Upload(Filled(30 << 20)).ok());
+}
+
+TEST_F(Tenants, OneThatUploadsSlowlyAndQueuesMuchKeepsNobodyWaiting) {
+  Start({"--memory-limit=512MiB", "--max-queue-time=1h"});
+  const EndlessCall running(*server_, kRed);
+  const Session red = Must(As(kRed).OpenSession());
+  const auto stub = NewStub(*server_);
+  InSession context(red.id());
+  context.AddMetadata("authorization", "Bearer " + kRed);
+  v1::UploadResponse response;
+  const auto writer = stub->Upload(&context, &response);
+  writer->Write(FromText<v1::UploadRequest>(
+      "header { name: 'x' tensor { dtype: DATA_TYPE_UINT8 shape: [256, 1048576] } }"));
+  ASSERT_TRUE(Eventually([&] { return server_->MemoryUsed() >= kEndlessBytes + (256 << 20); }));
+  Pipeline pipeline = red.OpenPipeline();
+  auto large = pipeline.Execute("tile", {Filled(4)}, {{"repetitions", 20 << 20}});
+  ASSERT_TRUE(Eventually([&] { return server_->Metric("tensord_queue_length") == 1; }));
+
+  EXPECT_TRUE(
+      As(kBlue).Execute("sin", {Filled(60 << 20)}, {}, {.timeout = std::chrono::seconds(60)}).ok());
+  context.TryCancel();
+  EXPECT_TRUE(large.get().ok());
+}
+
+TEST_F(Tenants, OneAloneHasAllTheMemory) {
+  const Strings alone = {
+      "--tokens=" + folder_.Write("alone", "red " + kRed + "\nred " + kRedsOther),
+      "--memory-limit=16MiB"};
+  server_.emplace(alone);
+  EXPECT_TRUE(Must(As(kRed).OpenSession()).Upload(Filled((16 << 20) - 128)).ok());
+  Start({"--memory-limit=16MiB", "--tenants=1"});
+  EXPECT_TRUE(Must(As(kRed).OpenSession()).Upload(Filled((16 << 20) - 128)).ok());
 }
 
 }  // namespace

@@ -219,6 +219,31 @@ def test_a_reload_swaps_the_set_whole_while_calls_go_on(serve, tmp_path):
     assert metric(server, "tensord_memory_used_bytes", "resident") == 3 * 80_000
 
 
+def test_a_replaced_tensor_counts_against_the_tenant_that_keeps_it(serve, folder, tmp_path):
+    def held_by(tenant):
+        return metric(server, "tensord_tenant_memory_bytes", tenant) // size
+
+    size = 4 << 20
+    np.save(folder / "w.npy", np.zeros(size, np.uint8))
+    (tmp_path / "tokens").write_text(f"red {RED}\nblue {BLUE}")
+    flags = f"--tokens={tmp_path}/tokens", "--tenant-memory-limit=6MiB"
+    server = serve(f"--preload={folder}", *flags)
+    with td.connect(server.address, token=RED) as red:
+        kept = []
+        for count in 1, 2:
+            kept.append(red.load("shared/w"))
+            assert held_by("red") == count - 1
+            reload(server)
+            assert held_by("red") == count and held_by("blue") == 0
+        assert metric(server, "tensord_memory_used_bytes", "resident") == 3 * size
+        with pytest.raises(MemoryError, match="before a reload"):
+            red.load("shared/w")
+        kept.clear()
+        eventually(lambda: held_by("red") == 0)
+        assert metric(server, "tensord_memory_used_bytes", "resident") == size
+        red.load("shared/w")
+
+
 def test_sighup_without_a_folder_does_no_harm(serve):
     server = serve()
     server.process.send_signal(signal.SIGHUP)

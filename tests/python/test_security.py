@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+import tensord as td
+
 RED = "red-0123456789abcdef"
 BLUE = "Ymx1ZS8rMDEyMzQ1Njc4OQ=="
 SESSION = ["--session", "0123456789abcdef"]
@@ -144,11 +146,37 @@ def test_an_open_address_needs_credentials_or_insecure(run, pki):
         # With no such instruction set, one that gets past the flags ends before it listens.
         return run("tensord", "--listen=0.0.0.0:0", "--instruction-set=none", *flags)
 
-    for flags in [], tls(pki):
+    for flags in [], tls(pki), ["--tokens=t"]:
         assert start(*flags).returncode == 2 and b"--insecure" in start(*flags).stderr
     assert start("--insecure", "--tokens", "").returncode == 2
     blank = run("env", "TENSORD_TOKENS=", "tensord", "--instruction-set=none")
     assert blank.returncode == 2 and b"TENSORD_TOKENS" in blank.stderr
     assert start(f"--tls-client-ca={pki}/ca.pem").returncode == 2
-    for flags in ["--insecure"], ["--tokens=t"], [*tls(pki), f"--tls-client-ca={pki}/ca.pem"]:
+    for flags in (
+        ["--insecure"],
+        ["--tokens=t", "--insecure"],
+        ["--tokens=t", *tls(pki)],
+        [*tls(pki), f"--tls-client-ca={pki}/ca.pem"],
+    ):
         assert start(*flags).returncode == 1
+
+
+def test_clients_send_a_token_in_the_clear_beyond_loopback_only_if_told(
+    serve, ctl, env, tmp_path, monkeypatch
+):
+    (tmp_path / "tokens").write_text(f"red {RED}")
+    port = serve(f"--tokens={tmp_path}/tokens").address.rpartition(":")[2]
+    # The system takes this to loopback, but it is not one of loopback's addresses.
+    env |= {"TENSORD_SERVER": (address := f"0.0.0.0:{port}"), "TENSORD_TOKEN": RED}
+    assert "unencrypted" in ctl("info", fails=1)
+    ctl("info", "--insecure")
+    ctl("info", f"--server=localhost:{port}")
+    env["TENSORD_INSECURE"] = "1"
+    ctl("info")
+
+    with pytest.raises(PermissionError, match="unencrypted"):
+        td.connect(address, token=RED)
+    td.connect(address, token=RED, insecure=True).close()
+    td.connect(f"localhost:{port}", token=RED).close()
+    monkeypatch.setenv("TENSORD_INSECURE", "1")
+    td.connect(address, token=RED).close()

@@ -25,6 +25,15 @@ absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& con
   return result;
 }
 
+std::unique_ptr<RawExecute> CallThatSendsNothing(grpc::Channel& channel,
+                                                 grpc::ClientContext& context) {
+  using Factory =
+      grpc::internal::ClientReaderWriterFactory<v1::ExecuteRequest, v1::ExecuteResponse>;
+  return std::unique_ptr<RawExecute>(Factory::Create(
+      &channel, {"/tensord.v1.TensorService/Execute", grpc::internal::RpcMethod::BIDI_STREAMING},
+      &context));
+}
+
 Tensor Filled(size_t bytes, float value) {
   return Tensor::Of(std::vector<float>(bytes / 4, value));
 }

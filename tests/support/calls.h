@@ -30,6 +30,12 @@ struct InSession : grpc::ClientContext {
 // With the code that came, and not the one that the reason implies.
 absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context);
 
+using RawExecute = grpc::ClientReaderWriter<v1::ExecuteRequest, v1::ExecuteResponse>;
+
+// An Execute whose request has not been sent.
+std::unique_ptr<RawExecute> CallThatSendsNothing(grpc::Channel& channel,
+                                                 grpc::ClientContext& context);
+
 // float32, each element `value`.
 Tensor Filled(size_t bytes, float value = 1);
 

@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include "kernels/core/reason.h"
 
@@ -102,6 +102,99 @@ TEST_F(Queue, UnderRandomCallsNothingIsOverdrawnStuckOrLost) {
     ASSERT_LE(usage.running, 4);
     ASSERT_EQ(usage.running + usage.waiting, tickets.size());
     ASSERT_TRUE(usage.waiting == 0 || usage.running > 0);
+  }
+  for (const TicketPtr& ticket : tickets) Leave(ticket).IgnoreError();
+  tickets.clear();
+  EXPECT_EQ(Used(), 0);
+}
+
+// Each of two tenants has a share of 25 MiB and two workers, and 50 MiB is anyone's.
+class Shares : public Queue {
+ protected:
+  Shares() { settings_.tenants = 2; }
+
+  // A resident tensor, until the result is dropped.
+  std::shared_ptr<void> Store(const std::string& tenant, size_t mebibytes) {
+    const auto bytes = static_cast<ptrdiff_t>(mebibytes * kMiB);
+    const TicketPtr ticket = Ask(tenant, mebibytes);
+    EXPECT_EQ(ticket->Charge(kHostMemory, bytes), absl::OkStatus());
+    admission_.NoteResident(tenant, kHostMemory, bytes);
+    ticket->Finish();
+    return {this, [=, this](void*) {
+              admission_.NoteResident(tenant, kHostMemory, -bytes);
+              ticket->Refund(kHostMemory, bytes);
+            }};
+  }
+
+  absl::Status TryFor(const std::string& tenant, size_t mebibytes) {
+    return admission_.Open(tenant, 0)->Reserve(Lane::kPoller, {kHostMemory, mebibytes * kMiB});
+  }
+};
+
+TEST_F(Shares, AreKeptFreeAndTheRestIsAnyones) {
+  const auto tensor = Store("a", 75);
+  const absl::Status refused = TryFor("a", 1);
+  EXPECT_EQ(ReasonOf(refused), Reason::kOutOfMemory);
+  EXPECT_THAT(refused.message(), ::testing::HasSubstr("25 MiB is kept free for the other tenants"));
+  EXPECT_EQ(TryFor("b", 25), absl::OkStatus());
+  EXPECT_EQ(ReasonOf(TryFor("b", 26)), Reason::kOutOfMemory);
+}
+
+TEST_F(Shares, HoldBesideAnothersLargeCallThatWaitsAndRequestsThatOverflow) {
+  const TicketPtr running = Ask("a", 30);
+  const TicketPtr large = Ask("a", 70);
+  const TicketPtr unread = admission_.Open("a", 200 * kMiB);
+  EXPECT_EQ(Leave(Ask("b", 20, 5)), absl::OkStatus());
+  EXPECT_EQ(Leave(large).code(), absl::StatusCode::kCancelled);
+}
+
+TEST_F(Shares, AreNotSpoiledByATenantsOwnCaches) {
+  std::shared_ptr<void> cache;
+  Admission admission(settings_, {{"cpu", 100 * kMiB}}, [&](const std::string& tenant) {
+    EXPECT_EQ(tenant, "b");
+    cache.reset();
+  });
+  const TicketPtr greedy = admission.Open("a", 0);
+  ASSERT_EQ(greedy->Reserve(Lane::kPoller, {kHostMemory, 75 * kMiB}), absl::OkStatus());
+  cache = admission.ChargeForCache("b", 10 * kMiB);
+  ASSERT_NE(cache, nullptr);
+  EXPECT_EQ(admission.Open("b", 0)->Reserve(Lane::kPoller, {kHostMemory, 25 * kMiB}),
+            absl::OkStatus());
+}
+
+TEST_F(Shares, OfWorkersHoldAndIdleOnesAreAnyones) {
+  std::vector<TicketPtr> tickets;
+  std::string started;
+  for (const char tenant : std::string("aaaaabbb")) {
+    if (!tickets.emplace_back(Ask({tenant}, 1))->is_waiting()) started += tenant;
+  }
+  EXPECT_EQ(started, "aaaabb");
+  for (const TicketPtr& ticket : tickets) Leave(ticket).IgnoreError();
+}
+
+TEST_F(Shares, AreOfWhatTheOperatorLeaves) {
+  ASSERT_EQ(admission_.TakeForShared(kHostMemory, 60 * kMiB), absl::OkStatus());
+  const auto tensor = Store("a", 30);
+  EXPECT_EQ(ReasonOf(TryFor("a", 1)), Reason::kOutOfMemory);
+  EXPECT_EQ(ReasonOf(admission_.TakeForShared(kHostMemory, 5 * kMiB)), Reason::kOutOfMemory);
+  EXPECT_EQ(TryFor("b", 10), absl::OkStatus());
+}
+
+TEST_F(Shares, HoldUnderRandomCallsOfOthers) {
+  settings_.tenants = 5;  // 10 MiB and one worker each.
+  std::mt19937_64 random(1);
+  std::vector<TicketPtr> tickets;
+  for (int step = 0; step < 20'000; ++step) {
+    if (tickets.size() < 1 + random() % 24) {
+      tickets.push_back(Ask({static_cast<char>('a' + random() % 4)}, random() % 41, random() % 21));
+    } else {
+      const auto chosen = tickets.begin() + random() % tickets.size();
+      Leave(*chosen).IgnoreError();
+      tickets.erase(chosen);
+    }
+    const size_t request = random() % 11;
+    const TicketPtr modest = Ask("modest", 10 - request, request);
+    ASSERT_EQ(Leave(modest), absl::OkStatus()) << step;
   }
   for (const TicketPtr& ticket : tickets) Leave(ticket).IgnoreError();
   tickets.clear();

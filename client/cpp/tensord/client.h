@@ -68,7 +68,8 @@ struct CallOptions {
   std::vector<std::string> store_as;
   // Stored results of at most this many bytes come back as well.
   size_t inline_limit = 0;
-  // Tensors to drop, whether or not the call succeeds. A result may take the memory of one.
+  // Tensors to drop, unless the call is refused before it runs. A result may take the memory of
+  // one.
   std::vector<std::string> release;
 
   // In a Pipeline: skip this request if the one before it failed or was skipped.
@@ -101,16 +102,19 @@ struct Credentials {
 
   std::string token;
   std::optional<Tls> tls;
+  // Allows the token to go beyond this machine without TLS, as TENSORD_INSECURE=1 does.
+  bool insecure = false;
 
   // The token is TENSORD_TOKEN.
   static Credentials FromEnvironment();
 };
 
 struct SessionOptions {
-  // Empty for a session of this program alone, which is closed when its last handle goes. With an
-  // id of 16 to 128 characters, it is opened if need be, and is left to its lease.
+  // Empty for a session that is closed when its last handle goes, unless another client has used
+  // it. With an id of 16 to 128 characters, it is opened if need be, and is left to its lease.
   std::string id;
-  // How long it outlives its last call. Zero for the server's default, or the lease that it has.
+  // How long it and this client's temporary tensors outlive its last call. Zero for the server's
+  // default. It never shortens the lease of a session that is open.
   std::chrono::milliseconds lease{};
   // With an id: fail with Reason::kSessionNotFound unless it is open already.
   bool must_exist = false;
@@ -208,7 +212,8 @@ class Session : public Client {
 };
 
 // Sends requests without waiting for replies; the server runs them in order. So one may use, by
-// name, what an earlier one stores. A send blocks while the server is far behind. Thread-safe.
+// name, what an earlier one stores. A send blocks while the server is far behind, and a large one
+// until the earlier ones have been answered. Thread-safe.
 //
 // Of each request's options, the timeout is not used.
 class Pipeline {

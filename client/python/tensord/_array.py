@@ -311,8 +311,8 @@ class Array:
     # NumPy's most used methods
 
     def copy(self) -> Array:
-        """Costs no memory until one of the two is updated."""
-        return apply("identity", self)
+        """It has memory of its own, so a copy of a slice does not keep the whole alive."""
+        return apply("copy", self)
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -322,7 +322,9 @@ class Array:
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         dtype = as_dtype(dtype)
-        return apply("cast", self, dtype=dtype) if copy or dtype != self.dtype else self
+        if dtype != self.dtype:
+            return apply("cast", self, dtype=dtype)
+        return self.copy() if copy else self
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
         return apply("reshape", self, shape=shape[0] if len(shape) == 1 else shape)

@@ -15,7 +15,8 @@ from . import _current, _dispatch, _wire
 from ._array import Array, ArrayLike, as_operand
 from ._connection import RETRIES, Connection, StrPath, Tls
 from ._errors import reason_of, with_reason
-from ._session import TEMPORARY, Session, execute_request
+from ._lease import TEMPORARY
+from ._session import Session, execute_request
 from ._values import Device, Value
 from ._wire import DTYPES, Attributes, v1
 
@@ -41,7 +42,7 @@ class Client:
     @property
     def session(self) -> str:
         """The id by which `connect` and tensorctl find the session again."""
-        return self._session.id
+        return self._session.lease.session_id
 
     @property
     def device(self) -> Device:
@@ -58,7 +59,7 @@ class Client:
             raise ValueError(f"a name may not be empty or begin with {TEMPORARY}, as {name!r} does")
         operand = as_operand(x)
         device = operand.device if isinstance(operand, Value) else self.device
-        self._session.outlives_client = True
+        self._session.lease.outlives_client = True
         self._session.store("Execute", execute_request("identity", {}), [operand], [name], device)
 
     def load(self, name: str) -> Array:
@@ -137,10 +138,8 @@ class Client:
         return tuple(_wire.array(DTYPES[x.dtype], x.shape, x.data) for x in reply.outputs)
 
     def close(self, *, discard: bool = False) -> None:
-        """Frees the arrays that have no name. `discard` ends the session, and frees all."""
-        if discard:
-            self._session.outlives_client = False
-        _current.close(self._session)
+        """Frees this client's unnamed arrays. `discard` ends the session, for all its clients."""
+        _current.close(self._session, discard=discard)
 
     def __enter__(self) -> Client:
         _current.entered.set((*_current.entered.get(), self._session))
@@ -165,6 +164,7 @@ def connect(
     *,
     token: str | None = None,
     tls: Tls | StrPath | bool | None = None,
+    insecure: bool | None = None,
     device: str | None = None,
     session: str | None = None,
     lease: timedelta | float | None = None,
@@ -175,9 +175,10 @@ def connect(
     address: "HOST:PORT" or "unix:PATH". By default TENSORD_SERVER, or 127.0.0.1:50051.
     token: by default TENSORD_TOKEN.
     tls: True to trust the system's authorities, the file of another authority, or a `Tls`.
+    insecure: allows the token to leave this machine without TLS. By default TENSORD_INSECURE.
     device: "cpu", "cuda" or "cuda:N". By default the server's first GPU, if it has one.
     session: an id of 16 to 128 characters, under which stored arrays are found again.
-    lease: how long the session outlives its last client, in seconds if it is a number.
+    lease: how long its arrays outlive a client that falls silent, in seconds if it is a number.
     retries: of a call without a session, if the server is gone, stopping or overloaded.
     """
     if session is not None and not re.fullmatch(r"[!-~]{16,128}", session):
@@ -186,17 +187,17 @@ def connect(
         )
     if lease is not None and not isinstance(lease, timedelta):
         lease = timedelta(seconds=lease)
-    connection = Connection(address, token, tls, retries)
+    connection = Connection(address, token, tls, retries, insecure)
     try:
         opened = Session(connection, session, device, lease)
         if session is not None or lease is not None:
-            opened.open()
+            opened.lease.begin()
     except BaseException:
         connection.close()
         raise
     _current.add(opened)
-    if lease is not None and opened.lease_seconds < lease.total_seconds():
-        message = f"the lease is only {opened.lease_seconds:g} s, the server's max-lease"
+    if lease is not None and opened.lease.seconds < lease.total_seconds():
+        message = f"the lease is only {opened.lease.seconds:g} s, the server's max-lease"
         warnings.warn(message, stacklevel=2)
     return Client(opened)
 

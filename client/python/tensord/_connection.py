@@ -1,13 +1,14 @@
 """A channel to one server, and the calls that need no session."""
 
+import ipaddress
 import os
 import random
 import re
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -27,10 +28,15 @@ _REMEMBERED_EXPLANATIONS = 4096
 _RANDOM = random.SystemRandom()
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
-    # So that a server that has come back is soon found, and one that has vanished is noticed.
+    # So that a server that has come back is soon found.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.keepalive_time_ms", 30_000),
+    # One that falls silent fails its calls within 35 s, and a retry within 10 s more.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 25_000),
+    ("grpc.http2.ping_timeout_ms", 25_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.min_reconnect_backoff_ms", 10_000),  # The time that connecting may take.
     # A new client does not wait out an older one's back-off.
     ("grpc.use_local_subchannel_pool", 1),
     # With windows left to grow, a download runs far ahead of its reader, into fresh memory.
@@ -63,16 +69,27 @@ def _read_pem(path: StrPath | None, label: str) -> bytes | None:
     return text.encode()
 
 
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
+
+
+def _is_local(address: str) -> bool:
+    if address.startswith(("unix:", "unix-abstract:")):
+        return True
+    host = re.sub(r"^(dns:///|ipv4:|ipv6:)|:\d+$", "", address)
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def _tls_from_environment() -> Tls | bool:
     names = "TENSORD_TLS_CA", "TENSORD_CLIENT_CERT", "TENSORD_CLIENT_KEY"
     tls = Tls(*(os.environ.get(name) or None for name in names))
-    asked = os.environ.get("TENSORD_TLS", "").lower() not in ("", "0", "false", "no", "off")
-    return tls if tls != Tls() else asked
+    return tls if tls != Tls() else _is_set("TENSORD_TLS")
 
 
-def _open_channel(address: str, tls: Tls | StrPath | bool | None) -> grpc.Channel:
-    if tls is None:
-        tls = _tls_from_environment()
+def _open_channel(address: str, tls: Tls | StrPath | bool) -> grpc.Channel:
     if tls is False:
         return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
     if not isinstance(tls, Tls):
@@ -87,8 +104,7 @@ def _open_channel(address: str, tls: Tls | StrPath | bool | None) -> grpc.Channe
     return grpc.secure_channel(address, credentials, _CHANNEL_OPTIONS)
 
 
-def _authorization(token: str | None) -> Metadata:
-    token = os.environ.get("TENSORD_TOKEN", "") if token is None else token
+def _authorization(token: str) -> Metadata:
     token = token.removeprefix("\ufeff").strip()
     if not re.fullmatch(r"[!-~]*", token):  # gRPC's own complaint would show the token.
         raise ValueError("a token is one word of printable ASCII")
@@ -104,10 +120,22 @@ class Connection:
         token: str | None = None,
         tls: Tls | StrPath | bool | None = None,
         retries: int = RETRIES,
+        insecure: bool | None = None,
     ) -> None:
         self._retries = retries
         self.address = address or os.environ.get("TENSORD_SERVER") or DEFAULT_ADDRESS
+        token = os.environ.get("TENSORD_TOKEN", "") if token is None else token
+        tls = _tls_from_environment() if tls is None else tls
+        insecure = _is_set("TENSORD_INSECURE") if insecure is None else insecure
         self.metadata = _authorization(token)
+        if self.metadata and tls is False and not insecure and not _is_local(self.address):
+            raise PermissionError(
+                f"the token would travel to {self.address} unencrypted; pass tls=, or allow that "
+                "with insecure=True or TENSORD_INSECURE=1"
+            )
+        self.reconnect: Callable[[], Connection] = partial(
+            Connection, self.address, token, tls, retries, insecure
+        )
         self.closed = False
         self._channel = _open_channel(self.address, tls)
         self._methods = {method.name: self._method(method) for method in SERVICE.methods}

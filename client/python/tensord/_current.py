@@ -3,37 +3,71 @@
 import atexit
 import os
 import threading
+import weakref
 from contextvars import ContextVar
 
 from ._connection import Connection
 from ._session import Session
 from ._values import Device
 
+
+class _Connected:
+    """A client that has not been closed, and that can be collected unless it is the newest."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = weakref.ref(session)
+        self.lease = session.lease
+        self._device = session.device.name
+
+    def reconnect(self) -> Session:
+        lease = self.lease
+        session_id = lease.session_id if lease.outlives_client else None
+        return Session(lease.connection.reconnect(), session_id, self._device, lease.asked)
+
+
 # In the order of connecting.
-_open: list[Session] = []
-_connecting = threading.Lock()
+_connected: list[_Connected] = []
+# The last of those, which a program may use without holding it.
+_newest: Session | None = None
+_changing = threading.RLock()
 # Those whose `with` blocks this thread or task is in.
 entered: ContextVar[tuple[Session, ...]] = ContextVar("entered", default=())
 
 
 def add(session: Session) -> None:
-    _open.append(session)
+    global _newest
+    with _changing:
+        # The last that was collected is remembered: when the newer ones have closed, new arrays
+        # must go to its server and not to the default one.
+        for collected in [x for x in _connected if x.session() is None][:-1]:
+            collected.lease.close()
+            _connected.remove(collected)
+        _connected.append(_Connected(session))
+        _newest = session
 
 
-def close(session: Session) -> None:
-    if session in _open:
-        _open.remove(session)
-    session.close()
+def close(session: Session, *, discard: bool = False) -> None:
+    global _newest
+    with _changing:
+        _connected[:] = [x for x in _connected if x.lease is not session.lease]
+        _newest = _connected[-1].session() if _connected else None
+    session.lease.close(discard=discard)
 
 
 def session() -> Session:
-    for candidate in reversed((*_open, *entered.get())):
-        if not candidate.connection.closed:
+    for candidate in reversed((_newest, *entered.get())):
+        if candidate is not None and not candidate.connection.closed:
             return candidate
-    with _connecting:
-        if not _open:
-            add(Session(Connection()))
-        return _open[-1]
+    with _changing:
+        if _newest is not None:
+            return _newest
+        if _connected:
+            opened = _connected[-1].reconnect()
+            _connected.pop().lease.close()
+        else:
+            opened = Session(Connection())
+        add(opened)
+        return opened
 
 
 def find_device(device: Device | str | None, near: Device | None = None) -> Device:
@@ -46,14 +80,18 @@ def find_device(device: Device | str | None, near: Device | None = None) -> Devi
 
 @atexit.register
 def _close_all() -> None:
-    while _open:
-        close(_open[-1])
+    global _newest
+    _newest = None
+    while _connected:
+        _connected.pop().lease.close()
 
 
 def _leave_to_parent() -> None:
     """A forked child may neither share its parent's connections nor end its sessions."""
-    while _open:
-        _open.pop().connection.closed = True
+    global _changing, _newest
+    _changing, _newest = threading.RLock(), None
+    while _connected:
+        _connected.pop().lease.connection.closed = True
 
 
 if hasattr(os, "register_at_fork"):

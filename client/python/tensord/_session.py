@@ -1,12 +1,9 @@
-"""One client's resident tensors: making, moving and releasing them, and keeping the lease."""
+"""One client's resident tensors: making, moving and releasing them."""
 
 import itertools
-import secrets
-import threading
-import time
-from collections import deque
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -14,21 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _chunks, _wire
-from ._connection import CONNECT_SECONDS, Connection
+from ._connection import Connection
 from ._dtypes import as_dtype
 from ._errors import reason_of, with_reason
+from ._lease import NAMES_PER_CALL, Lease
 from ._values import Device, Handle, Operand, Value, escaped_symbol, other_client
 from ._wire import DTYPES, Attributes, Message, v1
 
 T = TypeVar("T")
 
-# Begins the names that a library has chosen.
-TEMPORARY = "~"
 # A result up to this size comes back with its reply, so that reading it costs no call.
 CACHED_BYTES = 1024
-_NAMES_PER_CALL = 512
-# How long a collected array may stay on the server, if no call takes its name along.
-_SWEEP_SECONDS = 0.2
 
 
 class Session:
@@ -42,24 +35,15 @@ class Session:
         lease: timedelta | None = None,
     ) -> None:
         self.connection = connection
-        self.id = secrets.token_hex(16) if id is None else id
-        self.header = (("tensord-session", self.id),)
-        self.outlives_client = id is not None
+        self.lease = Lease(connection, id, lease, weakref.ref(self))
+        self.header = self.lease.header
+        self.dropped = self.lease.dropped
         self.devices = {info.name: Device(self, info.name) for info in connection.info.devices}
         self.device = self.find_device(device or connection.info.default_device)
         self.message_limit: int = connection.info.limits["max-message-size"]
         # A larger NumPy operand is uploaded. Several may share a request.
         self.inline_bytes = min(64 << 10, self.message_limit // 64)
-        # Handles are collected on any thread and inside any lock, so this must need none.
-        self.dropped: deque[str] = deque()
-
-        self._prefix = f"{TEMPORARY}{secrets.token_hex(6)}."
         self._numbers = itertools.count()
-        self._asked_lease = lease
-        self.lease_seconds = 0.0
-        self._keeper: threading.Thread | None = None
-        self._opening = threading.Lock()
-        self._ending = threading.Event()
 
     def find_device(self, name: str) -> Device:
         found = self.devices.get("cuda:0" if name == "cuda" else name)
@@ -68,31 +52,20 @@ class Session:
             raise with_reason(ValueError(message), "DEVICE_NOT_FOUND")
         return found
 
-    def open(self) -> None:
-        request = v1.OpenSessionRequest()
-        if self._asked_lease is not None:
-            request.lease.FromTimedelta(self._asked_lease)
-        with self._opening:
-            reply = self.connection.call("OpenSession", request, self.header)
-            self.lease_seconds = reply.lease.ToNanoseconds() / 1e9
-            if self._keeper is None:
-                self._keeper = threading.Thread(target=self._keep, name="tensord", daemon=True)
-                self._keeper.start()
-
     def _within(self, call: Callable[..., T], *arguments: Any) -> T:
         """Makes a call that needs the session."""
-        if self._keeper is None:
-            self.open()
+        if not self.lease.has_begun:
+            self.lease.begin()
         try:
             try:
                 return call(*arguments)
             except RuntimeError as error:
                 if reason_of(error) != "SESSION_NOT_FOUND":
                     raise
-            self.open()
+            self.lease.begin()
             return call(*arguments)
         except RuntimeError as error:
-            if reason_of(error) == "TENSOR_NOT_FOUND" and f'"{self._prefix}' in str(error):
+            if reason_of(error) == "TENSOR_NOT_FOUND" and f'"{self.lease.prefix}' in str(error):
                 error.args = (
                     f"an array is gone from {self.connection.address}: the server has restarted, "
                     "or the session was closed or outlived its lease. New arrays will work",
@@ -103,7 +76,7 @@ class Session:
         return self._within(self.connection.call, method, request, self.header)
 
     def _new_name(self) -> str:
-        return f"{self._prefix}{next(self._numbers)}"
+        return f"{self.lease.prefix}{next(self._numbers)}"
 
     def name_of(self, value: Value) -> str:
         if not isinstance(value, Handle):
@@ -173,19 +146,19 @@ class Session:
         options.device = device.name if device else ""
         options.store_as.extend(names)
         options.inline_limit = min(CACHED_BYTES, self.message_limit // (2 * len(names)))
-        if len(self.dropped) > _NAMES_PER_CALL:
-            self.release_dropped()
-        options.release.extend(self._take_dropped())
+        if len(self.dropped) > NAMES_PER_CALL:
+            self.lease.release_dropped()
+        options.release.extend(self.lease.take_dropped())
         try:
             return self._within(self.connection.call, method, request, self.header)
         except BaseException:
-            self.dropped.extend(options.release)  # Some failures have no effect at all.
+            self.dropped.extend(options.release)  # A request that is refused has no effect at all.
             raise
 
     def upload(self, x: NDArray[Any], device: Device) -> Handle:
         if x.nbytes <= self.inline_bytes:
             return self.execute("identity", [x], {}, 1, device)[0]
-        self.release_dropped()  # Their memory may be needed.
+        self.lease.release_dropped()  # Their memory may be needed.
         handle = Handle(self._new_name(), as_dtype(x.dtype), x.shape, device)
         self._within(lambda: self.connection.upload(_chunks.split(x, handle), self.header))
         return handle
@@ -198,62 +171,6 @@ class Session:
     def _download(self, handle: Handle) -> NDArray[Any]:
         with closing(self.connection.download(handle.name, self.header)) as replies:
             return _chunks.join(replies, handle)
-
-    def _take_dropped(self) -> list[str]:
-        names: list[str] = []
-        try:
-            while self.dropped and len(names) < _NAMES_PER_CALL:
-                names.append(self.dropped.popleft())
-        except IndexError:  # Another thread took the last.
-            pass
-        return names
-
-    def _release(self, names: list[str]) -> None:
-        """With no names, it only renews the lease."""
-        request = v1.ReleaseRequest(names=names)
-        try:
-            self.connection.call("Release", request, self.header, CONNECT_SECONDS)
-        except BaseException as error:
-            if reason_of(error) != "SESSION_NOT_FOUND":
-                self.dropped.extend(names)
-                raise
-
-    def release_dropped(self) -> None:
-        while names := self._take_dropped():
-            self._release(names)
-
-    def _keep(self) -> None:
-        renewed = time.monotonic()
-        # Two renewals in a row may fail.
-        while not self._ending.wait(min(_SWEEP_SECONDS, self.lease_seconds / 4)):
-            with suppress(Exception):  # It is tried again, and the next call reports the cause.
-                self.release_dropped()
-                if time.monotonic() - renewed >= self.lease_seconds / 4:
-                    self._release([])
-                    renewed = time.monotonic()
-
-    def close(self) -> None:
-        """Frees what has no name, as far as the server can be reached."""
-        if self.connection.closed:
-            return
-        self._ending.set()
-        try:
-            with suppress(OSError, RuntimeError):
-                if self._keeper is not None:
-                    self._leave()
-        finally:
-            self.connection.close()
-
-    def _leave(self) -> None:
-        def call(method: str, request: Message) -> Message:
-            return self.connection.call(method, request, self.header, CONNECT_SECONDS)
-
-        if not self.outlives_client:
-            call("CloseSession", v1.CloseSessionRequest())
-            return
-        tensors = call("GetSession", v1.GetSessionRequest()).tensors
-        self.dropped.extend(x.name for x in tensors if x.name.startswith(self._prefix))
-        self.release_dropped()
 
 
 def execute_request(op: str, attributes: Attributes) -> Message:

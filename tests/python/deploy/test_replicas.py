@@ -201,6 +201,14 @@ def test_a_stream_passes(proxy, ctl):
     assert printed.split()[1::2] == [str(n + 1) for n in range(500)]
 
 
+def test_a_stream_of_large_requests_and_replies_passes(proxy, ctl, tmp_path):
+    x = np.arange(4 << 20, dtype=np.int32)
+    np.save(tmp_path / "x.npy", x)
+    lines = "".join(f"run add x.npy {n} -o y{n}.npy\n" for n in range(8))
+    ctl("stream", "--timeout=120", stdin=lines.encode())
+    assert all(np.array_equal(np.load(tmp_path / f"y{n}.npy"), x + n) for n in range(8))
+
+
 @pytest.mark.skipif(not haproxy_is_at_least("3.1"), reason="needs HAProxy 3.1")
 def test_downloads_that_are_not_read_hold_up_no_other_call(cluster, proxy):
     with cluster.connect(proxy) as client, ExitStack() as stack:
