@@ -1,11 +1,11 @@
 // One client of the soak: random work until it is killed, with every element of every reply
 // checked.
 //
-//   bench_soak_client ADDRESS SEED
+//   bench_soak_client ADDRESS SEED [ROLE]
 //
-// Prints a line per job, of its kind, its bytes and its outcome. Exits 1 at a wrong result, or at
-// an error that a busy server has no reason to give.
-#include <array>
+// The role is `mixed` by default, `modest` for one that stays within a tenant's share, or `greedy`.
+// Prints a line per job, of its kind, its bytes, its outcome and its seconds. Exits 1 at a wrong
+// result, or at an error that a busy server has no reason to give.
 #include <chrono>
 #include <cstdio>
 #include <random>
@@ -47,16 +47,18 @@ struct Ramp {
   }
 };
 
-// Adds 1, `length` times over.
-v1::Graph Increments(int length) {
+// `length` uses of an op, each on the last one's result and then on `other_inputs`.
+v1::Graph Chain(std::string_view op, std::string_view other_inputs, int length) {
   std::string text = fmt::format("inputs: 'v0' outputs: 'v{}'", length);
   for (int i = 0; i < length; ++i) {
-    text += fmt::format(
-        " nodes {{ op: 'add' inputs {{ name: 'v{}' }} inputs {{ scalar {{ int_value: 1 }} }} "
-        "outputs: 'v{}' }}",
-        i, i + 1);
+    text += fmt::format(" nodes {{ op: '{}' inputs {{ name: 'v{}' }} {} outputs: 'v{}' }}", op, i,
+                        other_inputs, i + 1);
   }
   return ParseGraph(text).value();
+}
+
+v1::Graph Increments(int length) {
+  return Chain("add", "inputs { scalar { int_value: 1 } }", length);
 }
 
 class Soaker {
@@ -64,37 +66,52 @@ class Soaker {
   Soaker(const std::string& address, uint64_t seed)
       : client_(Client(address).WithRetries(0)), random_(seed) {}
 
-  absl::Status Run() {
-    using Job = absl::Status (Soaker::*)(const Ramp&);
-    constexpr auto kJobs =
-        std::to_array<std::pair<const char*, Job>>({{"op", &Soaker::Op},
-                                                    {"graph", &Soaker::Graph},
-                                                    {"tile", &Soaker::Tile},
-                                                    {"resident", &Soaker::Resident},
-                                                    {"pipeline", &Soaker::Pipelined},
-                                                    {"hurried", &Soaker::Hurried}});
+  absl::Status Run(std::string_view role) {
+    const bool is_modest = role == "modest";
+    std::vector<Job> jobs = {{"op", &Soaker::Op},
+                             {"graph", &Soaker::Graph},
+                             {"tile", &Soaker::Tile},
+                             {"resident", &Soaker::Resident},
+                             {"pipeline", &Soaker::Pipelined}};
+    if (!is_modest) jobs.emplace_back("hurried", &Soaker::Hurried);
+    if (role == "greedy") {
+      jobs = {{"hoard", &Soaker::Hoard}, {"endless", &Soaker::Endless}, {"slow", &Soaker::Slow}};
+    }
     ASSIGN_OR_RETURN(session_, client_.OpenSession({.lease = 20s}));
     while (true) {
-      const auto& [kind, job] = kJobs[Below(kJobs.size())];
-      // From 4 bytes to 64 MiB, with each doubling as likely as any other.
-      const size_t low = size_t{1} << Below(24);
-      const Ramp ramp{low + Below(low + 1), Below(1U << 31), Below(1U << 31)};
-      const absl::Status status = (this->*job)(ramp);
-      const bool busy =
-          ReasonOf(status) == Reason::kOverloaded || ReasonOf(status) == Reason::kOutOfMemory;
-      const bool cut_short = job == &Soaker::Hurried &&
-                             (absl::IsDeadlineExceeded(status) || absl::IsCancelled(status));
-      if (!status.ok() && !busy && !cut_short) return InContext(kind, status);
-      fmt::print("{} {} {}\n", kind, 4 * ramp.count,
-                 busy        ? "refused"
-                 : cut_short ? "cancelled"
-                             : "right");
-      std::fflush(stdout);
-      if (busy) std::this_thread::sleep_for(1ms * Below(200));
+      const Job& job = jobs[Below(jobs.size())];
+      // From 4 bytes to 16 or 64 MiB, with each doubling as likely as any other.
+      const size_t low = size_t{1} << Below(is_modest ? 22 : 24);
+      RETURN_IF_ERROR(Report(job, {low + Below(low + 1), Below(1U << 31), Below(1U << 31)}));
+      if (is_modest) std::this_thread::sleep_for(20ms);
     }
   }
 
  private:
+  using Job = std::pair<const char*, absl::Status (Soaker::*)(const Ramp&)>;
+
+  absl::Status Report(const Job& job, const Ramp& ramp) {
+    const auto& [kind, run] = job;
+    const auto start = std::chrono::steady_clock::now();
+    const absl::Status status = (this->*run)(ramp);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    const bool busy =
+        ReasonOf(status) == Reason::kOverloaded || ReasonOf(status) == Reason::kOutOfMemory;
+    const bool has_a_deadline =
+        run == &Soaker::Hurried || run == &Soaker::Endless || run == &Soaker::Slow;
+    const bool cut_short =
+        has_a_deadline && (absl::IsDeadlineExceeded(status) || absl::IsCancelled(status));
+    if (!status.ok() && !busy && !cut_short) return InContext(kind, status);
+    fmt::print("{} {} {} {}\n", kind, 4 * ramp.count,
+               busy        ? "refused"
+               : cut_short ? "cancelled"
+                           : "right",
+               time.count());
+    std::fflush(stdout);
+    if (busy) std::this_thread::sleep_for(1ms * Below(200));
+    return absl::OkStatus();
+  }
+
   uint32_t Below(size_t bound) { return random_() % bound; }
 
   absl::Status Op(const Ramp& x) {
@@ -155,6 +172,38 @@ class Soaker {
     return x.Plus(500).Check(result.outputs.at(0));
   }
 
+  // Stores all that the server lets it, and keeps that for a while.
+  absl::Status Hoard(const Ramp& /*unused*/) {
+    std::vector<Result> hoard;
+    while (true) {
+      absl::StatusOr<Result> next = session_->Execute(
+          "tile", {1}, {{"repetitions", int64_t{1} << 17}}, {.store_as = {kTemporary}});
+      if (!next.ok()) {
+        std::this_thread::sleep_for(1ms * Below(3000));
+        return next.status();
+      }
+      hoard.push_back(*std::move(next));
+    }
+  }
+
+  // Holds a worker and much memory until its deadline.
+  absl::Status Endless(const Ramp& /*unused*/) {
+    const Attributes size = {{"repetitions", int64_t{1} << (20 + Below(7))}};
+    ASSIGN_OR_RETURN(const Result x,
+                     session_->Execute("tile", {0.5}, size, {.store_as = {kTemporary}}));
+    static const v1::Graph kCosines = Chain("cos", "", 10'000);
+    return session_->Run(kCosines, {x.stored.at(0)}, {.timeout = 5s, .store_as = {kTemporary}})
+        .status();
+  }
+
+  // Reserves up to 512 MiB for an upload, and sends a chunk each second until its deadline.
+  absl::Status Slow(const Ramp& /*unused*/) {
+    const size_t bytes = size_t{32} << (20 + Below(5));
+    const Tensor untouched({DType::kUint8, {static_cast<int64_t>(bytes)}}, Buffer::OnHeap(bytes));
+    const auto dawdle = [](size_t, size_t) { std::this_thread::sleep_for(1s); };
+    return session_->Upload(untouched, kTemporary, {.timeout = 5s, .progress = dawdle}).status();
+  }
+
   Client client_;
   std::optional<Session> session_;
   std::mt19937_64 random_;
@@ -164,8 +213,9 @@ class Soaker {
 }  // namespace tensord
 
 int main(int argc, char** argv) try {
-  if (argc != 3) throw std::invalid_argument("expected ADDRESS SEED");
-  const absl::Status status = tensord::Soaker(argv[1], std::stoull(argv[2])).Run();
+  if (argc != 3 && argc != 4) throw std::invalid_argument("expected ADDRESS SEED [ROLE]");
+  const absl::Status status =
+      tensord::Soaker(argv[1], std::stoull(argv[2])).Run(argc == 4 ? argv[3] : "mixed");
   throw std::runtime_error(status.ToString());
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench_soak_client: %s\n", error.what());
