@@ -23,9 +23,6 @@ constexpr double kBriefBytes = 4 << 20;
 // Kernels that a GPU may have to compile.
 constexpr size_t kBriefGpuSteps = 4;
 
-// For a node, an input or an output, at any rank.
-constexpr size_t kPlanningBytesPerValue = 1024;
-
 // An eager op's stand-in for a graph id. Attributes have been checked, so their names are ours.
 std::string KeyOf(const Graph::Node& node) {
   std::string key(node.op->name);
@@ -72,15 +69,13 @@ absl::StatusOr<Operands> CheckOperands(const Call& call, const Graph& graph,
 absl::StatusOr<Plan> MakePlan(const Call& call, const Graph& graph, const Operands& operands,
                               PlanOptions options) {
   size_t reserved = 0;
-  options.on_growth = [&](size_t values) {
-    if (values <= reserved) return CheckNotStopped(call.stop);
-    RETURN_IF_ERROR(
-        call.ReserveScratch(Lane::kBrief, kPlanningBytesPerValue * (values - reserved)));
-    reserved = values;
+  options.on_growth = [&](size_t bytes) {
+    if (bytes <= reserved) return CheckNotStopped(call.stop);
+    RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, bytes - std::exchange(reserved, bytes)));
     return CheckNotStopped(call.stop);
   };
-  RETURN_IF_ERROR(
-      options.on_growth(graph.is_eager() ? 0 : graph.nodes.size() + graph.outputs.size()));
+  const size_t values = graph.is_eager() ? 0 : graph.nodes.size() + graph.outputs.size();
+  RETURN_IF_ERROR(options.on_growth(kPlanningBytesPerValue * values));
   return MakePlan(graph, operands.types(), options);
 }
 

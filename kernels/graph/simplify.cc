@@ -49,6 +49,14 @@ bool IsWidening(DType from, DType to) {
   return from != to && KindOf(from) == KindOf(to) && Promote(from, to) == to;
 }
 
+// What a term takes through all passes, by measurement. Any but a map's becomes a step of its own.
+size_t PlanningBytes(const Term& term) {
+  size_t bytes = term.is_map() ? 768 : 1792;
+  for (const Term::Operand& operand : term.operands)
+    bytes += 192 + 64 * operand.layout.shape.size();
+  return bytes;
+}
+
 class Simplifier final : public Emitter {
  public:
   Simplifier(const Graph& graph, std::span<const InputType> inputs, const PlanOptions& options)
@@ -211,7 +219,8 @@ class Simplifier final : public Emitter {
   // Also when much has been emitted that was known already, so that a stop is noticed.
   absl::Status ReportGrowth() {
     constexpr size_t kBetweenReports = 1 << 14;
-    const size_t size = std::max({result_.terms.size(), values_.size(), result_.outputs.size()});
+    const size_t size = std::max(
+        term_bytes_, kPlanningBytesPerValue * std::max(values_.size(), result_.outputs.size()));
     if (!options_.on_growth || (size < reported_ && emitted_ < kBetweenReports))
       return absl::OkStatus();
     if (size >= reported_) reported_ = size + size / 4;
@@ -270,7 +279,11 @@ class Simplifier final : public Emitter {
     ++emitted_;
     result_.terms.push_back(std::move(term));
     const auto [id, is_new] = known_.insert(static_cast<int>(result_.terms.size()) - 1);
-    if (!is_new) result_.terms.pop_back();
+    if (is_new) {
+      term_bytes_ += PlanningBytes(result_.terms.back());
+    } else {
+      result_.terms.pop_back();
+    }
     return {this, *id, dtype, Layout::RowMajor(shape)};
   }
 
@@ -289,7 +302,8 @@ class Simplifier final : public Emitter {
   std::vector<Value> values_;          // By the graph's numbering.
   std::vector<ScalarSource> scalars_;  // By the id of a weak value.
   int node_ = -1;
-  size_t reported_ = 256;
+  size_t term_bytes_ = 0;
+  size_t reported_ = 256 * kPlanningBytesPerValue;
   size_t emitted_ = 0;  // Since the last report.
 };
 

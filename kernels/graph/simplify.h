@@ -28,6 +28,9 @@ struct InputType {
   std::optional<View> view;
 };
 
+// At least what planning takes for a node, an input or an output.
+inline constexpr size_t kPlanningBytesPerValue = 1024;
+
 struct PlanOptions {
   // Device::sorted_at_once
   int64_t sorted_at_once = 1024;
@@ -36,8 +39,8 @@ struct PlanOptions {
   // For an eager op whose first plan `measures`: what that found. Its other outputs are now the
   // last inputs.
   std::optional<int64_t> measured;
-  // Told now and then how many terms or values there will soon be. Its failure ends the planning.
-  std::function<absl::Status(size_t count)> on_growth;
+  // Told now and then how much memory the planning will soon take. Its failure ends the planning.
+  std::function<absl::Status(size_t bytes)> on_growth;
 };
 
 // A flat run of elements, and where they come from.
