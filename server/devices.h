@@ -1,6 +1,7 @@
 // The server's devices, by the names that callers use.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,7 +19,7 @@ class Devices {
  public:
   static absl::StatusOr<Devices> Open(const Settings& settings);
 
-  // The CPU, then each GPU: in the order of their memories' numbers.
+  // The CPU, then each GPU that can be used: in the order of their memories' numbers.
   std::span<const std::unique_ptr<Device>> all() const { return devices_; }
   // The first GPU, else the CPU.
   Device& preferred() const { return *devices_[devices_.size() > 1 ? 1 : 0]; }
@@ -28,6 +29,8 @@ class Devices {
  private:
   std::vector<std::unique_ptr<Device>> devices_;
   std::string why_no_gpu_;
+  // The cause, for the name of each GPU that cannot be used.
+  std::map<std::string, std::string, std::less<>> left_out_;
 };
 
 }  // namespace tensord

@@ -6,6 +6,7 @@
 #include <span>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include <absl/status/statusor.h>
 
@@ -19,6 +20,12 @@ namespace tensord {
 // Finish or the destructor; until then, a buffer that Run was given goes only through Drop.
 class Stream {
  public:
+  // A kernel that Run will be given. A null input is one that is yet to be computed.
+  struct Upcoming {
+    const Kernel* kernel;
+    std::vector<const Buffer*> inputs;
+  };
+
   virtual ~Stream() = default;
 
   // Uninitialised memory that the device's kernels can write.
@@ -29,6 +36,9 @@ class Stream {
 
   // Lets go of a buffer that queued work may still use.
   virtual void Drop(BufferPtr buffer) = 0;
+
+  // Lets a device that compiles its kernels do so for several at once. Run works without it.
+  virtual absl::Status Prepare(std::span<const Upcoming> /*kernels*/) { return absl::OkStatus(); }
 
   // Inputs are on the device, except that one of a single element may be on the host. `output`
   // may be an input of its size that a map reads in order.
@@ -66,7 +76,7 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop,
                                                              AccountPtr account) = 0;
 
-  // Gives memory that was kept for reuse back to the system.
+  // Gives memory that was kept for reuse back to the system, now or soon: it never waits for a GPU.
   virtual void Trim() = 0;
 };
 

@@ -25,7 +25,9 @@ Reason ReasonFor(CUresult result) {
     case CUDA_ERROR_LAUNCH_FAILED:
     case CUDA_ERROR_LAUNCH_TIMEOUT:
     case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
     case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
     case CUDA_ERROR_UNKNOWN:
       return Reason::kDeviceLost;
     default:
@@ -54,6 +56,15 @@ absl::Status Resolve(void* library, const char* symbol, void** function) {
 
 absl::StatusOr<Driver> Driver::Load() {
   ASSIGN_OR_RETURN(void* library, OpenLibrary("the NVIDIA driver", "libcuda.so.1"));
+  // A cubin needs a driver of its compiler's major version, or a later one.
+  decltype(&::cuDriverGetVersion) get_version = nullptr;
+  RETURN_IF_ERROR(Resolve(library, "cuDriverGetVersion", get_version));
+  if (int version = 0;
+      get_version(&version) == CUDA_SUCCESS && version / 1000 < CUDA_VERSION / 1000) {
+    return Error(Reason::kDeviceNotFound,
+                 "the NVIDIA driver is for CUDA {}.{}, and this server needs one for CUDA {}",
+                 version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
+  }
   Driver table;
   TENSORD_DRIVER_FUNCTIONS(TENSORD_RESOLVE)
   return table;

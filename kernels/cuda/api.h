@@ -20,6 +20,7 @@
   X(cuDeviceTotalMem)               \
   X(cuDevicePrimaryCtxRetain)       \
   X(cuDevicePrimaryCtxRelease)      \
+  X(cuDevicePrimaryCtxSetFlags)     \
   X(cuCtxSetCurrent)                \
   X(cuDeviceGetDefaultMemPool)      \
   X(cuMemPoolSetAttribute)          \
@@ -31,6 +32,7 @@
   X(cuMemcpyHtoDAsync)              \
   X(cuMemcpyDtoHAsync)              \
   X(cuStreamCreate)                 \
+  X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \
   X(cuEventCreate)                  \
   X(cuEventRecord)                  \
@@ -41,6 +43,9 @@
   X(cuLaunchKernel)
 
 #define TENSORD_NVRTC_FUNCTIONS(X) \
+  X(nvrtcVersion)                  \
+  X(nvrtcGetNumSupportedArchs)     \
+  X(nvrtcGetSupportedArchs)        \
   X(nvrtcGetErrorString)           \
   X(nvrtcCreateProgram)            \
   X(nvrtcCompileProgram)           \
@@ -71,6 +76,7 @@ absl::Status Resolve(void* library, const char* symbol, Function& function) {
 struct Driver {
   TENSORD_DRIVER_FUNCTIONS(TENSORD_POINTER)
 
+  // Fails too for a driver that could not run what NVRTC compiles.
   static absl::StatusOr<Driver> Load();
 
   // Faults that leave the context unusable become kDeviceLost.

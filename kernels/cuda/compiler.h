@@ -22,4 +22,7 @@ std::span<const Header> DeviceHeaders();
 absl::StatusOr<std::string> Compile(const Nvrtc& nvrtc, const std::string& source,
                                     int architecture);
 
+// Everything but the source that shapes Compile's result: NVRTC, its options and the headers.
+std::string Fingerprint(const Nvrtc& nvrtc, int architecture);
+
 }  // namespace tensord::cuda

@@ -1,33 +1,33 @@
 #include "kernels/cuda/context.h"
 
+#include <chrono>
 #include <limits>
 
 #include "kernels/core/errors.h"
-#include "kernels/cuda/codegen.h"
-#include "kernels/cuda/compiler.h"
 
 namespace tensord::cuda {
 namespace {
 
-constexpr size_t kCachedKernels = 2048;
+// Most waits are over by then, and to sleep and be woken would lengthen them by much.
+constexpr std::chrono::microseconds kPollingTime(200);
 
 }  // namespace
 
-Context::Context(const Driver& driver, const Nvrtc& nvrtc, CUdevice device, int architecture,
-                 CUcontext context)
+Context::Context(const Driver& driver, CUdevice device, CUcontext context,
+                 const Toolchain& toolchain)
     : driver_(driver),
-      nvrtc_(nvrtc),
       device_(device),
-      architecture_(architecture),
       context_(context),
-      kernels_(std::make_unique<LruCache<CachedKernel>>(kCachedKernels)) {}
+      kernels_(std::make_unique<KernelCache>(driver, context, toolchain)) {}
 
-absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, const Nvrtc& nvrtc,
-                                                         CUdevice device, int architecture) {
+absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, CUdevice device,
+                                                         const Toolchain& toolchain) {
   const auto check = [&](CUresult result) { return driver.Check(result, "opening the GPU"); };
+  // By default every wait of the driver's spins.
+  RETURN_IF_ERROR(check(driver.cuDevicePrimaryCtxSetFlags(device, CU_CTX_SCHED_BLOCKING_SYNC)));
   CUcontext primary = nullptr;
   RETURN_IF_ERROR(check(driver.cuDevicePrimaryCtxRetain(&primary, device)));
-  std::unique_ptr<Context> context(new Context(driver, nvrtc, device, architecture, primary));
+  std::unique_ptr<Context> context(new Context(driver, device, primary, toolchain));
   RETURN_IF_ERROR(check(context->MakeCurrent()));
   RETURN_IF_ERROR(check(driver.cuDeviceGetDefaultMemPool(&context->pool_, device)));
   // By default the pool gives its memory back at every wait. Keep it until Trim.
@@ -42,30 +42,6 @@ Context::~Context() {
   blas_.reset();
   kernels_.reset();
   driver_.cuDevicePrimaryCtxRelease(device_);
-}
-
-absl::StatusOr<Context::Kernel> Context::KernelFor(const std::string& source) {
-  std::shared_ptr<CachedKernel> cached = kernels_->Find(source);
-  if (cached == nullptr) cached = kernels_->Insert(source, std::make_shared<CachedKernel>(), 1);
-  const std::lock_guard lock(cached->mutex);
-  if (cached->kernel == nullptr) {
-    ASSIGN_OR_RETURN(cached->kernel, Load(source));
-  }
-  return cached->kernel;
-}
-
-absl::StatusOr<Context::Kernel> Context::Load(const std::string& source) {
-  const auto check = [&](CUresult result) { return driver_.Check(result, "loading a kernel"); };
-  ASSIGN_OR_RETURN(const std::string cubin, Compile(nvrtc_, source, architecture_));
-  CUmodule module = nullptr;
-  RETURN_IF_ERROR(check(driver_.cuModuleLoadData(&module, cubin.data())));
-  const std::shared_ptr<CUmod_st> owner(module, [this](CUmodule loaded) {
-    MakeCurrent();
-    driver_.cuModuleUnload(loaded);
-  });
-  CUfunction function = nullptr;
-  RETURN_IF_ERROR(check(driver_.cuModuleGetFunction(&function, module, kKernelName)));
-  return Kernel(owner, function);
 }
 
 absl::StatusOr<Context::Queue> Context::TakeQueue() {
@@ -87,11 +63,21 @@ void Context::ReturnQueue(const Queue& queue) {
   idle_queues_.push_back(queue);
 }
 
+CUresult Context::Wait(CUstream stream) const {
+  const auto end = std::chrono::steady_clock::now() + kPollingTime;
+  while (driver_.cuStreamQuery(stream) == CUDA_ERROR_NOT_READY &&
+         std::chrono::steady_clock::now() < end) {
+  }
+  return driver_.cuStreamSynchronize(stream);
+}
+
 void Context::Trim() {
   MakeCurrent();
+  std::unique_lock lock(mutex_);
+  const std::vector<Queue> idle = idle_queues_;
+  lock.unlock();
   // The pool counts a block as free only once a wait has seen its stream pass the free.
-  const std::lock_guard lock(mutex_);
-  for (const Queue& queue : idle_queues_) driver_.cuStreamSynchronize(queue.stream);
+  for (const Queue& queue : idle) driver_.cuStreamSynchronize(queue.stream);
   driver_.cuMemPoolTrimTo(pool_, 0);
 }
 

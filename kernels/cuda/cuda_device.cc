@@ -1,62 +1,49 @@
 #include "kernels/cuda/cuda_device.h"
 
 #include <algorithm>
-#include <array>
 #include <mutex>
 #include <utility>
+
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
 
 #include "kernels/core/errors.h"
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/context.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/pinned_blocks.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/cuda/tile_kernels.h"
 
 namespace tensord::cuda {
 namespace {
 
-struct Gpu {
-  int ordinal = 0;
-  CUdevice handle = 0;
-  std::string model;
-  int architecture = 0;
-  size_t memory = 0;
-};
+// The memory that a thread takes while it compiles is outside the budget.
+constexpr size_t kMostCompilingThreads = 8;
 
-absl::StatusOr<Gpu> Inspect(const Driver& driver, int ordinal) {
-  const auto check = [&](CUresult result) { return driver.Check(result, "inspecting a GPU"); };
-  Gpu gpu{.ordinal = ordinal};
-  std::array<char, 256> model{};
-  int major = 0;
-  int minor = 0;
-  RETURN_IF_ERROR(check(driver.cuDeviceGet(&gpu.handle, ordinal)));
-  RETURN_IF_ERROR(check(driver.cuDeviceGetName(model.data(), model.size(), gpu.handle)));
-  RETURN_IF_ERROR(check(driver.cuDeviceTotalMem(&gpu.memory, gpu.handle)));
-  RETURN_IF_ERROR(check(driver.cuDeviceGetAttribute(
-      &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, gpu.handle)));
-  RETURN_IF_ERROR(check(driver.cuDeviceGetAttribute(
-      &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, gpu.handle)));
-  gpu.model = model.data();
-  gpu.architecture = 10 * major + minor;
-  return gpu;
-}
+size_t PinnedFloor(size_t host_limit) { return std::min<size_t>(16 << 20, host_limit / 64); }
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const Driver& driver, const Nvrtc& nvrtc, Gpu gpu, size_t memory_limit,
-             size_t host_limit)
-      : driver_(driver),
-        nvrtc_(nvrtc),
+  CudaDevice(std::string name, int memory, const Driver& driver, Gpu gpu, Toolchain toolchain,
+             size_t memory_limit, size_t host_limit)
+      : name_(std::move(name)),
+        memory_(memory),
+        driver_(driver),
         gpu_(std::move(gpu)),
+        toolchain_(std::move(toolchain)),
         // The context and the loaded kernels need some of it.
         memory_limit_(std::min(memory_limit, gpu_.memory / 16 * 15)),
-        pinned_(host_limit, {[this](size_t size) { return Pin(size); },
-                             [this](void* data, size_t /*size*/) { Unpin(data); }}) {}
+        blocks_(PinnedFloor(host_limit), {[this](size_t size) { return Pin(size); },
+                                          [this](void* data, size_t /*size*/) { Unpin(data); }}),
+        pinned_(host_limit, {[this](size_t size) { return blocks_.Take(size); },
+                             [this](void* data, size_t size) { Release(data, size); }}) {}
 
-  std::string name() const override { return fmt::format("cuda:{}", gpu_.ordinal); }
+  std::string name() const override { return name_; }
   std::string description() const override {
     return fmt::format("{}, sm_{}", gpu_.model, gpu_.architecture);
   }
-  int memory() const override { return 1 + gpu_.ordinal; }
+  int memory() const override { return memory_; }
   size_t memory_limit() const override { return memory_limit_; }
   int64_t sorted_at_once() const override { return kSortedAtOnce; }
 
@@ -72,8 +59,12 @@ class CudaDevice final : public Device {
 
   void Trim() override {
     pinned_.Trim();
-    const std::lock_guard lock(mutex_);
-    if (context_ != nullptr) context_->Trim();
+    boost::asio::post(janitor_, [this] {
+      std::unique_lock lock(mutex_);
+      Context* const context = context_.get();
+      lock.unlock();
+      if (context != nullptr) context->Trim();
+    });
   }
 
  private:
@@ -81,7 +72,7 @@ class CudaDevice final : public Device {
   absl::StatusOr<Context*> OpenContext() {
     const std::lock_guard lock(mutex_);
     if (context_ == nullptr) {
-      ASSIGN_OR_RETURN(context_, Context::Create(driver_, nvrtc_, gpu_.handle, gpu_.architecture));
+      ASSIGN_OR_RETURN(context_, Context::Create(driver_, gpu_.handle, toolchain_));
     }
     return context_.get();
   }
@@ -95,36 +86,62 @@ class CudaDevice final : public Device {
     return data;
   }
 
+  void Release(void* data, size_t size) {
+    if (blocks_.Return(data, size)) boost::asio::post(janitor_, [this] { blocks_.FreeSurplus(); });
+  }
+
   void Unpin(void* data) {
     context_->MakeCurrent();
     driver_.cuMemFreeHost(data);
   }
 
+  std::string name_;
+  int memory_;
   Driver driver_;
-  Nvrtc nvrtc_;
   Gpu gpu_;
+  Toolchain toolchain_;
   size_t memory_limit_;
   std::mutex mutex_;
+  // Each of these four uses those before it until it is destroyed.
   std::unique_ptr<Context> context_;
+  PinnedBlocks blocks_;
+  // Gives memory back, which can wait for the GPU, for threads that must not.
+  boost::asio::thread_pool janitor_{1};
   BufferPool pinned_;
 };
+
+std::shared_ptr<const DiskCache> OpenCache(const Options& options) {
+  const auto cache = DiskCache::Open(options.cache_folder);
+  if (!cache.ok()) options.on_no_cache(std::string(cache.status().message()));
+  return cache.value_or(nullptr);
+}
 
 }  // namespace
 
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(size_t memory_limit,
-                                                                 size_t host_limit) {
+                                                                 size_t host_limit,
+                                                                 const Options& options) {
   ASSIGN_OR_RETURN(const Driver driver, Driver::Load());
   int count = 0;
   RETURN_IF_ERROR(driver.Check(driver.cuInit(0), "starting the NVIDIA driver"));
   RETURN_IF_ERROR(driver.Check(driver.cuDeviceGetCount(&count), "counting GPUs"));
   if (count == 0) return Error(Reason::kDeviceNotFound, "the NVIDIA driver sees no GPU");
-  ASSIGN_OR_RETURN(const Nvrtc nvrtc, Nvrtc::Load());
+  Toolchain toolchain{.threads = std::min(options.threads, kMostCompilingThreads)};
+  ASSIGN_OR_RETURN(toolchain.nvrtc, Nvrtc::Load());
   std::vector<std::unique_ptr<Device>> devices;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
-    ASSIGN_OR_RETURN(Gpu gpu, Inspect(driver, ordinal));
-    devices.push_back(
-        std::make_unique<CudaDevice>(driver, nvrtc, std::move(gpu), memory_limit, host_limit));
+    const std::string name = fmt::format("cuda:{}", ordinal);
+    const absl::StatusOr<Gpu> gpu = Inspect(driver, toolchain.nvrtc, ordinal);
+    if (!gpu.ok()) {
+      options.on_left_out(name, std::string(gpu.status().message()));
+      continue;
+    }
+    if (devices.empty()) toolchain.disk = OpenCache(options);
+    toolchain.architecture = gpu->architecture;
+    devices.push_back(std::make_unique<CudaDevice>(name, 1 + devices.size(), driver, *gpu,
+                                                   toolchain, memory_limit, host_limit));
   }
+  if (devices.empty()) return Error(Reason::kDeviceNotFound, "no GPU here can be used");
   return devices;
 }
 

@@ -5,7 +5,8 @@
 namespace tensord::cuda {
 
 absl::StatusOr<std::vector<std::unique_ptr<Device>>> OpenDevices(size_t /*memory_limit*/,
-                                                                 size_t /*host_limit*/) {
+                                                                 size_t /*host_limit*/,
+                                                                 const Options& /*options*/) {
   return Error(Reason::kDeviceNotFound, "this server was built without the CUDA toolkit");
 }
 

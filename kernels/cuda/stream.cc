@@ -91,6 +91,19 @@ class CudaStream final : public Stream {
     in_use_.push_back(std::move(buffer));
   }
 
+  absl::Status Prepare(std::span<const Upcoming> kernels) override {
+    if (kernels.size() < 2) return absl::OkStatus();  // Run would only repeat the work.
+    // The source does not depend on where in the GPU's memory a buffer is.
+    const Buffer on_device(BitCast<void*>(CUdeviceptr{1} << 48), 0, Buffer::Place::kDevice, [] {});
+    std::vector<std::string> sources;
+    for (auto [kernel, inputs] : kernels) {
+      if (Blas::Serves(kernel->stages.front())) continue;
+      std::ranges::replace(inputs, nullptr, &on_device);
+      sources.push_back(Generate(*kernel, inputs, on_device).source);
+    }
+    return context_.kernels().Get(std::move(sources), stop_).status();
+  }
+
   absl::Status Run(const Kernel& kernel, std::span<const Buffer* const> inputs,
                    Buffer& output) override {
     const Stage& stage = kernel.stages.front();
@@ -104,7 +117,8 @@ class CudaStream final : public Stream {
     Launch launch = Generate(kernel, inputs, output);
     if (launch.blocks > INT32_MAX)
       return Error(Reason::kLimit, "the work is too large for one launch");
-    ASSIGN_OR_RETURN(const Context::Kernel function, context_.KernelFor(launch.source));
+    ASSIGN_OR_RETURN(const auto loaded, context_.kernels().Get({std::move(launch.source)}, stop_));
+    const KernelCache::Kernel& function = loaded.front();
     in_use_.push_back(function);
     std::vector<void*> arguments;
     for (std::string& argument : launch.arguments) arguments.push_back(argument.data());
@@ -134,12 +148,14 @@ class CudaStream final : public Stream {
       return driver_.Check(driver_.cuEventRecord(event, queue_.stream), "launching a kernel");
     };
     if (launches_++ == 0) RETURN_IF_ERROR(record(queue_.start));
-    RETURN_IF_ERROR(launch());
-    return record(queue_.end);
+    absl::Status launched = launch();
+    // Even after a failure, since cuBLAS does not tell a lost GPU from its other errors.
+    RETURN_IF_ERROR(record(queue_.end));
+    return launched;
   }
 
   absl::Status Wait() {
-    const CUresult result = driver_.cuStreamSynchronize(queue_.stream);
+    const CUresult result = context_.Wait(queue_.stream);
     in_use_.clear();
     queued_elements_ = 0;
     return driver_.Check(result, "waiting for the GPU");

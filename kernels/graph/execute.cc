@@ -1,6 +1,7 @@
 #include "kernels/graph/execute.h"
 
 #include <algorithm>
+#include <list>
 #include <utility>
 
 #include <absl/container/inlined_vector.h>
@@ -9,6 +10,9 @@
 
 namespace tensord {
 namespace {
+
+// A device keeps only so many kernels loaded, and a plan may have any number of steps.
+constexpr size_t kStepsPreparedAtOnce = 256;
 
 bool IsSoleOwner(const BufferPtr& buffer) {
   // Unlike use_count, dropping a copy orders this after the reads of those who let go before.
@@ -47,6 +51,30 @@ absl::Status UploadInputs(const Plan& plan, const std::vector<Plan::Step>& steps
   return absl::OkStatus();
 }
 
+// Fills a step's result with its base, if it cannot take that over.
+Kernel CopyingTheBase(const Plan& plan, const Plan::Step& step) {
+  const auto [dtype, count] = plan.slots[step.writes];
+  return Kernel::Copying(dtype, Layout::RowMajor({count}));
+}
+
+// Ahead of the steps, so that their kernels compile side by side and before the clock starts.
+absl::Status Prepare(const Plan& plan, std::span<const Plan::Step> steps,
+                     const std::vector<BufferPtr>& slots, Stream& stream) {
+  std::list<Kernel> copies;
+  std::vector<Stream::Upcoming> kernels;
+  for (const Plan::Step& step : steps) {
+    if (step.check) continue;
+    std::vector<const Buffer*> inputs;
+    inputs.reserve(step.reads.size());
+    for (const int slot : step.reads) inputs.push_back(slots[slot].get());
+    if (step.has_base) {
+      kernels.push_back({&copies.emplace_back(CopyingTheBase(plan, step)), {inputs.back()}});
+    }
+    kernels.push_back({&step.kernel, std::move(inputs)});
+  }
+  return stream.Prepare(kernels);
+}
+
 // On the host, so that no kernel ever meets a bad index.
 absl::Status Check(const Requirement& requirement, DType dtype, const BufferPtr& integer,
                    Stream& stream, const Site& site) {
@@ -69,9 +97,8 @@ absl::Status Compute(const Plan& plan, const Plan::Step& step, std::vector<Buffe
     result = std::move(slots[*step.overwrites]);
   } else {
     ASSIGN_OR_RETURN(result, stream.Allocate(plan.BytesOf(step.writes)));
-    if (const auto [dtype, count] = plan.slots[step.writes]; step.has_base) {
-      RETURN_IF_ERROR(stream.Run(Kernel::Copying(dtype, Layout::RowMajor({count})),
-                                 {&inputs.back(), 1}, *result));
+    if (step.has_base) {
+      RETURN_IF_ERROR(stream.Run(CopyingTheBase(plan, step), {&inputs.back(), 1}, *result));
     }
   }
   return stream.Run(step.kernel, inputs, *result);
@@ -82,7 +109,12 @@ absl::Status RunSteps(const Graph& graph, const Plan& plan, const std::vector<Pl
                       std::vector<BufferPtr>& slots, Stream& stream, const Site& site) {
   for (const Plan::Constant& constant : plan.constants) slots[constant.slot] = constant.buffer;
   if (!site.device.is_host()) RETURN_IF_ERROR(UploadInputs(plan, steps, slots, stream));
-  for (const Plan::Step& step : steps) {
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (!site.device.is_host() && i % kStepsPreparedAtOnce == 0) {
+      const size_t count = std::min(kStepsPreparedAtOnce, steps.size() - i);
+      RETURN_IF_ERROR(Prepare(plan, {&steps[i], count}, slots, stream));
+    }
+    const Plan::Step& step = steps[i];
     if (step.check) {
       const int slot = step.reads[0];
       const absl::Status status =

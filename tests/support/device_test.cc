@@ -11,21 +11,24 @@ Strings DeviceTest::Targets() {
 }
 
 void DeviceTest::SetUp() {
-  const bool on_cpu = GetParam() != "gpu" && !emulated();
+  const bool on_cpu = GetParam() != "gpu" && GetParam() != "emulator";
   options_.device = on_cpu ? "cpu" : "cuda";
   if (on_cpu) {
     server_.emplace(Strings{"--instruction-set", GetParam()});
-  } else if (emulated()) {
+  } else if (GetParam() == "emulator") {
     if (!EmulatorVariable()) GTEST_SKIP() << "built without the CUDA emulator";
     server_.emplace(Strings{}, Strings{*EmulatorVariable(), "CUDA_VISIBLE_DEVICES=0,1"});
   } else {
-    server_.emplace(Strings{}, Strings{});
+    // The tests share their compiled kernels, as the emulator does by itself.
+    server_.emplace(Strings{}, Strings{"XDG_CACHE_HOME=" + (InstallFolder() / "cache").string()});
   }
   const v1::GetServerInfoResponse info = Must(client().GetServerInfo());
   if (GetParam() == "gpu" && info.devices_size() == 1) GTEST_SKIP() << "needs a GPU";
   ASSERT_EQ(info.default_device(), on_cpu ? "cpu" : "cuda:0");
   if (on_cpu) {
     ASSERT_NE(info.devices(0).description().find(GetParam()), std::string::npos);
+  } else {
+    emulated_ = info.devices(1).description().starts_with("Emulated");
   }
 }
 

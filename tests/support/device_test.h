@@ -24,7 +24,8 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
   void TearDown() override;
 
   const Client& client() const { return server_->client(); }
-  bool emulated() const { return GetParam() == "emulator"; }
+  // Also where the emulator stands in for the machine's own GPU, as in a rehearsal.
+  bool emulated() const { return emulated_; }
 
   // Runs in both modes, checks that they agree, and returns the outputs.
   std::vector<Tensor> RunBoth(const Program& program);
@@ -33,6 +34,7 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
             const Attributes& attributes = {});
 
   std::optional<Server> server_;
+  bool emulated_ = false;
   CallOptions options_;
   std::mt19937_64 random_{20240229};
 };

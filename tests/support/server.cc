@@ -29,7 +29,7 @@ std::vector<char*> Pointers(Strings& strings) {
 }
 
 // The given variables, and those of this process that they do not replace.
-Strings Environment(Strings variables) {
+Strings Environment(Strings variables, const Scratch& folder) {
   const auto add_default = [&](const std::string& variable) {
     const std::string name = variable.substr(0, variable.find('=') + 1);
     for (const std::string& given : variables) {
@@ -39,6 +39,7 @@ Strings Environment(Strings variables) {
   };
   add_default("TENSORD_LISTEN=127.0.0.1:0");
   add_default("TENSORD_METRICS_LISTEN=127.0.0.1:0");
+  add_default("XDG_CACHE_HOME=" + folder / "cache");
   for (char** variable = environ; *variable != nullptr; ++variable) {
     if (!std::string_view(*variable).starts_with("TENSORD_")) add_default(*variable);
   }
@@ -80,7 +81,7 @@ std::string Scratch::Write(const std::string& name, const std::string& content) 
 Server::Server(const Strings& flags, const Strings& variables) {
   Strings command = {InstallFolder() / "bin/tensord"};
   command.insert(command.end(), flags.begin(), flags.end());
-  Strings environment = Environment(variables);
+  Strings environment = Environment(variables, folder_);
   const std::vector<char*> argv = Pointers(command);
   const std::vector<char*> envp = Pointers(environment);
   std::array<int, 2> output{};

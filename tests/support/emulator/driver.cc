@@ -4,16 +4,23 @@
 // It is stricter than a GPU. Device memory cannot be touched from the host and ends at a guard
 // page; work runs only when its stream is waited for; and a misuse of the API ends the process.
 //
-//   EMULATOR_FREE_BYTES   What allocations may take, as if others held the rest of the GPU.
-//   EMULATOR_FAULT_AT     The launch, counted from 1, that kills the context.
-//   EMULATOR_LAUNCH_LOG   A file that gets a line for each launch, with its GPU's number.
+//   EMULATOR_FREE_BYTES     What allocations may take, as if others held the rest of the GPU.
+//   EMULATOR_FAULT_AT       The launch, counted from 1, that kills the context.
+//   EMULATOR_FAULT          The CUresult that it does so with.
+//   EMULATOR_VERSION        The driver's CUDA version, such as 12080.
+//   EMULATOR_ARCHITECTURE   The first GPU's, such as 70.
+//   EMULATOR_POOLS          0 if the first GPU has no memory pools.
+//   EMULATOR_COMPUTE_MODE   The first GPU's CUcomputemode.
+//   EMULATOR_NO_BUILTINS    1 if NVRTC cannot find its second library.
+//   EMULATOR_LAUNCH_LOG     A file that gets a line for each launch, with its GPU's number.
+//   EMULATOR_SLOW_LOG       The same for each "compile", "pin" and "unpin", as it begins.
+//   EMULATOR_GATE           A file. While it exists, those three calls do not return.
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 #include <functional>
 #include <list>
 #include <map>
@@ -26,10 +33,13 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
+#include "tests/support/emulator/hooks.h"
+
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 struct CUctx_st {
   int number;
-  int major;
+  int architecture;
+  unsigned flags = CU_CTX_SCHED_AUTO;
 };
 
 struct CUstream_st {
@@ -54,6 +64,8 @@ struct CUmod_st {
 
 namespace {
 
+using emulator::Setting;
+
 constexpr size_t kTotalBytes = size_t{8} << 30;
 constexpr size_t kPage = 4096;
 constexpr char kPoison = '\xcd';
@@ -62,11 +74,6 @@ void Require(bool condition, const char* rule) {
   if (condition) return;
   std::fprintf(stderr, "CUDA emulator: broken rule: %s\n", rule);
   std::abort();
-}
-
-size_t Setting(const char* name, size_t fallback) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? fallback : std::stoull(text);
 }
 
 size_t RoundUp(size_t size, size_t step) { return (size + step - 1) / step * step; }
@@ -92,7 +99,7 @@ struct Allocation {
   }
 };
 
-std::array<CUctx_st, 2> contexts = {{{0, 9}, {1, 8}}};
+std::array<CUctx_st, 2> contexts = {{{0, 90}, {1, 80}}};
 thread_local CUcontext current = nullptr;
 
 std::mutex mutex;
@@ -132,10 +139,18 @@ CUresult cuGetExportTable(const void** /*table*/, const CUuuid* /*id*/) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+CUresult cuDriverGetVersion(int* version) {
+  *version = Setting("EMULATOR_VERSION", CUDA_VERSION);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorName(CUresult error, const char** name) {
-  *name = error == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"
-          : error == CUDA_ERROR_NO_DEVICE   ? "CUDA_ERROR_NO_DEVICE"
-                                            : "CUDA_ERROR_ILLEGAL_ADDRESS";
+#define NAMED(error) \
+  { error, #error }
+  static const std::map<CUresult, const char*> kNames = {
+      NAMED(CUDA_ERROR_ILLEGAL_ADDRESS), NAMED(CUDA_ERROR_MPS_CLIENT_TERMINATED),
+      NAMED(CUDA_ERROR_NO_DEVICE), NAMED(CUDA_ERROR_OUT_OF_MEMORY)};
+  *name = kNames.at(error);
   return CUDA_SUCCESS;
 }
 
@@ -155,8 +170,17 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  *value =
-      attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? contexts.at(device).major : 0;
+  const auto of_first = [&](const char* name, size_t usual) {
+    return device == 0 ? Setting(name, usual) : usual;
+  };
+  const size_t architecture = of_first("EMULATOR_ARCHITECTURE", contexts.at(device).architecture);
+  const std::map<CUdevice_attribute, size_t> values = {
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, architecture / 10},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, architecture % 10},
+      {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, of_first("EMULATOR_POOLS", 1)},
+      {CU_DEVICE_ATTRIBUTE_COMPUTE_MODE,
+       of_first("EMULATOR_COMPUTE_MODE", CU_COMPUTEMODE_DEFAULT)}};
+  *value = values.at(attribute);
   return CUDA_SUCCESS;
 }
 
@@ -167,6 +191,12 @@ CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) {
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   *context = &contexts.at(device);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
+  const std::lock_guard lock(mutex);
+  contexts.at(device).flags = flags;
   return CUDA_SUCCESS;
 }
 
@@ -225,6 +255,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
 }
 
 CUresult cuMemHostAlloc(void** data, size_t size, unsigned /*flags*/) {
+  emulator::SlowCall("pin");
   const std::lock_guard lock(mutex);
   Require(size > 0 && current != nullptr, "an allocation has a size and a context");
   *data = MapPages(size, PROT_READ | PROT_WRITE);
@@ -233,6 +264,7 @@ CUresult cuMemHostAlloc(void** data, size_t size, unsigned /*flags*/) {
 }
 
 CUresult cuMemFreeHost(void* data) {
+  emulator::SlowCall("unpin");
   const std::lock_guard lock(mutex);
   munmap(data, pinned.at(data));
   pinned.erase(data);
@@ -250,6 +282,13 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream str
   return Enqueue(stream, [=] { std::memcpy(to, DeviceBytes(from, size, stream), size); });
 }
 
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+  const std::lock_guard lock(mutex);
+  return Enqueue(stream, [=] {
+    std::memcpy(DeviceBytes(to, size, stream), DeviceBytes(from, size, stream), size);
+  });
+}
+
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
   Require(current != nullptr, "a stream is made with a context current");
   const std::lock_guard lock(mutex);
@@ -257,8 +296,15 @@ CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
   return CUDA_SUCCESS;
 }
 
+// So polling alone never ends.
+CUresult cuStreamQuery(CUstream stream) {
+  const std::lock_guard lock(mutex);
+  return stream->pending.empty() ? sticky_error : CUDA_ERROR_NOT_READY;
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
   const std::lock_guard lock(mutex);
+  Require(stream->context->flags == CU_CTX_SCHED_BLOCKING_SYNC, "a wait does not spin on a core");
   for (const auto& entry : allocations) {
     entry.second.Expose(entry.second.context == stream->context);
   }
@@ -330,14 +376,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
     copies.emplace_back(static_cast<const char*>(*arguments++), *size);
   }
   const size_t number = ++launches;
-  if (const char* log = std::getenv("EMULATOR_LAUNCH_LOG")) {
-    std::ofstream(log, std::ios::app) << stream->context->number << '\n';
-  }
+  emulator::Note("EMULATOR_LAUNCH_LOG", std::to_string(stream->context->number));
   return Enqueue(stream, [=]() mutable {
     std::vector<void*> pointers;
     for (std::string& copy : copies) pointers.push_back(copy.data());
     function->run(pointers.data(), blocks, threads, number % 2 == 0);
-    if (number == Setting("EMULATOR_FAULT_AT", 0)) sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (number == Setting("EMULATOR_FAULT_AT", 0)) {
+      sticky_error = static_cast<CUresult>(Setting("EMULATOR_FAULT", CUDA_ERROR_ILLEGAL_ADDRESS));
+    }
   });
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "kernels/cuda/codegen.h"
+#include "tests/support/emulator/hooks.h"
 
 // Calls the real library's function.
 #define REAL(name) reinterpret_cast<decltype(&(name))>(dlsym(RealLibrary(), #name))
@@ -64,6 +65,12 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier, readability-iden
 };
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+nvrtcResult nvrtcVersion(int* major, int* minor) { return REAL(nvrtcVersion)(major, minor); }
+
+nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return REAL(nvrtcGetNumSupportedArchs)(count); }
+
+nvrtcResult nvrtcGetSupportedArchs(int* known) { return REAL(nvrtcGetSupportedArchs)(known); }
+
 const char* nvrtcGetErrorString(nvrtcResult result) { return REAL(nvrtcGetErrorString)(result); }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* name,
@@ -79,6 +86,10 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const 
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
+  emulator::SlowCall("compile");
+  if (emulator::Setting("EMULATOR_NO_BUILTINS", 0) != 0) {
+    return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
+  }
   std::string key = fmt::format("{}", fmt::join(options, options + count, " "));
   for (const auto& file : program->files) key += file.second;
   program->library = fmt::format("{}/{:x}.so", KERNEL_CACHE, std::hash<std::string>()(key));
