@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from remote import Remote
+from remote import BUILD, Remote
 
 ROOT = Path(__file__).parents[2]
-BIN = Path(os.environ.get("TENSORD_BUILD", ROOT / "build/release")) / "bin"
+BIN = BUILD / "bin"
 # A client that is given no address must not find a server that the tests did not start.
 os.environ["TENSORD_SERVER"] = "unix:/nonexistent"
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """TENSORD_TEST_SHARD=I/N takes every Nth test, so that N processes can share them."""
     index, total = map(int, os.environ.get("TENSORD_TEST_SHARD", "0/1").split("/"))
@@ -37,7 +38,8 @@ class Server:
 def start(stack, folder, *flags, **variables):
     command = [BIN / "tensord", "--metrics-listen=127.0.0.1:0", *flags]
     defaults = {"TENSORD_LISTEN": "127.0.0.1:0", "TENSORD_MEMORY_LIMIT": "8GiB"}
-    env = {**os.environ, "CUDA_VISIBLE_DEVICES": "", **defaults, **variables}
+    defaults |= {"CUDA_VISIBLE_DEVICES": "", "XDG_CACHE_HOME": str(folder / "cache")}
+    env = {**os.environ, **defaults, **variables}
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
     stack.enter_context(process)
@@ -62,15 +64,19 @@ def cpu(address):
 
 @pytest.fixture(scope="session", params=["cpu", "AVX2", "SSE4", "emulator", "gpu"])
 def remote(request, tmp_path_factory):
-    """A client of each device. `sampled` asks a test to compile few kernels."""
+    """A client of each device. `sampled` asks a test to compile few kernels.
+
+    The emulator gets a sample unless TENSORD_TEST_ALL is set, and with TENSORD_TEST_SAMPLE all do.
+    """
     target = request.param
     flags, variables = [], {}
     if target == "emulator":
-        if not (BIN.parent / "emulator").exists():
+        if not (BUILD / "emulator").exists():
             pytest.skip("built without the CUDA emulator")
-        variables = {"CUDA_VISIBLE_DEVICES": "0,1", "LD_LIBRARY_PATH": str(BIN.parent / "emulator")}
+        variables = {"CUDA_VISIBLE_DEVICES": "0,1", "LD_LIBRARY_PATH": str(BUILD / "emulator")}
     elif target == "gpu":
         variables = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
+        variables["XDG_CACHE_HOME"] = str(BUILD.resolve() / "cache")
     elif target != "cpu":
         flags = [f"--instruction-set={target}"]
     with ExitStack() as stack:
@@ -78,10 +84,15 @@ def remote(request, tmp_path_factory):
         if flags and not server.address:
             pytest.skip(f"needs {target}")
         remote = Remote(server.address, "cuda" if variables else "cpu")
-        remote.target = target
-        remote.sampled = target == "emulator" and "TENSORD_TEST_ALL" not in os.environ
-        if target == "gpu" and len(remote.call("GetServerInfo").devices) == 1:
+        devices = remote.call("GetServerInfo").devices
+        if target == "gpu" and len(devices) == 1:
             pytest.skip("needs a GPU")
+        # In a rehearsal of the bundle's check, the emulator stands in for the GPU.
+        emulated = devices[-1].description.startswith("Emulated")
+        remote.target = "emulator" if emulated else target
+        remote.sampled = "TENSORD_TEST_SAMPLE" in os.environ or (
+            emulated and "TENSORD_TEST_ALL" not in os.environ
+        )
         yield remote
         remote.channel.close()
 

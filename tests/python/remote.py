@@ -1,15 +1,15 @@
-"""A client for the tests: NumPy arrays in and out, with the messages found by reflection."""
+"""A client for the tests: NumPy arrays in and out, with the messages of the build's protoset."""
 
+import os
 import secrets
+from pathlib import Path
 
 import grpc
 import ml_dtypes
 import numpy as np
-from google.protobuf import descriptor_pool, message_factory
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+BUILD = Path(os.environ.get("TENSORD_BUILD", Path(__file__).parents[2] / "build/release"))
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 # In the order of the wire's DataType, from 1.
 DTYPES = [*map(np.dtype, "?bhilBHILe"), BFLOAT16, *map(np.dtype, "fdFD")]
@@ -84,12 +84,17 @@ class Graph:
 
 
 class Remote:
-    def __init__(self, address, device):
+    def __init__(self, address, device, token=None):
         self.channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
-        pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(self.channel))
+        pool = descriptor_pool.DescriptorPool()
+        protoset = (BUILD / "share/tensord.protoset").read_bytes()
+        for file in descriptor_pb2.FileDescriptorSet.FromString(protoset).file:
+            pool.Add(file)
         self.service = pool.FindServiceByName("tensord.v1.TensorService")
         self.device = device
         self.metadata = [("tensord-session", secrets.token_hex(16))]
+        if token:
+            self.metadata.append(("authorization", f"Bearer {token}"))
         self.call("OpenSession")
 
     def call(self, name, /, timeout=None, **fields):
