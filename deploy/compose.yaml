@@ -18,14 +18,15 @@ x-server: &server
   <<: *service
   image: tensord:cpu
   build: {context: .., dockerfile: deploy/Dockerfile, target: cpu}
-  environment:
+  environment: &environment
     TENSORD_TOKENS: /run/secrets/tokens
     TENSORD_TLS_CERT: /run/secrets/tls.crt
     TENSORD_TLS_KEY: /run/secrets/tls.key
     TENSORD_DRAIN_TIME: 25s
     # The host's value, if it has one: PRELOAD_MOUNT holds it, and is mounted at the same path.
     TENSORD_PRELOAD:
-  volumes: ["${PRELOAD_MOUNT:-empty}:${PRELOAD_MOUNT:-/empty}:ro"]
+  volumes:
+    - &preload "${PRELOAD_MOUNT:-empty}:${PRELOAD_MOUNT:-/empty}:ro"
   secrets: [tokens, tls.crt, tls.key]
 
 x-published: &published ["${PUBLISH:-127.0.0.1:50051}:50051"]
@@ -42,6 +43,11 @@ services:
     ports: *published
     image: tensord:cuda
     build: {context: .., dockerfile: deploy/Dockerfile, target: cuda}
+    environment:
+      <<: *environment
+      # For compiled kernels. A new volume takes the mode of the image's folder, which all can write.
+      XDG_CACHE_HOME: /var/tmp
+    volumes: [*preload, "kernels:/var/tmp"]
     deploy:
       resources:
         reservations:
@@ -85,4 +91,5 @@ secrets:
 
 volumes:
   empty:
+  kernels:
   metrics:

@@ -9,10 +9,13 @@ tokens:
   secret: ""
 
 # A Secret with tls.crt, tls.key and ca.crt, and a DNS name in that certificate.
-# Without it, tokens can be read on the way.
+# Required, unless `insecure` is true.
 tls:
   secret: ""
   name: ""
+
+# Runs without tls.secret, so tokens and tensors can be read on the way unless a mesh encrypts them.
+insecure: false
 
 # The server's other flags, such as {tenant-memory-limit: 4GiB}.
 flags: {}

@@ -4,12 +4,14 @@
 {{- $flags := dict "listen" "0.0.0.0:50051" "metrics-listen" "0.0.0.0:9464" "tokens" "/tokens/tokens" "drain-time" (printf "%ds" (int .Values.drainSeconds)) }}
 {{- if .Values.tls.secret }}
   {{- $flags = merge $flags (dict "tls-cert" "/tls/tls.crt" "tls-key" "/tls/tls.key") }}
+{{- else if not .Values.insecure }}
+  {{- fail "tokens and tensors would travel in the clear: set tls.secret and tls.name, or else insecure: true" }}
 {{- end }}
 {{- if .Values.preload.volume }}
   {{- $flags = set $flags "preload" (clean (printf "/preload/%s" .Values.preload.path)) }}
 {{- end }}
 {{- range $name, $value := .Values.flags }}
-  {{- if or (hasKey $flags $name) (hasPrefix "tls-" $name) }}
+  {{- if or (hasKey $flags $name) (hasPrefix "tls-" $name) (eq $name "insecure") }}
     {{- fail (printf "flags.%s is the chart's to set; see values.yaml" $name) }}
   {{- end }}
   {{- /* As JSON, a large number has no exponent. */}}
@@ -56,6 +58,16 @@ spec:
             {{- range $name, $value := $flags }}
             - {{ printf "--%s=%s" $name $value | quote }}
             {{- end }}
+            {{- if .Values.insecure }}
+            - --insecure
+            {{- end }}
+          env:
+            {{- if .Values.gpus }}
+            - {name: XDG_CACHE_HOME, value: /cache}
+            {{- else }}
+            # The cuda image asks for all of the node's GPUs, and no device plugin overrides that.
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            {{- end }}
           resources: {{ toJson $resources }}
           startupProbe:
             {{- include "tensord.probe" . | nindent 12 }}
@@ -73,6 +85,9 @@ spec:
             {{- if .Values.preload.volume }}
             - {name: preload, mountPath: /preload, readOnly: true}
             {{- end }}
+            {{- if .Values.gpus }}
+            - {name: cache, mountPath: /cache}
+            {{- end }}
       volumes:
         - {name: tokens, secret: {secretName: {{ quote $tokens }}}}
         {{- with .Values.tls.secret }}
@@ -80,6 +95,10 @@ spec:
         {{- end }}
         {{- with .Values.preload.volume }}
         - {{ merge (dict "name" "preload") . | toJson }}
+        {{- end }}
+        {{- if .Values.gpus }}
+        # Compiled kernels, which outlive a restart of the container.
+        - {name: cache, emptyDir: {}}
         {{- end }}
 ---
 apiVersion: v1

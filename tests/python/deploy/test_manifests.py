@@ -14,6 +14,7 @@ from .cluster import HAPROXY, needs_haproxy
 
 SECRETS = "tokens", "tls.crt", "tls.key", "ca.crt"
 TOKENS = {"tokens": {"secret": "my-tokens"}}
+INSECURE = TOKENS | {"insecure": True}
 TLS = TOKENS | {"tls": {"secret": "my-tls", "name": "tensord.example"}}
 EVERYTHING = TLS | {
     "gpus": 2,
@@ -75,6 +76,16 @@ def test_composes_variables_are_the_servers(compose, run, env, tmp_path):
     assert str(server["volumes"]).count(str(tmp_path)) == 2
     known = re.findall(r"Env:(\w+)", output(run("tensord", "--help")))
     assert server["environment"].keys() <= set(known)
+
+
+@pytest.mark.parametrize("profile, name", [("cpu", "cpu"), ("gpu", "gpu"), ("scaled", "replica")])
+def test_composes_tokens_travel_only_with_tls(compose, profile, name):
+    assert compose(profile)[name]["environment"].keys() >= {"TENSORD_TOKENS", "TENSORD_TLS_CERT"}
+
+
+def test_composes_gpu_server_can_keep_its_kernels(compose):
+    server = compose("gpu")["gpu"]
+    assert server["environment"]["XDG_CACHE_HOME"] in str(server["volumes"])
 
 
 def test_prometheus_accepts_its_file(deploy, run):
@@ -160,7 +171,7 @@ def pod(objects, kind):
 
 
 @pytest.mark.parametrize("version", ["1.30", "1.37"])
-@pytest.mark.parametrize("values", [TOKENS, TLS, EVERYTHING], ids=["tokens", "tls", "everything"])
+@pytest.mark.parametrize("values", [INSECURE, TLS, EVERYTHING], ids=["plain", "tls", "everything"])
 def test_the_chart_fits_kubernetes_schemas(render, values, version):
     objects = render(values)
     assert len(objects) >= 10
@@ -169,7 +180,7 @@ def test_the_chart_fits_kubernetes_schemas(render, values, version):
 
 
 def test_a_misspelt_field_would_be_caught(render):
-    objects = render(TOKENS | {"tolerations": [{"operater": "Exists"}]})
+    objects = render(TLS | {"tolerations": [{"operater": "Exists"}]})
     with pytest.raises(ValidationError, match="operater"):
         validate(objects["Deployment", "tensord-replica"], "1.30", strict=True)
 
@@ -179,9 +190,12 @@ def test_a_misspelt_field_would_be_caught(render):
     [
         ({}, "there is no default token"),
         (TOKENS | {"tls": {"secret": "my-tls"}}, "tls.name must be"),
-        (TOKENS | {"replicsa": 2}, "replicsa"),
-        (TOKENS | {"replicas": 101}, "replicas"),
-        (TOKENS | {"flags": {"drain-time": "1m"}}, "flags.drain-time is the chart's"),
+        (TOKENS, "would travel in the clear"),
+        (TOKENS | {"insecure": "false"}, "insecure"),
+        (TLS | {"replicsa": 2}, "replicsa"),
+        (TLS | {"replicas": 101}, "replicas"),
+        (TLS | {"flags": {"drain-time": "1m"}}, "flags.drain-time is the chart's"),
+        (TLS | {"flags": {"insecure": True}}, "flags.insecure is the chart's"),
     ],
 )
 def test_bad_values_are_refused(helm, values, cause):
@@ -199,10 +213,36 @@ def test_values_reach_the_replicas(render):
     assert "replicas" not in objects[target["kind"], target["name"]]["spec"]
 
 
+def replica(objects):
+    (container,) = pod(objects, "Deployment")["spec"]["containers"]
+    return container
+
+
+def variables(container):
+    return {x["name"]: x["value"] for x in container["env"]}
+
+
+def test_the_server_is_insecure_only_if_the_values_say_so(render):
+    assert "--insecure" in replica(render(INSECURE))["args"]
+    assert "--insecure" not in replica(render(TLS))["args"]
+
+
+def test_a_replica_sees_only_the_gpus_that_it_asks_for(render):
+    assert variables(replica(render(TLS)))["NVIDIA_VISIBLE_DEVICES"] == "void"
+    assert "NVIDIA_VISIBLE_DEVICES" not in variables(replica(render(EVERYTHING)))
+
+
+def test_a_replica_with_a_gpu_can_keep_its_kernels(render):
+    container = replica(render(EVERYTHING))
+    mount = {"name": "cache", "mountPath": variables(container)["XDG_CACHE_HOME"]}
+    assert mount in container["volumeMounts"]
+
+
 def test_the_charts_flags_start_a_server(render, deploy, serve, ctl, env, tmp_path):
-    (container,) = pod(render(EVERYTHING), "Deployment")["spec"]["containers"]
+    container = replica(render(EVERYTHING))
     ctl("run", "identity", "[1, 2]", "-o", "w.npy")
     folders = {"tokens": deploy / "secrets", "tls": deploy / "secrets", "preload": tmp_path}
+    folders["cache"] = tmp_path
     flags = [flag for flag in container["args"] if "listen=" not in flag]
     for mount in container["volumeMounts"]:
         flags = [x.replace(f"={mount['mountPath']}", f"={folders[mount['name']]}") for x in flags]
@@ -214,7 +254,7 @@ def test_the_charts_flags_start_a_server(render, deploy, serve, ctl, env, tmp_pa
 
 
 @needs_haproxy
-@pytest.mark.parametrize("values", [TOKENS, EVERYTHING], ids=["tokens", "everything"])
+@pytest.mark.parametrize("values", [INSECURE, EVERYTHING], ids=["plain", "everything"])
 def test_haproxy_accepts_the_charts_files(render, deploy, run, env, tmp_path, values):
     objects = render(values)
     (container,) = pod(objects, "StatefulSet")["spec"]["containers"]

@@ -4,10 +4,13 @@ import secrets
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import chain
 from threading import Event
 
+import grpc
 import numpy as np
 import pytest
+from remote import Remote
 
 import tensord as td
 
@@ -162,6 +165,38 @@ def test_no_call_fails_while_one_replica_dies_and_another_restarts(cluster, prox
         for load in loads:
             load.result()
     assert not ended_early
+
+
+def begin_a_download(cluster, proxy):
+    """Of more than the buffers on the way hold. Returns the replica, and the parts."""
+    remote = Remote(f"{proxy}:{PORT}", "cpu", cluster.token)
+    remote.store("x", "zeros", shape=[128 << 20], dtype=np.dtype("uint8"))
+    parts = remote.call("Download", timeout=60, name="x")
+    first = next(parts)
+    (host,) = (host for host in cluster.replicas if metric(host, "tensord_sessions"))
+    return cluster.replicas[host], chain([first], parts)
+
+
+@pytest.mark.parametrize("cluster", [False], ids=["plain"], indirect=True)
+def test_the_calls_of_a_silent_replica_are_ended(cluster):
+    proxy = cluster.add_proxy(101, PATIENCE="500ms")
+    cluster.settle()
+    replica, parts = begin_a_download(cluster, proxy)
+    replica.send_signal(signal.SIGSTOP)
+    with pytest.raises(grpc.RpcError) as ended:
+        list(parts)
+    assert ended.value.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+@pytest.mark.parametrize("cluster", [False], ids=["plain"], indirect=True)
+def test_a_draining_replica_finishes_its_calls_and_gets_no_more(cluster, proxy):
+    replica, parts = begin_a_download(cluster, proxy)
+    replica.terminate()
+    wait_for(lambda: metric(proxy, "haproxy_backend_active_servers") == 2)
+    with cluster.connect(proxy, retries=0) as client:
+        assert all(client.execute("add", np.array(n), 1) == n + 1 for n in range(10))
+    assert sum(len(part.chunk) for part in parts) == 128 << 20
+    assert replica.wait() == 0
 
 
 def test_only_a_dead_replicas_sessions_are_lost_and_they_say_so(cluster, proxy, ctl):
