@@ -109,8 +109,7 @@ def race(
         ours.append(our_turn(repeat)[1:])
 
     called, computed = np.median(np.concatenate(ours), axis=0)
-    # On a GPU, every library is timed between CUDA events.
-    seconds = {OURS: called, KERNEL: computed} if device == "cpu" else {OURS: computed}
+    seconds = {OURS: called, KERNEL: computed}
     for peer, times in samples.items():  # Of its malloc settings, the better counts.
         seconds[peer.name] = min(statistics.median(times), seconds.get(peer.name, math.inf))
     return Row(workload.title, size, sum(x.nbytes for x in (*inputs, result)), seconds)
@@ -147,18 +146,25 @@ def draw(rows: Sequence[Row], path: Path) -> None:
 
 
 def report(
-    harness: Harness, device: str, chosen: Sequence[int], chart: Path | None
+    harness: Harness,
+    device: str,
+    chosen: Sequence[int],
+    sizes: Sequence[str],
+    without: Sequence[str],
+    chart: Path | None,
 ) -> Iterator[str]:
-    names = [OURS, *[KERNEL] * (device == "cpu"), *LIBRARIES[device]]
+    libraries = [name for name in LIBRARIES[device] if name not in without]
+    names = [OURS, KERNEL, *libraries]
     with ExitStack() as stack:
         server = harness.tensord(stack, {})
         stack.enter_context(td.connect(server.address))
         peers = [
             Peer(harness, stack, device, name, {"TENSORD_SERVER": server.address, **malloc})
-            for name in LIBRARIES[device]
+            for name in libraries
             for malloc in (MALLOC_SETTINGS if device == "cpu" and name not in NO_PEERS else [{}])
         ]
-        for label, size in SIZES.items():
+        for label in sizes:
+            size = SIZES[label]
             yield f"| {device}, {label}, ms | {' | '.join(names)} | Speed-up | Of a copy |"
             yield "|---" * (len(names) + 3) + "|"
             rows = []

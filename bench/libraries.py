@@ -223,8 +223,28 @@ class Tensord(NumPy):
         return self.xp.top_k(x, k).values
 
 
-class PyTorchOnGpu(PyTorch):
+class OnGpu(NumPy):
+    """A call returns once it has launched its kernels, so it is followed by a wait for them."""
+
+    def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
+        launch = super().prepare(function, inputs)
+
+        def work() -> Any:
+            result = launch()
+            self.wait()
+            return result
+
+        return work
+
+    def wait(self) -> None:
+        raise NotImplementedError
+
+
+class PyTorchOnGpu(OnGpu, PyTorch):
     device = "cuda"
+
+    def wait(self) -> None:
+        self.xp.cuda.synchronize()
 
 
 class TorchCompile(PyTorchOnGpu):
@@ -233,8 +253,11 @@ class TorchCompile(PyTorchOnGpu):
         return super().prepare(self.xp.compile(function), inputs)
 
 
-class CuPy(NumPy):
+class CuPy(OnGpu):
     module = "cupy"
+
+    def wait(self) -> None:
+        self.xp.cuda.runtime.deviceSynchronize()
 
     def to_numpy(self, x: Any) -> Any:
         return x.get()

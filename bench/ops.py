@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from harness import Harness, short
-from peers import gpu_seconds, host_seconds
+from peers import host_seconds
 
 Shape = tuple[int, ...]
 SQUARE, TALL, FLAT = (4096, 4096), (10**7, 2), (2**24,)
@@ -93,6 +93,16 @@ WORKS = [
 ]
 
 
+def gpu_seconds(work: Callable[[], Any]) -> float:
+    """As the server times its own: from an event before the first launch to one after the last."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
+
+
 def median(measure: Callable[[], float], repeat: int) -> float:
     measure()
     return statistics.median(measure() for _ in range(repeat))
@@ -158,15 +168,19 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="the folder that holds bin/")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", default="", help="the rows whose command has this text")
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: both")
     arguments = parser.parse_args()
     threads = len(os.sched_getaffinity(0))
     torch.set_num_threads(threads)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         harness = Harness(arguments.build, Path(folder), threads, arguments.rounds)
         address = harness.tensord(stack, {}).address
-        for line, device in zip(harness.devices(), ("cpu", "cuda"), strict=False):
+        devices = dict(zip(("cpu", "cuda"), harness.devices(), strict=False))
+        if arguments.device == "cuda" and "cuda" not in devices:
+            parser.error("the server has no GPU")
+        for device in [arguments.device] if arguments.device else devices:
             bench = Bench(harness, address, device)
-            print(f"\n{line}\n")
+            print(f"\n{devices[device]}\n")
             print("| float32, ms | Shape | tensord | NumPy | PyTorch | Ten times the rows |")
             print("|---|---|---|---|---|---|")
             for work in WORKS:

@@ -30,20 +30,6 @@ def host_seconds(work: Work) -> float:
     return elapsed
 
 
-def gpu_seconds(work: Work) -> float:
-    """Between CUDA events, as tensord times its own. CuPy and PyTorch share the default stream."""
-    import torch
-
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    # tensord launches while its upload runs. This hides a peer's time to launch in the same way.
-    torch.cuda._sleep(2_000_000)
-    start.record()
-    work()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / 1e3
-
-
 class WarmCopy(NumPy):
     """The floor: a float32 copy of the row's size, on every core, into memory that is in use."""
 
@@ -55,8 +41,8 @@ class WarmCopy(NumPy):
 
 class DeviceCopy(libraries.PyTorchOnGpu):
     def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
-        source, target = (self.array(np.ones(self.size, np.float32)) for _ in range(2))
-        return lambda: target.copy_(source)
+        arrays = [np.ones(self.size, np.float32)] * 2
+        return super().prepare(lambda _, source, target: target.copy_(source), arrays)
 
 
 LIBRARIES: dict[str, dict[str, type[NumPy]]] = {
@@ -86,14 +72,14 @@ def check(got: Any, workload: Workload, folder: Path) -> None:
     assert error <= workload.tolerance, f"it is wrong by {error}"
 
 
-def timer(library: NumPy, workload: Workload, folder: Path, device: str) -> Callable[[], float]:
+def timer(library: NumPy, workload: Workload, folder: Path) -> Callable[[], float]:
     """Also makes the first call, which warms the library up, and checks its result."""
     count = len(workload.inputs(library.size))
     work = library.prepare(workload.function, [np.load(folder / f"{i}.npy") for i in range(count)])
     result = work()
     if not isinstance(library, WarmCopy | DeviceCopy):
         check(library.to_numpy(result), workload, folder)
-    return partial(host_seconds if device == "cpu" else gpu_seconds, work)
+    return partial(host_seconds, work)
 
 
 def turn(measure: Callable[[], float]) -> list[float]:
@@ -114,7 +100,7 @@ def main() -> None:
             current, measure = line, None
             try:
                 library = LIBRARIES[device][name](int(threads), size)
-                measure = timer(library, WORKLOADS[index], Path(folder), device)
+                measure = timer(library, WORKLOADS[index], Path(folder))
             except Exception as error:
                 if name == FROM_PYTHON:
                     raise

@@ -9,7 +9,8 @@ from pathlib import Path
 import calls
 import kernels
 from harness import Harness
-from workloads import WORKLOADS
+from peers import LIBRARIES
+from workloads import SIZES, WORKLOADS
 
 
 def main() -> None:
@@ -19,6 +20,11 @@ def main() -> None:
     parser.add_argument("part", nargs="?", choices=["kernels", "calls"], help="default: both")
     parser.add_argument("--only", nargs="+", default=[""], help="kernel rows, by part of the title")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="for the kernels; default: both")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=[*SIZES], help="of their rows")
+    peers = sorted({name for names in LIBRARIES.values() for name in names})
+    parser.add_argument(
+        "--without", nargs="+", choices=peers, default=[], help="peers to leave out"
+    )
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets")
     parser.add_argument("--threads", type=int, default=cores, help="default: one per core")
     parser.add_argument("--chart", type=Path, help="an .svg file for the CPU's kernel rows")
@@ -35,7 +41,9 @@ def main() -> None:
         if arguments.device == "cuda" and len(devices) == 1:
             parser.error("the server has no GPU")
         reports = [
-            kernels.report(harness, device, chosen, arguments.chart)
+            kernels.report(
+                harness, device, chosen, arguments.sizes, arguments.without, arguments.chart
+            )
             for device in ["cpu", "cuda"][: len(devices)]
             if arguments.part != "calls" and arguments.device in (None, device)
         ]
