@@ -53,7 +53,7 @@ bool IsWidening(DType from, DType to) {
 size_t PlanningBytes(const Term& term) {
   size_t bytes = term.is_map() ? 768 : 1792;
   for (const Term::Operand& operand : term.operands)
-    bytes += 192 + 64 * operand.layout.shape.size();
+    bytes += 192 + 32 * operand.layout.shape.size();
   return bytes;
 }
 
