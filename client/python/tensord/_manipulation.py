@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ._array import Array, ArrayLike, Axes, apply, apply_many
+from ._axes import flat_if_none, not_none
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "concat", "copy", "expand_dims", "flip", "identity",
@@ -91,11 +92,12 @@ def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
 
 def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
     """Tensors of one shape, side by side along a new axis."""
-    return apply("stack", *arrays, axis=axis)
+    return apply("stack", *arrays, axis=not_none("stack", axis))
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     """Each slice of x along an axis, without that axis."""
+    axis = not_none("unstack", axis)
     count = x.shape[axis] if -x.ndim <= axis < x.ndim else 1  # The server will refuse that axis.
     return apply_many("unstack", count, x, axis=axis)
 
@@ -115,8 +117,9 @@ def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Arr
     return apply("take", x, indices, axis=axis)
 
 
-def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int = -1) -> Array:
-    """For each line of x along an axis, the elements at that line's indices."""
+def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = -1) -> Array:
+    """For each line of x along an axis, the elements at that line's indices. None flattens x."""
+    x, axis = flat_if_none(x, axis)
     return apply("take_along_axis", x, indices, axis=axis)
 
 
@@ -135,7 +138,7 @@ def slice(
 
 def select_index(x: ArrayLike, /, *indices: ArrayLike, axis: int = 0) -> Array:
     """x[i, j, ...] for index tensors that broadcast together, the first for axis."""
-    return apply("select_index", x, *indices, axis=axis)
+    return apply("select_index", x, *indices, axis=not_none("select_index", axis))
 
 
 def select_mask(x: ArrayLike, mask: ArrayLike, /) -> Array:
@@ -159,7 +162,7 @@ def update_slice(
 
 def update_index(x: ArrayLike, /, *indices_and_values: ArrayLike, axis: int = 0) -> Array:
     """x with values in place of what select_index selects. Of repeated indices, the last wins."""
-    return apply("update_index", x, *indices_and_values, axis=axis)
+    return apply("update_index", x, *indices_and_values, axis=not_none("update_index", axis))
 
 
 def update_mask(x: ArrayLike, mask: ArrayLike, values: ArrayLike, /) -> Array:

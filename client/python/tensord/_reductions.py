@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from numpy.typing import DTypeLike
 
 from ._array import Array, ArrayLike, Axes, apply
+from ._axes import all_if_none, not_none
 
 __all__ = [
     "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod", "cumulative_sum", "diff",
@@ -137,17 +138,17 @@ def diff(
     append: ArrayLike | None = None,
 ) -> Array:
     """The differences of neighbours along an axis, taken n times."""
-    return apply("diff", x, prepend, append, axis=axis, n=n)
+    return apply("diff", x, prepend, append, axis=not_none("diff", axis), n=n)
 
 
-def softmax(x: ArrayLike, /, *, axis: Axes = -1) -> Array:
+def softmax(x: ArrayLike, /, *, axis: Axes | None = -1) -> Array:
     """exp(x) / sum(exp(x)) over axes."""
-    return apply("softmax", x, axis=axis)
+    return apply("softmax", x, axis=all_if_none(x, axis))
 
 
-def log_softmax(x: ArrayLike, /, *, axis: Axes = -1) -> Array:
+def log_softmax(x: ArrayLike, /, *, axis: Axes | None = -1) -> Array:
     """x - logsumexp(x) over axes."""
-    return apply("log_softmax", x, axis=axis)
+    return apply("log_softmax", x, axis=all_if_none(x, axis))
 
 
 def layer_norm(
@@ -156,18 +157,18 @@ def layer_norm(
     weight: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     *,
-    axis: Axes = -1,
+    axis: Axes | None = -1,
     eps: float = 1e-5,
 ) -> Array:
     """(x - mean(x)) / sqrt(var(x) + eps) * weight + bias, over axes."""
-    return apply("layer_norm", x, weight, bias, axis=axis, eps=eps)
+    return apply("layer_norm", x, weight, bias, axis=all_if_none(x, axis), eps=eps)
 
 
 def rms_norm(
-    x: ArrayLike, /, weight: ArrayLike | None = None, *, axis: Axes = -1, eps: float = 1e-5
+    x: ArrayLike, /, weight: ArrayLike | None = None, *, axis: Axes | None = -1, eps: float = 1e-5
 ) -> Array:
     """x / sqrt(mean(x * x) + eps) * weight, over axes."""
-    return apply("rms_norm", x, weight, axis=axis, eps=eps)
+    return apply("rms_norm", x, weight, axis=all_if_none(x, axis), eps=eps)
 
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /, *, dtype: DTypeLike | None = None) -> Array:
@@ -179,7 +180,7 @@ def vecdot(
     x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1, dtype: DTypeLike | None = None
 ) -> Array:
     """sum(conj(x1) * x2) along an axis; the others broadcast."""
-    return apply("vecdot", x1, x2, axis=axis, dtype=dtype)
+    return apply("vecdot", x1, x2, axis=not_none("vecdot", axis), dtype=dtype)
 
 
 def tensordot(
@@ -192,6 +193,6 @@ def tensordot(
 ) -> Array:
     """Sums of products over the last axes of x1 and the first of x2, or over two lists of axes."""
     if isinstance(axes, Sequence):
-        axes1, axes2 = axes
+        axes1, axes2 = (not_none("tensordot", each) for each in axes)
         return apply("tensordot", x1, x2, axes1=axes1, axes2=axes2, dtype=dtype)
-    return apply("tensordot", x1, x2, axes=axes, dtype=dtype)
+    return apply("tensordot", x1, x2, axes=not_none("tensordot", axes), dtype=dtype)

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ._array import Array, ArrayLike, apply, apply_many
+from ._axes import flat_if_none
 
 __all__ = [
     "argsort", "isin", "nonzero", "searchsorted", "sort", "top_k", "unique_all", "unique_counts",
@@ -35,21 +36,24 @@ class UniqueInverse(NamedTuple):
 
 
 def sort(
-    x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+    x: ArrayLike, /, *, axis: int | None = -1, descending: bool = False, stable: bool = True
 ) -> Array:
-    """x in order along an axis, with NaN last. It is always stable."""
+    """x in order along an axis, or flattened for None, with NaN last. It is always stable."""
+    x, axis = flat_if_none(x, axis)
     return apply("sort", x, axis=axis, descending=descending, stable=stable)
 
 
 def argsort(
-    x: ArrayLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+    x: ArrayLike, /, *, axis: int | None = -1, descending: bool = False, stable: bool = True
 ) -> Array:
-    """The indices that sort x along an axis."""
+    """The indices that sort x along an axis, or the flattened x for None."""
+    x, axis = flat_if_none(x, axis)
     return apply("argsort", x, axis=axis, descending=descending, stable=stable)
 
 
-def top_k(x: ArrayLike, /, k: int, *, axis: int = -1, largest: bool = True) -> TopK:
-    """The k largest or smallest along an axis, best first and ties by index."""
+def top_k(x: ArrayLike, /, k: int, *, axis: int | None = -1, largest: bool = True) -> TopK:
+    """The k largest or smallest along an axis, or of all for None; best first, ties by index."""
+    x, axis = flat_if_none(x, axis)
     return TopK(*apply_many("top_k", 2, x, k=k, axis=axis, largest=largest))
 
 

@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -224,7 +225,9 @@ unique_counts(m); unique_inverse(m); where(m > 2, m, -1); clip(m, max=3); clip(m
 vecdot(m, v); tensordot(m, m); tensordot(m, m, axes=([0], [0])); diff(m, n=2, prepend=m[:, :1])
 cumulative_sum(m, axis=1, include_initial=True); cumulative_prod(v); var(m, correction=1)
 sum(m, dtype=xp.float32); atan2(m, v); sqrt(m); multiply(m, 10**30); sum(m, axis=np.int64(1))
-from_dlpack(m); matmul(m, v)
+from_dlpack(m); matmul(m, v); sort(m, axis=None); argsort(m, axis=None, stable=True)
+take_along_axis(m, i * 3, axis=None); sort(m[0, 1], axis=None); repeat(m, 2, axis=None)
+roll(m, 1, axis=None); flip(m, axis=None); argmax(m, axis=None); squeeze(m[None], axis=None)
 """
 
 
@@ -241,3 +244,52 @@ def test_functions(call):
     assert getattr(ours, "_fields", None) == getattr(expected, "_fields", None)
     for one, other in zip(ours, expected, strict=True):
         assert_same(one, other, 1e-6)
+
+
+OVER_ALL_AXES = {
+    "softmax": scipy.special.softmax,
+    "log_softmax": scipy.special.log_softmax,
+    "layer_norm": lambda x: (x - x.mean()) / np.sqrt(x.var() + 1e-5),
+    "rms_norm": lambda x: x / np.sqrt((x * x).mean() + 1e-5),
+}
+
+
+@pytest.mark.parametrize("name", OVER_ALL_AXES)
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3, 4)])
+def test_axis_none_normalises_over_all_axes(name, shape):
+    x = np.asarray(counting(shape) * 5 % 7.0)
+
+    def function(a):
+        return getattr(td, name)(a, axis=None)
+
+    for ours in function(x), function(td.asarray(x)), td.compile(function)(td.asarray(x)):
+        assert_same(ours, OVER_ALL_AXES[name](x), 1e-12)
+
+
+def test_axis_none_takes_the_top_of_all():
+    values, indices = td.top_k([[1, 9, 3], [8, 2, 7]], 2, axis=None)
+    assert (values.tolist(), indices.tolist()) == ([9, 8], [1, 3])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "diff(m, axis=None)",
+        "stack([m, m], axis=None)",
+        "unstack(m, axis=None)",
+        "vecdot(m, m, axis=None)",
+        "tensordot(m, m, axes=None)",
+        "tensordot(m, m, axes=(None, None))",
+        "select_index(m, [0], axis=None)",
+        "update_index(m, [0], 1, axis=None)",
+    ],
+)
+def test_axis_none_is_refused_where_it_means_nothing(call):
+    with pytest.raises(TypeError, match="needs an axis"):
+        eval(f"td.{call}", {"td": td, "m": td.ones((2, 2))})
+
+
+@pytest.mark.parametrize("call", ["cumulative_sum(m)", "cumulative_prod(m)", "take(m, [1])"])
+def test_the_standard_asks_for_an_axis_of_a_matrix(call):
+    with pytest.raises(ValueError, match="axis"):
+        eval(f"td.{call}", {"td": td, "m": td.ones((2, 2))})
