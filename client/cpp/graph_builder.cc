@@ -1,6 +1,7 @@
 #include "tensord/graph_builder.h"
 
 #include <algorithm>
+#include <tuple>
 #include <unordered_set>
 
 #include "kernels/core/errors.h"
@@ -15,8 +16,23 @@ class GraphDraft : public std::enable_shared_from_this<GraphDraft> {
  public:
   static GraphDraft& Of(const GraphValue& value) { return *value.draft_; }
 
-  GraphValue AddInput(std::string name) {
-    return Define({std::move(name), true}, *graph_.add_inputs());
+  GraphValue AddInput(std::string name, const std::shared_ptr<CallSite>& site) {
+    std::erase_if(recent_inputs_, [](const RecentInput& input) { return input.site.expired(); });
+    // It goes before the inputs of its own expression that are written after it.
+    auto& inputs = *graph_.mutable_inputs();
+    int place = inputs.size();
+    for (const RecentInput& input : recent_inputs_) {
+      const CallSite other = *input.site.lock();
+      if (other.function == site->function &&
+          std::tie(site->line, site->column) < std::tie(other.line, other.column)) {
+        place = std::min(place, input.place);
+      }
+    }
+    for (RecentInput& input : recent_inputs_) input.place += input.place >= place ? 1 : 0;
+    recent_inputs_.push_back({site, place});
+    GraphValue value = Define({std::move(name), true}, *inputs.Add());
+    std::rotate(inputs.begin() + place, inputs.end() - 1, inputs.end());
+    return value;
   }
 
   std::vector<GraphValue> AddNode(size_t results, std::string_view op,
@@ -77,6 +93,12 @@ class GraphDraft : public std::enable_shared_from_this<GraphDraft> {
     bool given = false;
   };
 
+  // One whose expression may still be being evaluated.
+  struct RecentInput {
+    std::weak_ptr<CallSite> site;
+    int place;
+  };
+
   GraphValue Define(Name name, std::string& number) {
     number = std::to_string(names_.size());
     names_.push_back(std::move(name));
@@ -106,6 +128,7 @@ class GraphDraft : public std::enable_shared_from_this<GraphDraft> {
 
   v1::Graph graph_;
   std::vector<Name> names_;
+  std::vector<RecentInput> recent_inputs_;
   absl::Status status_;
 };
 
@@ -120,7 +143,9 @@ GraphValue ApplyOperator(std::string_view op, const std::vector<GraphOperand>& o
 
 GraphBuilder::GraphBuilder() : draft_(std::make_shared<detail::GraphDraft>()) {}
 
-GraphValue GraphBuilder::Input(std::string name) { return draft_->AddInput(std::move(name)); }
+GraphValue GraphBuilder::Input(std::string name, const std::shared_ptr<detail::CallSite>& site) {
+  return draft_->AddInput(std::move(name), site);
+}
 
 GraphValue GraphBuilder::Constant(const Tensor& tensor) { return Apply("identity", {tensor}); }
 

@@ -1,8 +1,34 @@
 #include "client/cpp/request.h"
 
+#include <set>
 #include <tuple>
 
+#include <fmt/ranges.h>
+
+#include "kernels/core/errors.h"
 #include "proto/codec.h"
+
+namespace tensord {
+
+absl::StatusOr<std::vector<Operand>> Bind(const v1::Graph& graph, const NamedOperands& inputs) {
+  const std::set<std::string_view> known(graph.inputs().begin(), graph.inputs().end());
+  for (const auto& [name, operand] : inputs) {
+    if (known.contains(name)) continue;
+    return Error(Reason::kMalformed, "the graph has no input {}; it has: {}", Quote(name),
+                 Shorten(fmt::to_string(fmt::join(graph.inputs(), ", ")), 400));
+  }
+  std::vector<Operand> ordered;
+  for (const std::string& name : graph.inputs()) {
+    const auto found = inputs.find(name);
+    if (found == inputs.end()) {
+      return Error(Reason::kMalformed, "the input {} has no operand", Quote(name));
+    }
+    ordered.push_back(found->second);
+  }
+  return ordered;
+}
+
+}  // namespace tensord
 
 namespace tensord::detail {
 

@@ -53,10 +53,11 @@ int main(int argc, char** argv) {
   const tensord::GraphValue scale = builder.Input("scale");
   builder.Output("y", builder.Apply("tanh", {builder.Apply("sin", {angle}) * scale}));
   const tensord::v1::Graph graph = OrExit(builder.Build());
-  const tensord::Result fused = OrExit(client.Run(graph, {x, 2.0}));
+  const tensord::NamedOperands inputs = {{"x", x}, {"scale", 2.0}};
+  const tensord::Result fused = OrExit(client.Run(graph, inputs));
   right &= Show("tanh(sin(x) * 2)", x, fused.outputs[0],
                 [](double v) { return std::tanh(std::sin(v) * 2); });
   std::cout << graph.nodes_size() << " ops ran as "
-            << OrExit(client.Explain(graph, {x, 2.0})).steps_size() << " kernel\n";
+            << OrExit(client.Explain(graph, inputs)).steps_size() << " kernel\n";
   return right ? 0 : 1;
 }

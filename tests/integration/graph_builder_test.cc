@@ -134,6 +134,38 @@ TEST_F(GraphBuilding, NoNameIsReserved) {
               ElementsAre(1102, 1114, 1120));
 }
 
+TEST_F(GraphBuilding, OperandsAreBoundByName) {
+  // The compiler chooses the order of these two calls.
+  const auto input = [&](const char* name) { return builder_.Input(name); };
+  builder_.Output("y", input("a") - input("b") + x_);
+  const v1::Graph graph = Must(builder_.Build());
+  const Client client = server_.client();
+  const Result result = Must(client.Run(graph, {{"b", 1}, {"x", inputs_[0]}, {"a", 100}}));
+  EXPECT_EQ(result.outputs[0].values<int64_t>()[0], 95);
+  const TensorType type{DType::kInt8, {7}};
+  EXPECT_THAT(Must(client.Explain(graph, {{"b", type}, {"x", 1}, {"a", 1}})).outputs(0).shape(),
+              ElementsAre(7));
+  EXPECT_TRUE(Malformed(client.Run(graph, {{"x", 1}, {"a", 1}}).status(), {"b", "no operand"}));
+  EXPECT_TRUE(Malformed(client.Run(graph, {{"c", 1}}).status(), {"no input", "c"}));
+  EXPECT_TRUE(Malformed(client.Run(graph, {}).status(), {"3"}));
+}
+
+TEST_F(GraphBuilding, InputsOfOneExpressionCountAsWritten) {
+  const auto difference = [](const GraphValue& a, const GraphValue& b) { return a - b; };
+  builder_.Output("y", builder_.Input("d") - builder_.Input("c") * builder_.Input("b") -
+                           difference(builder_.Input("f"), builder_.Input("e")));
+  for (const char* name : {"h", "g"}) builder_.Input(name);
+  EXPECT_THAT(Must(builder_.Build()).inputs(), ElementsAre("x", "d", "c", "b", "f", "e", "h", "g"));
+  inputs_ = {0, 100, 2, 3, 10, 1, 0, 0};
+  EXPECT_EQ(Must(Run()).outputs[0].values<int64_t>()[0], 85);
+}
+
+TEST_F(GraphBuilding, InputsOfAFunctionComeAfterThoseOfItsArguments) {
+  const auto layer = [&](const GraphValue& a) { return a * builder_.Input("weight"); };
+  builder_.Output("y", layer(builder_.Input("a")));
+  EXPECT_THAT(Must(builder_.Build()).inputs(), ElementsAre("x", "a", "weight"));
+}
+
 TEST_F(GraphBuilding, TheServerFusesAndExplainsTheGraph) {
   builder_.Output("y", builder_.Apply("sin", {x_}) * 2 + 1);
   const TensorType type{DType::kFloat32, {8, 8}};

@@ -8,8 +8,10 @@
 #pragma once
 
 #include <chrono>
+#include <concepts>
 #include <functional>
 #include <future>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,6 +57,12 @@ struct RemoteTensor {
 // A tensor, or a plain number, which takes its dtype from the tensors beside it. For Explain, a
 // TensorType serves as well as a tensor. std::nullopt leaves an optional operand out.
 using Operand = std::variant<Tensor, Scalar, TensorType, RemoteTensor, std::nullopt_t>;
+
+// A graph's operands by the names of its inputs: {{"x", tensor}, {"scale", 2}}.
+using NamedOperands = std::map<std::string, Operand>;
+
+// The same in the graph's order. Fails with Reason::kMalformed unless each input has one.
+absl::StatusOr<std::vector<Operand>> Bind(const v1::Graph& graph, const NamedOperands& inputs);
 
 struct CallOptions {
   // "cpu", "cuda" or "cuda:N". Empty: where the resident operands are, else the server's default.
@@ -150,6 +158,20 @@ class Client {
   absl::StatusOr<v1::ExplainResponse> Explain(const v1::Graph& graph,
                                               const std::vector<Operand>& inputs,
                                               const CallOptions& options = {}) const;
+
+  // Run and Explain with operands by name. They are templates so that `{}` is not ambiguous.
+  template <std::same_as<NamedOperands> Named = NamedOperands>
+  absl::StatusOr<Result> Run(const v1::Graph& graph, const Named& inputs,
+                             const CallOptions& options = {}) const {
+    const auto bound = Bind(graph, inputs);
+    return bound.ok() ? Run(graph, *bound, options) : bound.status();
+  }
+  template <std::same_as<NamedOperands> Named = NamedOperands>
+  absl::StatusOr<v1::ExplainResponse> Explain(const v1::Graph& graph, const Named& inputs,
+                                              const CallOptions& options = {}) const {
+    const auto bound = Bind(graph, inputs);
+    return bound.ok() ? Explain(graph, *bound, options) : bound.status();
+  }
 
   // The timeout is for the whole of it.
   Pipeline OpenPipeline(const CallOptions& options = {}) const;

@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <source_location>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -36,6 +37,19 @@ using GraphOperand = std::variant<GraphValue, Tensor, Scalar, std::nullopt_t>;
 namespace detail {
 
 class GraphDraft;
+
+// Where a call is written. As a default argument, it lives until the caller's expression ends.
+struct CallSite {
+  std::string_view function;
+  unsigned line;
+  unsigned column;
+};
+
+#ifdef __cpp_lib_source_location
+#define TENSORD_HERE(part, builtin) std::source_location::current().part()
+#else  // Clang before 15.
+#define TENSORD_HERE(part, builtin) builtin()
+#endif
 
 // Adds `op` to the graph of the first GraphValue among the operands, of which there must be one.
 GraphValue ApplyOperator(std::string_view op, const std::vector<GraphOperand>& operands);
@@ -72,9 +86,14 @@ class GraphBuilder {
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
-  // Each run gives one operand per input, in the order of these calls. C++ leaves the order open
-  // in `Input("a") - Input("b")`, so give each a statement of its own.
-  GraphValue Input(std::string name);
+  // Each run gives one operand per input, by name or in the order of these calls. Calls in one
+  // expression, which C++ may make in any order, count in the order in which they are written.
+  GraphValue Input(std::string name, const std::shared_ptr<detail::CallSite>& site =
+                                         std::make_shared<detail::CallSite>(detail::CallSite{
+                                             TENSORD_HERE(function_name, __builtin_FUNCTION),
+                                             TENSORD_HERE(line, __builtin_LINE),
+                                             TENSORD_HERE(column, __builtin_COLUMN)}));
+#undef TENSORD_HERE
 
   // The graph holds the tensor once, however often the value is used.
   GraphValue Constant(const Tensor& tensor);
