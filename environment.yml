@@ -27,6 +27,7 @@ dependencies:
   - libgrpc >=1.83
   - libhwy
   - libprotobuf
+  - libzip
   - nlohmann_json
   - openblas =*=*pthreads*
   - openssl
@@ -34,7 +35,6 @@ dependencies:
   - sleef
   - spdlog
   - tbb-devel
-  - yaml-cpp
   - zlib
   # To test
   - docker-compose

@@ -3,7 +3,7 @@
 BUILD_PACKAGES=(
   ccache cmake g++ ninja-build pkg-config
   libabsl-dev libcli11-dev libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev libhwy-dev
-  libopenblas-dev libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libyaml-cpp-dev
+  libopenblas-dev libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libzip-dev
   nlohmann-json3-dev openssl prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )
 # Debian 12's default Boost is 1.74, and the build asks for 1.81.

@@ -15,6 +15,7 @@
 
 #include "kernels/core/errors.h"
 #include "kernels/formats/npy.h"
+#include "kernels/formats/npz.h"
 #include "kernels/formats/safetensors.h"
 #include "server/transfer.h"
 
@@ -56,11 +57,11 @@ absl::StatusOr<std::vector<StoredTensor>> ListTensors(const fs::path& path, size
     return Error(Reason::kMalformed, "it is only a Git LFS pointer; run `git lfs pull`");
   }
   if (ExtensionOf(path) == ".safetensors") return ListSafetensors(file, size);
-  ASSIGN_OR_RETURN(StoredTensor tensor, ParseNpyHeader(start));
-  if (tensor.type.dtype == DType::kBFloat16) {
-    return Error(Reason::kDType, "its elements are 2 raw bytes; save bfloat16 as .safetensors");
+  if (ExtensionOf(path) == ".npz") {
+    ASSIGN_OR_RETURN(const Npz archive, Npz::Open(path));
+    return archive.List();
   }
-  RETURN_IF_ERROR(CheckByteCount(tensor.type, size - tensor.offset));
+  ASSIGN_OR_RETURN(StoredTensor tensor, ParseNpyHeader(start, size));
   tensor.name = path.stem().string();
   return std::vector{tensor};
 }
@@ -71,7 +72,9 @@ std::set<fs::path> TensorFilesIn(const fs::path& folder) {
   // A link is followed once, so that pointing it elsewhere meanwhile cannot mix two sets.
   for (const fs::directory_entry& entry : fs::directory_iterator(fs::canonical(folder))) {
     const std::string extension = ExtensionOf(entry.path());
-    if ((extension == ".npy" || extension == ".safetensors") && !entry.is_directory() &&
+    const bool has_tensors =
+        extension == ".npy" || extension == ".npz" || extension == ".safetensors";
+    if (has_tensors && !entry.is_directory() &&
         !entry.path().filename().string().starts_with('.')) {
       paths.insert(entry.path());
     }
@@ -88,6 +91,11 @@ absl::StatusOr<std::vector<File>> ListFiles(const std::string& folder) {
     if (!tensors.ok()) return InContext(path.string(), tensors.status());
     file.tensors = *std::move(tensors);
     for (StoredTensor& tensor : file.tensors) {
+      if (tensor.is_raw) {
+        return Error(Reason::kDType,
+                     "{}: the elements of {} are 2 raw bytes; save bfloat16 as .safetensors",
+                     path.string(), Quote(tensor.name));
+      }
       tensor.name.insert(0, kSharedPrefix);
       RETURN_IF_ERROR(InContext(path.string(), CheckName(tensor.name)));
       if (const auto [home, is_new] = homes.emplace(tensor.name, path); !is_new) {
@@ -97,24 +105,32 @@ absl::StatusOr<std::vector<File>> ListFiles(const std::string& folder) {
     }
   }
   if (!homes.empty()) return files;
-  return Error(Reason::kValue, "{} has no .npy or .safetensors file with a tensor", folder);
+  return Error(Reason::kValue, "{} has no .npy, .npz or .safetensors file with a tensor", folder);
 }
 
 absl::Status Changed() { return Error(Reason::kValue, "it changed while it was being read"); }
 
-absl::StatusOr<Resident> ReadTensor(std::istream& file, const StoredTensor& stored,
+ElementReader ElementsOf(const StoredTensor& stored, std::istream& file) {
+  file.seekg(static_cast<std::streamoff>(stored.offset));
+  return [&file](Buffer& part) {
+    if (file.read(reinterpret_cast<char*>(part.data()),
+                  static_cast<std::streamsize>(part.size()))) {
+      return absl::OkStatus();
+    }
+    return file.eof() ? Changed() : Unreadable();
+  };
+}
+
+absl::StatusOr<Resident> ReadTensor(const ElementReader& read, const StoredTensor& stored,
                                     const Site& site) {
   const TensorType& type = stored.type;
   Resident tensor{type, nullptr, &site.device};
   ASSIGN_OR_RETURN(tensor.buffer, Allocate(type.bytes(), site));
-  file.seekg(static_cast<std::streamoff>(stored.offset));
   for (size_t done = 0; done < type.bytes(); done += kStagingBytes) {
     RETURN_IF_ERROR(CheckNotStopped(site.stop));
     const size_t size = std::min(kStagingBytes, type.bytes() - done);
     RETURN_IF_ERROR(Fill(Buffer::Part(tensor.buffer, done, size), site, [&](Buffer& part) {
-      if (!file.read(reinterpret_cast<char*>(part.data()), static_cast<std::streamsize>(size))) {
-        return file.eof() ? Changed() : Unreadable();
-      }
+      RETURN_IF_ERROR(read(part));
       stored.Normalize(part);
       return absl::OkStatus();
     }));
@@ -131,9 +147,18 @@ absl::StatusOr<Resident> ReadTensor(std::istream& file, const StoredTensor& stor
 }
 
 absl::Status ReadTensors(const File& file, const Site& site, SharedTensors& tensors) {
-  std::ifstream stream(file.path, std::ios::binary);
-  for (const StoredTensor& stored : file.tensors) {
-    ASSIGN_OR_RETURN(tensors[stored.name], ReadTensor(stream, stored, site));
+  if (ExtensionOf(file.path) == ".npz") {
+    ASSIGN_OR_RETURN(const Npz archive, Npz::Open(file.path));
+    for (const StoredTensor& stored : file.tensors) {
+      ASSIGN_OR_RETURN(const ElementReader read,
+                       archive.Elements(stored.name.substr(kSharedPrefix.size())));
+      ASSIGN_OR_RETURN(tensors[stored.name], ReadTensor(read, stored, site));
+    }
+  } else {
+    std::ifstream stream(file.path, std::ios::binary);
+    for (const StoredTensor& stored : file.tensors) {
+      ASSIGN_OR_RETURN(tensors[stored.name], ReadTensor(ElementsOf(stored, stream), stored, site));
+    }
   }
   const bool same =
       fs::file_size(file.path) == file.size && fs::last_write_time(file.path) == file.written;

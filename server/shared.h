@@ -17,8 +17,9 @@ namespace tensord {
 // By name, with "shared/".
 using SharedTensors = std::map<std::string, Resident, std::less<>>;
 
-// Reads every tensor of the folder's .npy and .safetensors files, or fails with the file and the
-// cause. All headers are checked, and the total size against `room`, before any element is read.
+// Reads every tensor of the folder's .npy, .npz and .safetensors files, or fails with the file and
+// the cause. All headers are checked, and the total size against `room`, before any element is
+// read.
 absl::StatusOr<SharedTensors> ReadSharedTensors(const std::string& folder, Device& device,
                                                 size_t room, const std::stop_token& stop,
                                                 const AccountPtr& account);

@@ -2,9 +2,9 @@
 
 #include <cstdio>
 #include <cstring>
-#include <regex>
 
 #include <CLI/CLI.hpp>
+#include <absl/strings/numbers.h>
 
 #include "client/cli/commands.h"
 #include "kernels/core/errors.h"
@@ -14,7 +14,10 @@ namespace tensord {
 namespace {
 
 constexpr const char* kOperandHelp = R"(Operands:
-  x.npy                  A NumPy file; - reads one from standard input
+  x.npy                  A file: .npy, .npz, .safetensors, .json, .csv or .tsv
+  model.npz:w            The tensor w of an .npz or .safetensors file
+  float32:x.csv          A text file, read as that dtype
+  -                      Standard input, in any of those formats or as tensorctl prints it
   '[[1, 2], [3, 4]]'     A JSON array: bool, int64, float64 or complex128, by its look
   'float32:[1, nan]'     The same in a dtype of your choice
   0.5  -3  true  1+2j    A scalar, which takes its dtype from the tensors beside it
@@ -30,6 +33,7 @@ Dtypes:
 constexpr const char* kRunExamples = R"(
 Examples:
   tensorctl run sin x.npy -o y.npy
+  tensorctl run top_k scores.csv -a k=3 -o best.npz
   tensorctl run multiply 'float32:[1, 2, 3]' 0.5
   tensorctl run reshape x.npy -a shape=2,-1
   tensorctl run cast '[0.5, 300]' -a dtype=uint8
@@ -110,8 +114,10 @@ std::vector<std::string> Words(const std::vector<std::string>& typed) {
 
 void AddSeconds(CLI::App& app, const char* name, double& seconds, const char* help) {
   app.add_option(name, seconds, help)->type_name("SECONDS")->check([](const std::string& text) {
-    const bool valid = std::regex_match(text, std::regex(R"(\d{1,7}(\.\d*)?|\.\d+)"));
-    return valid ? "" : "expected a number of seconds, not " + text;
+    double value = 0;
+    const bool valid = text.find_first_not_of("0123456789.") == text.npos &&
+                       absl::SimpleAtod(text, &value) && value < 1e7;
+    return valid ? "" : "expected a number of seconds, not " + Quote(text);
   });
 }
 
@@ -140,6 +146,9 @@ void AddConnectionFlags(CLI::App& app, CommandLine& line) {
   add(app.add_option("--token-file", line.token_file,
                      "Holds the bearer token (default: the token is TENSORD_TOKEN)"),
       "FILE", "TENSORD_TOKEN_FILE");
+  add(app.add_flag("--insecure", line.insecure,
+                   "Send the token without TLS to a server beyond this machine"),
+      "", "TENSORD_INSECURE");
   add(app.add_flag("--tls", line.tls, "Use TLS, and trust the system's authorities"), "",
       "TENSORD_TLS");
   add(app.add_option("--tls-ca", line.tls_ca, "Use TLS, and trust this authority"), "FILE",
@@ -160,6 +169,7 @@ CLI::App& AddCommand(CLI::App& app, CommandLine& line, const char* name, const c
     line.name = sub->get_name();
     line.command = command;
     line.operands = OperandsOf(*sub);
+    if (line.format && line.outputs.empty()) line.outputs = {"-"};
   });
   return *sub;
 }
@@ -172,6 +182,27 @@ void TakeOperands(CLI::App& command, CommandLine& line) {
       .add_option("-d,--device", line.device,
                   "cpu, cuda or cuda:N (default: the operands', else the server's)")
       ->type_name("NAME");
+  command
+      .add_option("--header-lines", line.table.header_lines,
+                  "How many lines come before a table's numbers (default: a row of names, if any)")
+      ->type_name("N");
+  command
+      .add_option_function<std::string>(
+          "--decimal",
+          [&line](const std::string& mark) { line.table.decimal = mark == "point" ? '.' : ','; },
+          "A table's decimal mark (default: the one that its numbers show)")
+      ->check(CLI::IsMember({"point", "comma"}));
+}
+
+void TakeOutputs(CLI::App& command, CommandLine& line) {
+  AddList(command, "-o,--output", line.outputs,
+          "Write the format that the name says; one per result, or one archive for all")
+      ->type_name("FILE");
+  command
+      .add_option_function<std::string>(
+          "--format", [&line](const std::string& name) { line.format = FormatOf('.' + name); },
+          "Write this format to standard output, or to a file whose name says none")
+      ->check(CLI::IsMember(std::vector<std::string>(kFormatNames.begin(), kFormatNames.end())));
 }
 
 void AddRunCommands(CLI::App& app, CommandLine& line) {
@@ -185,9 +216,7 @@ void AddRunCommands(CLI::App& app, CommandLine& line) {
   graph.footer(std::string(kOperandHelp) + kGraphHelp);
   for (CLI::App* sub : {&run, &graph}) {
     TakeOperands(*sub, line);
-    AddList(*sub, "-o,--output", line.outputs,
-            "Write a .npy file and print nothing; one per result")
-        ->type_name("FILE");
+    TakeOutputs(*sub, line);
     AsTensorName(
         AddList(*sub, "--store-as", line.store_as, "Keep a result in the session; one per result"));
     AsTensorName(AddList(*sub, "--release", line.release,
@@ -217,8 +246,7 @@ void AddSessionCommands(CLI::App& app, CommandLine& line) {
   CLI::App* upload = add("upload", "Store a tensor of any size", UploadTensor);
   TakeOperands(*upload, line);
   CLI::App* download = add("download", "Fetch a tensor of any size", DownloadTensor);
-  AddList(*download, "-o,--output", line.outputs, "Write a .npy file and print nothing")
-      ->type_name("FILE");
+  TakeOutputs(*download, line);
   for (CLI::App* sub : {upload, download}) {
     AsTensorName(sub->add_option("name", line.subject, "The tensor's name"))->required();
   }
@@ -262,7 +290,10 @@ CommandLine ParseCommandLine(int argc, char** argv) {
   AddOtherCommands(app, line);
   AddSessionCommands(app, line);
   AddConnectionFlags(app, line);
+  constexpr const char* kJsonHelp = "Print the result as one line of JSON";
+  app.add_flag("--json", line.json, kJsonHelp);
   for (CLI::App* sub : app.get_subcommands({})) {
+    sub->add_flag("--json", line.json, kJsonHelp);
     AddConnectionFlags(*sub, line);
     AddSeconds(*sub, "-t,--timeout", line.timeout, "Give up on a call after this long");
   }

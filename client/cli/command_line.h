@@ -8,6 +8,8 @@
 
 #include <absl/status/statusor.h>
 
+#include "kernels/formats/tensor_file.h"
+
 namespace tensord {
 
 struct CommandLine {
@@ -17,6 +19,7 @@ struct CommandLine {
   std::string server;
   std::string session;
   std::string token_file;
+  bool insecure = false;
   bool tls = false;
   std::string tls_ca;
   std::string client_cert;
@@ -32,11 +35,15 @@ struct CommandLine {
   std::string subject;
   std::vector<std::string> operands;
   std::vector<std::string> attributes;
+  TableOptions table;
   std::vector<std::string> outputs;
+  // Of outputs whose names say none.
+  std::optional<FileFormat> format;
   std::vector<std::string> store_as;
   std::vector<std::string> release;
   size_t inline_limit = 0;
   bool stats = false;
+  bool json = false;
   bool dot = false;
   bool shared = false;
   bool keep_going = false;

@@ -1,7 +1,7 @@
 #include "client/cli/healthz.h"
 
-#include <regex>
-
+#include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
 #include <boost/asio/ip/tcp.hpp>
 
 #include "kernels/core/errors.h"
@@ -9,13 +9,17 @@
 namespace tensord {
 
 absl::Status CheckHealthz(const std::string& address, std::chrono::milliseconds timeout) {
-  std::smatch parts;
-  if (!std::regex_match(address, parts, std::regex(R"(\[?(.+?)\]?:(\d+))"))) {
+  const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == 0 || colon == address.npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
+      port > UINT16_MAX) {
     return Error(Reason::kMalformed, "--healthz: expected HOST:PORT, not {}", Quote(address));
   }
   boost::asio::ip::tcp::iostream http;
   http.expires_after(timeout);
-  http.connect(parts.str(1), parts.str(2));
+  const std::string host = address.substr(0, colon);
+  http.connect(std::string(absl::StripSuffix(absl::StripPrefix(host, "["), "]")),
+               std::to_string(port));
   std::string version;
   int status = 0;
   http << "GET /healthz HTTP/1.0\r\n\r\n" << std::flush;

@@ -2,15 +2,23 @@
 #include <cstdio>
 
 #include <absl/strings/match.h>
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "client/cli/command_line.h"
+#include "kernels/core/files.h"
 #include "kernels/core/reason.h"
 
 int main(int argc, char** argv) try {
+  // Or a socket would take the place of a closed stream. These fail as that would.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
   const tensord::CommandLine line = tensord::ParseCommandLine(argc, argv);
-  const absl::Status status = line.command(line);
-  if (status.ok()) return std::fflush(stdout) == 0 ? 0 : 1;
+  absl::Status status = line.command(line);
+  status.Update(tensord::FlushPrinted());
+  if (status.ok()) return 0;
   fmt::print(stderr, "tensorctl: {}\n", std::string(status.message()));
   const tensord::Reason reason = tensord::ReasonOf(status);
   const bool unreachable = absl::IsUnavailable(status) && reason == tensord::Reason::kUnspecified;

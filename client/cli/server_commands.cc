@@ -4,11 +4,14 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
 #include "client/cli/healthz.h"
+#include "client/cli/results.h"
 #include "kernels/core/errors.h"
+#include "kernels/core/files.h"
 #include "kernels/core/memory.h"
 
 namespace tensord {
@@ -49,22 +52,40 @@ std::string Signature(const v1::OpInfo& op) {
                      several ? fmt::format(" -> {}", fmt::join(results, ", ")) : "");
 }
 
+Json ToJson(const v1::GetServerInfoResponse& info) {
+  Json devices = Json::array();
+  for (const v1::DeviceInfo& device : info.devices()) {
+    devices.push_back({{"name", device.name()},
+                       {"description", device.description()},
+                       {"memory_used", device.memory_used()},
+                       {"memory_limit", device.memory_limit()}});
+  }
+  return {{"version", info.version()},
+          {"default_device", info.default_device()},
+          {"devices", devices},
+          {"limits", std::map<std::string, uint64_t>(info.limits().begin(), info.limits().end())}};
+}
+
 }  // namespace
 
 absl::Status ShowOps(const CommandLine& line) {
   ASSIGN_OR_RETURN(const Client client, Connect(line));
   ASSIGN_OR_RETURN(const v1::ListOpsResponse list, client.ListOps(OptionsOf(line)));
+  Json ops = Json::array();
+  std::string text;
   for (const v1::OpInfo& op : list.ops()) {
-    if (line.subject.empty()) {
-      fmt::print("{}\n    {}\n", Signature(op), op.summary());
-    } else if (absl::EqualsIgnoreCase(op.name(), line.subject)) {
-      std::vector<std::string> dtypes;
-      for (const int dtype : op.dtypes()) dtypes.push_back(LastWord(v1::DataType_Name(dtype)));
-      fmt::print("{}\n{}\ndtypes: {}\n", Signature(op), op.summary(), fmt::join(dtypes, " "));
-      return absl::OkStatus();
-    }
+    if (!line.subject.empty() && !absl::EqualsIgnoreCase(op.name(), line.subject)) continue;
+    std::vector<std::string> dtypes;
+    for (const int dtype : op.dtypes()) dtypes.push_back(LastWord(v1::DataType_Name(dtype)));
+    ops.push_back({{"name", op.name()},
+                   {"signature", Signature(op)},
+                   {"summary", op.summary()},
+                   {"dtypes", dtypes}});
+    text += line.subject.empty() ? fmt::format("{}\n    {}\n", Signature(op), op.summary())
+                                 : fmt::format("{}\n{}\ndtypes: {}\n", Signature(op), op.summary(),
+                                               fmt::join(dtypes, " "));
   }
-  if (line.subject.empty()) return absl::OkStatus();
+  if (!ops.empty()) return line.json ? PrintJson({{"ops", ops}}) : Print(text);
   return Error(Reason::kUnknownOp, "unknown op {}; `tensorctl ops` lists them",
                Quote(line.subject));
 }
@@ -72,6 +93,7 @@ absl::Status ShowOps(const CommandLine& line) {
 absl::Status ShowInfo(const CommandLine& line) {
   ASSIGN_OR_RETURN(const Client client, Connect(line));
   ASSIGN_OR_RETURN(const v1::GetServerInfoResponse info, client.GetServerInfo(OptionsOf(line)));
+  if (line.json) return PrintJson(ToJson(info));
   fmt::print("tensord {} at {}\ndevices:\n", info.version(), line.server);
   for (const v1::DeviceInfo& device : info.devices()) {
     fmt::print("  {}{}: {}; {} of {} in use\n", device.name(),
@@ -98,8 +120,7 @@ absl::Status ShowHealth(const CommandLine& line) {
   } else {
     RETURN_IF_ERROR(CheckHealthz(line.healthz, *options.timeout));
   }
-  fmt::print("SERVING\n");
-  return absl::OkStatus();
+  return line.json ? PrintJson({{"status", "SERVING"}}) : Print("SERVING\n");
 }
 
 }  // namespace tensord

@@ -2,13 +2,14 @@
 #include <chrono>
 #include <cmath>
 
+#include <nlohmann/json.hpp>
+
 #include "client/cli/arguments.h"
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
-#include "client/cli/format.h"
+#include "client/cli/results.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/files.h"
-#include "kernels/formats/npy.h"
 #include "proto/metadata.h"
 
 namespace tensord {
@@ -20,12 +21,11 @@ absl::Status OpenSession(const CommandLine& line) {
   ASSIGN_OR_RETURN(
       const Session session,
       client.OpenSession({.id = id, .lease = lease, .timeout = OptionsOf(line).timeout}));
+  const double seconds = std::chrono::duration<double>(session.lease()).count();
   if (session.lease() < lease) {
-    fmt::print(stderr, "tensorctl: the lease is only {} s, the server's max-lease\n",
-               std::chrono::duration<double>(session.lease()).count());
+    fmt::print(stderr, "tensorctl: the lease is only {} s, the server's max-lease\n", seconds);
   }
-  fmt::print("{}\n", id);
-  return absl::OkStatus();
+  return line.json ? PrintJson({{"session", id}, {"lease_seconds", seconds}}) : Print(id + '\n');
 }
 
 absl::Status CloseSession(const CommandLine& line) {
@@ -42,8 +42,10 @@ absl::Status ListTensors(const CommandLine& line) {
     ASSIGN_OR_RETURN(const Session session, JoinSession(line));
     ASSIGN_OR_RETURN(tensors, session.List(OptionsOf(line)));
   }
-  for (const RemoteTensor& tensor : tensors) fmt::print("{}", Format(tensor));
-  return absl::OkStatus();
+  std::vector<NamedResult> named;
+  named.reserve(tensors.size());
+  for (const RemoteTensor& tensor : tensors) named.push_back({tensor.name, tensor});
+  return Deliver(line, named);
 }
 
 absl::Status UploadTensor(const CommandLine& line) {
@@ -51,7 +53,7 @@ absl::Status UploadTensor(const CommandLine& line) {
     return Error(Reason::kMalformed, "upload takes a name and 1 operand, but {} came",
                  line.operands.size());
   }
-  ASSIGN_OR_RETURN(Operand operand, ParseOperand(line.operands[0]));
+  ASSIGN_OR_RETURN(Operand operand, ParseOperand(line.operands[0], line.table));
   if (const auto* scalar = std::get_if<Scalar>(&operand)) {
     ASSIGN_OR_RETURN(operand, scalar->ToTensor(scalar->default_dtype()));
   }
@@ -62,19 +64,20 @@ absl::Status UploadTensor(const CommandLine& line) {
   ASSIGN_OR_RETURN(
       const RemoteTensor stored,
       session.Upload(std::get<Tensor>(operand), line.subject, OptionsWithProgress(line, "upload")));
-  fmt::print("{}", Format(stored));
-  return absl::OkStatus();
+  return Deliver(line, {{stored.name, stored}});
 }
 
 absl::Status DownloadTensor(const CommandLine& line) {
   if (line.outputs.size() > 1) {
     return Error(Reason::kMalformed, "-o names {} files for 1 tensor", line.outputs.size());
   }
+  RETURN_IF_ERROR(CheckOutputs(line));
   ASSIGN_OR_RETURN(const Client client, ConnectFor(line, !IsShared(line.subject)));
   ASSIGN_OR_RETURN(const Tensor tensor,
                    client.Download({line.subject}, OptionsWithProgress(line, "download")));
-  return line.outputs.empty() ? WriteFile("-", {Format(tensor)})
-                              : WriteNpy(line.outputs[0], tensor);
+  // Without its prefix, so that a preloaded tensor is saved under the name that it was loaded by.
+  const size_t prefix = IsShared(line.subject) ? kSharedPrefix.size() : 0;
+  return Deliver(line, {{line.subject.substr(prefix), tensor}});
 }
 
 absl::Status ReleaseTensors(const CommandLine& line) {

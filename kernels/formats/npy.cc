@@ -2,21 +2,21 @@
 
 #include <algorithm>
 #include <cstring>
-#include <regex>
 #include <vector>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <fmt/ranges.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/core/files.h"
-#include "kernels/core/layout.h"
 
 namespace tensord {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
 // As in NumPy. A header for any dtype of ours is under 1,000 bytes.
 constexpr size_t kMaxHeaderBytes = 10'000;
 static_assert(12 + kMaxHeaderBytes <= kNpyStartBytes);
@@ -27,22 +27,21 @@ std::string TypeCode(DType dtype) {
   return fmt::format("{}{}", "biufc"[static_cast<int>(KindOf(dtype))], SizeOf(dtype));
 }
 
-// An entry of the header, which is a Python dict.
-class Entry {
- public:
-  Entry(const char* key, const char* value)
-      : key_(key), pattern_(fmt::format(R"(['"]{}['"]\s*:\s*{})", key, value)) {}
+// The header, which is a Python dict, from the value of that key on. Empty if it has no such key.
+absl::string_view FromValueOf(const char* key, absl::string_view header) {
+  const std::string name = fmt::format("'{}'", key);
+  const size_t place = header.find(name);
+  if (place == header.npos) return {};
+  absl::string_view rest = absl::StripLeadingAsciiWhitespace(header.substr(place + name.size()));
+  return absl::ConsumePrefix(&rest, ":") ? absl::StripLeadingAsciiWhitespace(rest) : "";
+}
 
-  // The first group of the value's pattern.
-  absl::StatusOr<std::string> In(const std::string& header) const {
-    if (std::smatch match; std::regex_search(header, match, pattern_)) return match.str(1);
-    return Error(Reason::kMalformed, "its header has no valid '{}': {}", key_, Quote(header));
-  }
-
- private:
-  const char* key_;
-  std::regex pattern_;
-};
+// What stands between the marks, if the text begins with the first.
+std::optional<std::string> Enclosed(absl::string_view text, char open, char close) {
+  const size_t end = text.find(close, 1);
+  if (end == text.npos || text[0] != open) return std::nullopt;
+  return std::string(text.substr(1, end - 1));
+}
 
 absl::StatusOr<DType> ParseDType(std::string_view descr) {
   const std::string_view code =
@@ -58,59 +57,39 @@ absl::StatusOr<DType> ParseDType(std::string_view descr) {
   return *found;
 }
 
-absl::Status CheckExpected(DType found, std::optional<DType> expected) {
-  if (found == DType::kBFloat16 && !expected) {
-    return Error(
-        Reason::kDType,
-        "its elements are 2 raw bytes; if they are bfloat16, put bfloat16: before its name");
-  }
-  if (!expected || *expected == found) return absl::OkStatus();
-  return Error(Reason::kDType, "it holds {}, not {}; the op `cast` converts", NameOf(found),
-               NameOf(*expected));
-}
-
-absl::StatusOr<StoredTensor> ParseHeader(const std::string& text) {
-  static const Entry kDescr("descr", R"(['"]?(\[|[^'"]+))");
-  static const Entry kOrder("fortran_order", "(True|False)");
-  static const Entry kShape("shape", R"(\(([^)]*)\))");
-  ASSIGN_OR_RETURN(const std::string descr, kDescr.In(text));
-  ASSIGN_OR_RETURN(const std::string order, kOrder.In(text));
-  ASSIGN_OR_RETURN(const std::string extents, kShape.In(text));
-  StoredTensor header{.big_endian = descr.starts_with('>'), .fortran_order = order == "True"};
-  ASSIGN_OR_RETURN(header.type.dtype, ParseDType(descr));
+absl::StatusOr<StoredTensor> ParseHeader(std::string text) {
+  std::ranges::replace(text, '"', '\'');
+  const auto invalid = [&](const char* key) {
+    return Error(Reason::kMalformed, "its header has no valid '{}': {}", key, Quote(text));
+  };
+  const absl::string_view type = FromValueOf("descr", text);
+  const std::optional<std::string> descr =
+      absl::StartsWith(type, "[") ? "[" : Enclosed(type, '\'', '\'');
+  if (!descr) return invalid("descr");
+  const absl::string_view order = FromValueOf("fortran_order", text);
+  StoredTensor header{.big_endian = descr->starts_with('>'),
+                      .fortran_order = absl::StartsWith(order, "True")};
+  ASSIGN_OR_RETURN(header.type.dtype, ParseDType(*descr));
+  if (!header.fortran_order && !absl::StartsWith(order, "False")) return invalid("fortran_order");
+  const std::optional<std::string> extents = Enclosed(FromValueOf("shape", text), '(', ')');
+  if (!extents) return invalid("shape");
   // Python 2 wrote an L after each number.
   for (const absl::string_view extent :
-       absl::StrSplit(extents, absl::ByAnyChar(",L"), absl::SkipWhitespace())) {
+       absl::StrSplit(*extents, absl::ByAnyChar(",L"), absl::SkipWhitespace())) {
     if (!absl::SimpleAtoi(extent, &header.type.shape.emplace_back())) {
-      return Error(Reason::kMalformed, "its shape is not a tuple of integers: {}", Quote(extents));
+      return Error(Reason::kMalformed, "its shape is not a tuple of integers: {}", Quote(*extents));
     }
   }
   RETURN_IF_ERROR(CheckShape(header.type.shape));
   return header;
 }
 
-void CopyFromFortranOrder(const TensorType& type, const char* in, std::byte* out) {
-  const size_t size = SizeOf(type.dtype);
-  const Shape& shape = type.shape;
-  const std::vector<int64_t> strides = Layout::RowMajor(shape).strides;
-  std::vector<int64_t> index(shape.size());
-  int64_t offset = 0;
-  for (int64_t left = type.count(); left > 0; --left, in += size) {
-    std::memcpy(out + offset * size, in, size);
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      offset += strides[axis];
-      if (++index[axis] < shape[axis]) break;
-      offset -= strides[axis] * std::exchange(index[axis], 0);
-    }
-  }
-}
-
 // Removes the magic string, the version, the header's length and the header from `file`.
 absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
   if (file.starts_with("PK")) {
-    return Error(Reason::kMalformed, "it is a zip archive, as .npz is; unzip it to get .npy files");
+    return Error(Reason::kMalformed, "it is a zip archive, as .npz is; give it that extension");
   }
-  if (!file.starts_with(kMagic)) return Error(Reason::kMalformed, "it is not a .npy file");
+  if (!file.starts_with(kNpyMagic)) return Error(Reason::kMalformed, "it is not a .npy file");
   const absl::Status cut = Error(Reason::kMalformed, "it ends inside its header");
   if (file.size() < 12) return cut;
   const int version = static_cast<uint8_t>(file[6]);
@@ -133,41 +112,28 @@ absl::StatusOr<std::string> TakeHeader(std::string_view& file) {
 
 }  // namespace
 
-absl::StatusOr<StoredTensor> ParseNpyHeader(std::string_view start) {
+absl::StatusOr<StoredTensor> ParseNpyHeader(std::string_view start, size_t size) {
   std::string_view rest = start;
   ASSIGN_OR_RETURN(const std::string text, TakeHeader(rest));
   ASSIGN_OR_RETURN(StoredTensor header, ParseHeader(text));
   header.offset = start.size() - rest.size();
+  header.is_raw = header.type.dtype == DType::kBFloat16;
+  if (rest.substr(std::min(rest.size(), header.type.bytes())).starts_with(kNpyMagic)) {
+    return Error(Reason::kMalformed, "it holds several arrays; save each to a file of its own");
+  }
+  RETURN_IF_ERROR(CheckByteCount(header.type, size - header.offset));
   return header;
 }
 
-absl::StatusOr<Tensor> ParseNpy(const BufferPtr& whole, std::optional<DType> expected) {
-  std::string_view file(reinterpret_cast<const char*>(whole->data()), whole->size());
-  ASSIGN_OR_RETURN(const StoredTensor header, ParseNpyHeader(file));
-  const TensorType& type = header.type;
-  RETURN_IF_ERROR(CheckExpected(type.dtype, expected));
-  file.remove_prefix(header.offset);
-  if (file.size() > type.bytes() && file.substr(type.bytes()).starts_with(kMagic)) {
-    return Error(Reason::kMalformed, "it holds several arrays; save each to a file of its own");
-  }
-  RETURN_IF_ERROR(CheckByteCount(type, file.size()));
-  if (!header.fortran_order && !header.big_endian && type.dtype != DType::kBool &&
-      header.offset % SizeOf(type.dtype) == 0) {
-    return Tensor(type, Buffer::Part(whole, header.offset, file.size()));
-  }
-  BufferPtr buffer = Buffer::OnHeap(file.size());
-  if (header.fortran_order) {
-    CopyFromFortranOrder(type, file.data(), buffer->data());
-  } else {
-    std::memcpy(buffer->data(), file.data(), file.size());
-  }
-  header.Normalize(*buffer);
-  return Tensor(type, std::move(buffer));
+absl::StatusOr<Tensor> ParseNpy(const BufferPtr& file, std::optional<DType> expected) {
+  ASSIGN_OR_RETURN(const StoredTensor header, ParseNpyHeader(AsChars(*file), file->size()));
+  RETURN_IF_ERROR(header.CheckDType(expected));
+  return header.ToTensor(Buffer::Part(file, header.offset, header.type.bytes()));
 }
 
-absl::StatusOr<Tensor> ReadNpy(const std::string& path, std::optional<DType> expected) {
+absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
   ASSIGN_OR_RETURN(const BufferPtr file, MapFile(path));
-  absl::StatusOr<Tensor> tensor = ParseNpy(file, expected);
+  absl::StatusOr<Tensor> tensor = ParseNpy(file);
   return tensor.ok() ? tensor : InContext(path, tensor.status());
 }
 
@@ -179,13 +145,16 @@ std::string NpyHeader(const TensorType& type) {
   header.append(63 - (kPreamble + header.size()) % 64, ' ').push_back('\n');  // Aligns the data.
   const std::string version_and_length = {1, 0, static_cast<char>(header.size() % 256),
                                           static_cast<char>(header.size() / 256)};
-  return std::string(kMagic) + version_and_length + header;
+  return std::string(kNpyMagic) + version_and_length + header;
+}
+
+absl::Status WriteNpy(const Tensor& tensor, Sink sink) {
+  RETURN_IF_ERROR(sink(NpyHeader(tensor.type())));
+  return sink(AsChars(*tensor.buffer()));
 }
 
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
-  const std::string_view data(reinterpret_cast<const char*>(tensor.bytes().data()),
-                              tensor.bytes().size());
-  return WriteFile(path, {NpyHeader(tensor.type()), data});
+  return WriteFile(path, {NpyHeader(tensor.type()), AsChars(*tensor.buffer())});
 }
 
 }  // namespace tensord

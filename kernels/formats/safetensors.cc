@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include <boost/interprocess/streams/bufferstream.hpp>
 #include <nlohmann/json.hpp>
 
 #include "kernels/core/errors.h"
@@ -17,10 +18,13 @@ using nlohmann::json;
 // The format's own limit.
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
+constexpr const char* kMetadata = "__metadata__";
+
+// In the order of kAllDTypes. The format has no complex128.
+constexpr std::array kNames = {"BOOL", "I8",  "I16", "I32",  "I64", "U8",  "U16",
+                               "U32",  "U64", "F16", "BF16", "F32", "F64", "C64"};
+
 absl::StatusOr<DType> ParseDType(const std::string& name) {
-  // In the order of kAllDTypes. The format has no complex128.
-  constexpr std::array kNames = {"BOOL", "I8",  "I16", "I32",  "I64", "U8",  "U16",
-                                 "U32",  "U64", "F16", "BF16", "F32", "F64", "C64"};
   const auto* found = std::ranges::find(kNames, name);
   if (found != kNames.end()) return kAllDTypes[found - kNames.begin()];
   return Error(Reason::kDType, "its dtype is {}, which tensord does not have", Quote(name));
@@ -76,7 +80,7 @@ absl::StatusOr<std::vector<StoredTensor>> ListSafetensors(std::istream& file, si
   if (!header.is_object()) return Error(Reason::kMalformed, "its header is not a JSON object");
   std::vector<StoredTensor> tensors;
   for (const auto& entry : header.items()) {
-    if (entry.key() == "__metadata__") continue;
+    if (entry.key() == kMetadata) continue;
     absl::StatusOr<StoredTensor> tensor = ParseEntry(entry.key(), entry.value());
     if (!tensor.ok()) return InContext("tensor " + Quote(entry.key()), tensor.status());
     tensors.push_back(*std::move(tensor));
@@ -91,9 +95,54 @@ absl::StatusOr<std::vector<StoredTensor>> ListSafetensors(std::istream& file, si
                    Quote(tensor.name));
     }
     end += tensor.type.bytes();
+    if (end > size) break;
   }
   if (end == size) return tensors;
   return Error(Reason::kMalformed, "it has {} bytes, and its header describes {}", size, end);
+}
+
+absl::StatusOr<Tensor> ParseSafetensors(const BufferPtr& file,
+                                        const std::optional<std::string>& member,
+                                        std::optional<DType> expected) {
+  boost::interprocess::ibufferstream stream(AsChars(*file).data(), file->size());
+  ASSIGN_OR_RETURN(const std::vector<StoredTensor> tensors, ListSafetensors(stream, file->size()));
+  std::vector<std::string> names(tensors.size());
+  std::ranges::transform(tensors, names.begin(), &StoredTensor::name);
+  ASSIGN_OR_RETURN(const size_t chosen, ChooseMember(names, member));
+  const StoredTensor& stored = tensors[chosen];
+  RETURN_IF_ERROR(stored.CheckDType(expected));
+  return stored.ToTensor(Buffer::Part(file, stored.offset, stored.type.bytes()));
+}
+
+absl::Status CheckFitsSafetensors(const TensorType& type) {
+  if (static_cast<size_t>(type.dtype) < kNames.size()) return absl::OkStatus();
+  return Error(Reason::kDType, "the format has no {}; .npy and .npz have", NameOf(type.dtype));
+}
+
+absl::Status WriteSafetensors(const NamedTensors& tensors, Sink sink) {
+  if (tensors.contains(kMetadata)) {
+    return Error(Reason::kValue, "no tensor of a .safetensors file may be named {}", kMetadata);
+  }
+  // The widest come first, so that each is aligned.
+  std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& entry) { return SizeOf(entry.second.dtype()); });
+  json header = json::object();
+  size_t offset = 0;
+  for (const auto& [name, tensor] : ordered) {
+    RETURN_IF_ERROR(CheckFitsSafetensors(tensor.type()));
+    const size_t end = offset + tensor.bytes().size();
+    header[name] = {{"dtype", kNames.at(static_cast<size_t>(tensor.dtype()))},
+                    {"shape", tensor.shape()},
+                    {"data_offsets", {std::exchange(offset, end), end}}};
+  }
+  std::string text = header.dump();
+  text.append(-text.size() % sizeof(uint64_t), ' ');
+  const uint64_t length = text.size();
+  RETURN_IF_ERROR(sink({reinterpret_cast<const char*>(&length), sizeof length}));
+  RETURN_IF_ERROR(sink(text));
+  for (const auto& [name, tensor] : ordered) RETURN_IF_ERROR(sink(AsChars(*tensor.buffer())));
+  return absl::OkStatus();
 }
 
 }  // namespace tensord

@@ -4,13 +4,13 @@ target_link_libraries(fuzz_decoder PRIVATE tensord_proto)
 add_executable(fuzz_graph graph.cc)
 target_link_libraries(fuzz_graph PRIVATE tensord_graph tensord_cpu)
 
-add_executable(fuzz_npy npy.cc)
-target_link_libraries(fuzz_npy PRIVATE tensord_formats)
+add_executable(fuzz_files files.cc)
+target_link_libraries(fuzz_files PRIVATE tensord_formats)
 
 add_library(fuzz_replay OBJECT replay.cc)
 target_include_directories(fuzz_replay PRIVATE ${PROJECT_SOURCE_DIR})
 
-foreach(name decoder graph npy)
+foreach(name decoder graph files)
   # Kept out of bin/, which is what gets bundled.
   set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
   if(TENSORD_SANITIZE MATCHES fuzzer)

@@ -76,7 +76,7 @@ def test_it_works_in_a_shared_library(project, run):
 def test_it_needs_none_of_the_servers_dependencies(project):
     found = re.findall(r"^(\w+)_DIR:PATH=", (project / "CMakeCache.txt").read_text(), re.M)
     assert "gRPC" in found
-    assert not {"Boost", "CLI11", "hwy", "nlohmann_json", "spdlog", "TBB", "yaml-cpp"} & set(found)
+    assert not {"Boost", "CLI11", "hwy", "nlohmann_json", "spdlog", "TBB"} & set(found)
 
 
 def test_no_path_leads_back(prefix):

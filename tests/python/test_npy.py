@@ -9,9 +9,9 @@ import pytest
 DTYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 
 
-def saved(array, version=None):
+def npy(array, version=None):
     file = io.BytesIO()
-    np.lib.format.write_array(file, array, version)
+    np.lib.format.write_array(file, np.asarray(array), version)
     return file.getvalue()
 
 
@@ -37,32 +37,32 @@ def test_every_byte_order_and_memory_order(round_trip, dtype):
     for byte_order in "<>":
         for memory_order in "CF":
             stored = x.astype(x.dtype.newbyteorder(byte_order), order=memory_order)
-            np.testing.assert_array_equal(round_trip(saved(stored)), x, strict=True)
+            np.testing.assert_array_equal(round_trip(npy(stored)), x, strict=True)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 @pytest.mark.parametrize("shape", [(), (1,), (7,), (0,), (3, 0, 2), (1,) * 32])
 def test_every_version_and_odd_shapes(round_trip, version, shape):
     x = sample("f4", shape)
-    np.testing.assert_array_equal(round_trip(saved(x, version)), x, strict=True)
+    np.testing.assert_array_equal(round_trip(npy(x, version)), x, strict=True)
 
 
 def test_a_header_from_python_2(round_trip):
     x = sample("i4", (2, 3))
-    content = saved(x).replace(b"(2, 3), }  ", b"(2L, 3L), }")
+    content = npy(x).replace(b"(2, 3), }  ", b"(2L, 3L), }")
     assert b"2L" in content
     np.testing.assert_array_equal(round_trip(content), x, strict=True)
 
 
 def test_bfloat16_has_to_be_named(round_trip, ctl):
     x = np.array([1.5, -3e38], ml_dtypes.bfloat16)
-    np.testing.assert_array_equal(round_trip(saved(x), "bfloat16:x.npy").view(x.dtype), x)
+    np.testing.assert_array_equal(round_trip(npy(x), "bfloat16:x.npy").view(x.dtype), x)
     assert "bfloat16:" in ctl("run", "sin", "x.npy", fails=1)
 
 
 def test_pipes(run):
     x = sample("f8", (4,))
-    result = run("tensorctl", "run", "add", "-", "1", "-o", "-", stdin=saved(x))
+    result = run("tensorctl", "run", "add", "-", "1", "-o", "-", stdin=npy(x))
     np.testing.assert_array_equal(np.load(io.BytesIO(result.stdout)), x + 1)
 
 
@@ -72,7 +72,7 @@ def npz():
     return file.getvalue()
 
 
-GOOD = saved(np.zeros(4, "f4"))
+GOOD = npy(np.zeros(4, "f4"))
 BAD_FILES = {
     "not a .npy file": b"1,2,3\n",
     "ends inside its header": GOOD[:40],
@@ -82,11 +82,12 @@ BAD_FILES = {
     "format version is 9": GOOD[:6] + b"\x09" + GOOD[7:],
     "negative extent": GOOD.replace(b"(4,), ", b"(-4,),"),
     "no valid 'shape'": GOOD.replace(b"shape", b"shope"),
+    "no valid 'descr'": b"\x93NUMPY\1\0\x10\x27" + b"{'descr': '".ljust(10_000, b"f"),
     ".npz": npz(),
-    "structured": saved(np.zeros(2, [("a", "f4"), ("shape", "i4")])),
-    "<U1": saved(np.array(["a"])),
-    "|O": saved(np.array([{}])),
-    "<M8": saved(np.array(["2020-01-01"], "M8[D]")),
+    "structured": npy(np.zeros(2, [("a", "f4"), ("shape", "i4")])),
+    "<U1": npy(np.array(["a"])),
+    "|O": npy(np.array([{}])),
+    "<M8": npy(np.array(["2020-01-01"], "M8[D]")),
 }
 
 

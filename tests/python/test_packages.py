@@ -45,7 +45,7 @@ def test_the_deb(tmp_path):
     output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
     (package,) = tmp_path.glob("tensord_*.deb")
     needs = output("dpkg-deb", "--field", package, "Depends")
-    assert all(name in needs for name in ("libgrpc++", "libopenblas", "libsleef", "libyaml-cpp"))
+    assert all(name in needs for name in ("libgrpc++", "libopenblas", "libsleef", "libzip"))
     output("dpkg-deb", "--extract", package, tmp_path / "root")
     assert sorted(os.listdir(tmp_path / "root/usr")) == ["bin", "share"]
     check_programs(tmp_path / "root/usr/bin")

@@ -6,6 +6,7 @@ import signal
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from zipfile import ZIP_DEFLATED
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from client.checks import eventually, metric
 from conftest import BIN
 from remote import BFLOAT16, DTYPES, Graph, RefusedError, Remote
 from test_docs import block, transcript
+from test_formats import LONG, zipped
+from test_npy import npy
 from test_security import BLUE, RED
 
 import tensord as td
@@ -50,6 +53,11 @@ def test_every_tensor_is_there_as_it_was_saved(serve, folder, device):
     single = {"a b.c": numbers * 1j, "fortran": numbers.T.astype(">c8"), "large": large}
     for name, x in single.items():
         np.save(folder / f"{name}.npy", x)
+    plain = {"z/fortran": single["fortran"], "z/empty": np.zeros((2, 0)), "z/bool": numbers > 50}
+    compressed = {"z/large": large, "z/größe": np.array(3, "u2")}
+    np.savez(folder / "plain.npz", **plain)
+    np.savez_compressed(folder / "compressed.npz", **compressed)
+    packed |= plain | compressed
     (folder / "large.npy").rename(folder.parent / "elsewhere")
     (folder / "large.NPY").symlink_to(folder.parent / "elsewhere")
     for other in "README.md", "._fortran.npy", "config.json", "old.npy/x.npy":
@@ -117,11 +125,6 @@ def one(data=b"1234", **changes):
     return safetensors_file({"x": entry}, data)
 
 
-def npy(x, folder):
-    np.save(folder / ".draft.npy", x)
-    return (folder / ".draft.npy").read_bytes()
-
-
 BYTE = {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}
 
 
@@ -130,12 +133,17 @@ BYTE = {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}
     [
         ("x.npy", b"", "not a .npy file"),
         ("x.npy", b"PK\3\4" + bytes(20), "zip archive"),
-        ("x.npy", lambda folder: npy(np.ones(4), folder)[:-1], "31"),
-        ("x.npy", lambda folder: npy(np.array(["a"]), folder), "its dtype is"),
-        ("x.npy", lambda folder: npy(np.ones(2, BFLOAT16), folder), "as .safetensors"),
-        ("x.npy", lambda folder: npy(np.ones(3 << 20), folder), "memory-limit is 16 MiB"),
-        ("x" * 251 + ".npy", lambda folder: npy(np.ones(1), folder), "1 to 256 bytes"),
-        (os.fsdecode(b"\xe9.npy"), lambda folder: npy(np.ones(1), folder), "not UTF-8"),
+        ("x.npy", npy(np.ones(4))[:-1], "31"),
+        ("x.npy", npy(np.array(["a"])), "its dtype is"),
+        ("x.npy", npy(np.ones(2, BFLOAT16)), "as .safetensors"),
+        ("x.npy", npy(np.ones(3 << 20)), "memory-limit is 16 MiB"),
+        ("x" * 251 + ".npy", npy(np.ones(1)), "1 to 256 bytes"),
+        (os.fsdecode(b"\xe9.npy"), npy(np.ones(1)), "not UTF-8"),
+        ("x.npz", LONG[:-30], "not a whole .npz file"),
+        ("x.npz", LONG.replace(b"last", b"lost"), "CRC"),
+        ("x.npz", zipped({"x.npy": npy(np.ones(2, BFLOAT16))}), "as .safetensors"),
+        ("x.npz", zipped({"x.npy": npy(np.ones(3 << 20))}, ZIP_DEFLATED), "memory-limit is 16 MiB"),
+        ("x.npz", zipped({"good.npy": npy(1)}), "good.npy and"),
         ("x.safetensors", b"", "not a .safetensors file"),
         ("x.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("x.safetensors", one()[:20], "ends inside its header"),
@@ -160,7 +168,7 @@ def test_a_bad_file_stops_the_start_and_leaves_a_running_server_its_old_set(
     np.save(folder / "good.npy", 1)
     running = serve(*flags)
     np.save(folder / "good.npy", 2)
-    (folder / name).write_bytes(content(folder) if callable(content) else content)
+    (folder / name).write_bytes(content)
     refused = serve(*flags)
     assert not refused.address
     for log in refused.stop(), reload(running):
@@ -174,7 +182,7 @@ def test_a_bad_file_stops_the_start_and_leaves_a_running_server_its_old_set(
 
 
 def test_a_wrong_folder_or_device_stops_the_start(serve, folder):
-    assert "has no .npy or .safetensors file" in serve(f"--preload={folder}").stop()
+    assert "has no .npy, .npz or .safetensors file" in serve(f"--preload={folder}").stop()
     assert "No such file" in serve(f"--preload={folder}/missing").stop()
     (folder / "x.npy").symlink_to("missing")
     assert "x.npy: No such file" in serve(f"--preload={folder}").stop()

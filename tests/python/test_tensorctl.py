@@ -73,11 +73,6 @@ def test_a_mistyped_operand_gets_its_cause(ctl, typed, cause):
     assert cause in ctl("run", "identity", typed, fails=1)
 
 
-def test_large_tensors_are_shortened(ctl):
-    printed = ctl("run", "tile", "[1, 2]", "-a", "repetitions=1000")
-    assert printed == "int64[2000]\n[1, 2, 1, ..., 2, 1, 2]\n"
-
-
 @pytest.mark.parametrize("shape", ["2,-1", "[2, 2]", "(2,2,)"])
 def test_attributes_may_come_anywhere(ctl, shape):
     expected = "int64[2, 2]\n[[1, 2],\n [3, 4]]\n"
@@ -143,6 +138,13 @@ def test_short_flags_are_never_misread(ctl, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["y.npy"]
     assert 'not the string "float"' in ctl("run", "cast", "1", "-a=dtype=float", fails=1)
     assert "seconds" in ctl("health", "-t", "5s", fails=2)
+
+
+def test_a_value_of_any_length_is_refused_by_name(ctl):
+    digits = "1" * 100_000
+    assert "--timeout" in ctl("health", "--timeout", "1." + digits + "s", fails=2)
+    assert "--healthz" in ctl("health", "--healthz", "127.0.0.1:" + digits, fails=1)
+    assert "64-bit" in ctl("run", "sin", digits, fails=1)
 
 
 def test_no_server(ctl):
