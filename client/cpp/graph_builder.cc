@@ -1,7 +1,6 @@
 #include "tensord/graph_builder.h"
 
 #include <algorithm>
-#include <tuple>
 #include <unordered_set>
 
 #include "kernels/core/errors.h"
@@ -23,8 +22,8 @@ class GraphDraft : public std::enable_shared_from_this<GraphDraft> {
     int place = inputs.size();
     for (const RecentInput& input : recent_inputs_) {
       const CallSite other = *input.site.lock();
-      if (other.function == site->function &&
-          std::tie(site->line, site->column) < std::tie(other.line, other.column)) {
+      if (std::string_view(other.function_name()) == site->function_name() &&
+          std::pair(site->line(), site->column()) < std::pair(other.line(), other.column())) {
         place = std::min(place, input.place);
       }
     }

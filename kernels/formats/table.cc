@@ -15,16 +15,19 @@
 namespace tensord {
 namespace {
 
+bool IsNumber(std::string_view cell) { return ParseScalar(cell).has_value(); }
+
+bool IsMissing(std::string_view cell) {
+  constexpr std::array kMissing = {"", "na", "n/a", "#n/a", "null", "none", "-", "--", "?", "."};
+  return std::ranges::any_of(kMissing, [&](const char* word) {
+    return absl::EqualsIgnoreCase({cell.data(), cell.size()}, word);
+  });
+}
+
 // Whether it cannot be a value, not even a missing or a badly written one.
 bool IsName(std::string_view cell) {
-  constexpr std::array kMissing = {"na", "n/a", "#n/a", "null", "none", "-", "--", "?", "."};
-  const auto is = [&](const char* word) {
-    return absl::EqualsIgnoreCase({cell.data(), cell.size()}, word);
-  };
   const bool is_error = cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?'));
-  if (cell.empty() || is_error || std::ranges::any_of(kMissing, is) || ParseScalar(cell)) {
-    return false;
-  }
+  if (is_error || IsMissing(cell) || IsNumber(cell)) return false;
   // As in $5, (12) and 3 kg.
   const auto first = std::ranges::find_if(cell, absl::ascii_isalnum);
   return first == cell.end() || !absl::ascii_isdigit(*first);
@@ -82,9 +85,10 @@ absl::Status Missing(const Row& row, size_t column) {
   return Error(Reason::kValue, "{} is empty; for a missing value, write nan", Place(row, column));
 }
 
-std::string HeaderHint(const Row& last) {
-  return fmt::format("if the numbers begin below line {0}, give --header-lines {0}",
-                     last.last_line);
+// As in 1,05: a single column needs no quotes around its decimal commas.
+bool MayBeOneNumber(const Row& row) {
+  return row.cells.size() == 2 && row.cells[1].size() > 1 && row.cells[1].starts_with('0') &&
+         std::ranges::all_of(row.cells[1], absl::ascii_isdigit);
 }
 
 // Every row must fill the columns that the first fills, and no others.
@@ -123,6 +127,7 @@ class TableParser {
  public:
   TableParser(std::optional<DType> dtype, const TableOptions& options, char separator)
       : may_have_header_(!options.header_lines),
+        may_be_one_column_(separator == ',' && options.decimal == 0),
         numbers_(options.decimal, /*is_point_usual=*/separator != ';'),
         elements_(dtype) {}
 
@@ -159,8 +164,10 @@ class TableParser {
     if (!has_header_) return absl::OkStatus();
     rows = rest;
     // Rows of names that are narrower than a later one are its titles.
+    int64_t widest = Width(first_);
     for (Row row; rest.Next(row).value_or(false) && HasOnlyNames(row);) {
-      if (Width(row) <= Width(first_)) continue;
+      if (Width(row) <= widest) continue;
+      widest = Width(row);
       first_ = row;
       rows = rest;
     }
@@ -169,6 +176,11 @@ class TableParser {
 
   absl::Status AddRow(const Row& row) {
     if (Width(row) == 0) return Missing(row, 0);
+    if (may_be_one_column_ && !has_header_ && MayBeOneNumber(row)) {
+      return Error(Reason::kValue,
+                   "line {} may be one number or two; give --decimal comma or --decimal point",
+                   row.line);
+    }
     for (size_t i = 0; i < row.cells.size(); ++i) {
       const std::string_view cell = row.cells[i];
       // Only a header can show that a gap between two values is no column.
@@ -177,17 +189,27 @@ class TableParser {
       if (cell.empty()) continue;
       const absl::StatusOr<std::string_view> plain = numbers_.Rewrite(cell);
       const absl::Status status = plain.ok() ? elements_.Add(*plain) : plain.status();
-      if (status.ok()) continue;
-      if (height_ > 0 || std::ranges::none_of(row.cells, IsName))
-        return InContext(Place(row, i), status);
-      return Error(Reason::kValue, "{}: {} is not a number; {}", Place(row, i), Quote(cell),
-                   HeaderHint(row));
+      if (!status.ok()) return InContext(Place(row, i), WithHint(status, row, cell));
     }
     ++height_;
     return CheckColumns(row, first_, has_header_);
   }
 
+  absl::Status WithHint(const absl::Status& status, const Row& row, std::string_view cell) const {
+    const bool may_be_header = height_ == 0 && std::ranges::any_of(row.cells, IsName) &&
+                               !(has_header_ && std::ranges::any_of(row.cells, IsNumber));
+    if (may_be_header) {
+      return Error(
+          Reason::kValue,
+          "{0} is not a number; if the numbers begin below line {1}, give --header-lines {1}",
+          Quote(cell), row.last_line);
+    }
+    if (!IsMissing(cell)) return status;
+    return Error(Reason::kValue, "{} is not a number; for a missing value, write nan", Quote(cell));
+  }
+
   bool may_have_header_;
+  bool may_be_one_column_;
   bool has_header_ = false;
   Row first_;
   int64_t height_ = 0;

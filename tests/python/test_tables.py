@@ -52,7 +52,8 @@ def test_it_gives_the_clean_files_result(read, form):
         ("1,,3\n", "line 1, column 2 is empty"),
         ("1,2\n\n3,4,5\n", "line 1, column 3 is empty, unlike in line 3"),
         ('x\n1\n""\n2\n', "line 3, column 1 is empty"),
-        ("NA,NA\n1,2\n", 'line 1, column 1: "NA" is not a number'),
+        ("NA,NA\n1,2\n", 'line 1, column 1: "NA" is not a number; for a missing value, write nan'),
+        ("id,name\n1,Ann\n", 'line 2, column 2: "Ann" is not a number\n'),
         ("#DIV/0!\n1\n", "line 1, column 1"),
         ("$5\n6\n", "line 1, column 1"),
         ("1,2O\n3,4\n", 'line 1, column 2: "2O"'),
@@ -86,6 +87,7 @@ def test_a_fault_is_named_with_its_line(read, text, cause):
             1,
             {"--header-lines 1": [[0.5, 0.5]], "--header-lines 0": [[0, 1], [0.5, 0.5]]},
         ),
+        ("1,5\n2,05\n", 2, {"--decimal comma": [1.5, 2.05], "--decimal point": [[1, 5], [2, 5]]}),
         ("id,2024\n1,2\n", 1, {"--header-lines 1": [[1, 2]]}),
     ],
 )

@@ -38,17 +38,22 @@ namespace detail {
 
 class GraphDraft;
 
-// Where a call is written. As a default argument, it lives until the caller's expression ends.
-struct CallSite {
-  std::string_view function;
-  unsigned line;
-  unsigned column;
-};
-
+// Where a call is written.
 #ifdef __cpp_lib_source_location
-#define TENSORD_HERE(part, builtin) std::source_location::current().part()
+using CallSite = std::source_location;
 #else  // Clang before 15.
-#define TENSORD_HERE(part, builtin) builtin()
+struct CallSite {
+  static CallSite current(const char* function = __builtin_FUNCTION(),
+                          unsigned line = __builtin_LINE(), unsigned column = __builtin_COLUMN()) {
+    return {function, {line, column}};
+  }
+  const char* function_name() const { return function; }
+  unsigned line() const { return place.first; }
+  unsigned column() const { return place.second; }
+
+  const char* function;
+  std::pair<unsigned, unsigned> place;
+};
 #endif
 
 // Adds `op` to the graph of the first GraphValue among the operands, of which there must be one.
@@ -88,12 +93,10 @@ class GraphBuilder {
 
   // Each run gives one operand per input, by name or in the order of these calls. Calls in one
   // expression, which C++ may make in any order, count in the order in which they are written.
-  GraphValue Input(std::string name, const std::shared_ptr<detail::CallSite>& site =
-                                         std::make_shared<detail::CallSite>(detail::CallSite{
-                                             TENSORD_HERE(function_name, __builtin_FUNCTION),
-                                             TENSORD_HERE(line, __builtin_LINE),
-                                             TENSORD_HERE(column, __builtin_COLUMN)}));
-#undef TENSORD_HERE
+  // `site` tells which those are, since a default argument lives until its expression ends.
+  GraphValue Input(std::string name,
+                   const std::shared_ptr<detail::CallSite>& site =
+                       std::make_shared<detail::CallSite>(detail::CallSite::current()));
 
   // The graph holds the tensor once, however often the value is used.
   GraphValue Constant(const Tensor& tensor);
