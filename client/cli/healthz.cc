@@ -11,6 +11,7 @@ namespace tensord {
 absl::Status CheckHealthz(const std::string& address, std::chrono::milliseconds timeout) {
   const size_t colon = address.rfind(':');
   uint32_t port = 0;
+  // NOLINTNEXTLINE(clang-analyzer-optin.cplusplus.VirtualCall): Boost's stream, as it is destroyed.
   if (colon == 0 || colon == address.npos || !absl::SimpleAtoi(address.substr(colon + 1), &port) ||
       port > UINT16_MAX) {
     return Error(Reason::kMalformed, "--healthz: expected HOST:PORT, not {}", Quote(address));

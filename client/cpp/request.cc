@@ -15,7 +15,7 @@ absl::StatusOr<std::vector<Operand>> Bind(const v1::Graph& graph, const NamedOpe
   for (const auto& [name, operand] : inputs) {
     if (known.contains(name)) continue;
     return Error(Reason::kMalformed, "the graph has no input {}; it has: {}", Quote(name),
-                 Shorten(fmt::to_string(fmt::join(graph.inputs(), ", ")), 400));
+                 Shorten(fmt::format("{}", fmt::join(graph.inputs(), ", ")), 400));
   }
   std::vector<Operand> ordered;
   for (const std::string& name : graph.inputs()) {

@@ -145,7 +145,8 @@ Drafts::~Drafts() {
 }
 
 absl::Status Drafts::Write(const std::string& path, Content content) {
-  if (path == "-") return Fill(stdout, path, content);
+  // Opened anew, it would have a position of its own, and later output would land on top of it.
+  if (path == "-" || path == "/dev/stdout") return Fill(stdout, path, content);
   const std::optional<fs::path> target = FileBehind(path);
   if (!target) return Fill(File(std::fopen(path.c_str(), "ab"), std::fclose).get(), path, content);
 

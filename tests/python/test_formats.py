@@ -247,6 +247,11 @@ def test_output_that_is_lost_is_a_failure(run, redirection):
     assert result.returncode == 1 and b"cannot write standard output" in result.stderr
 
 
+def test_standard_output_by_name_keeps_its_place(run, tmp_path):
+    run("bash", "-c", "{ echo a; tensorctl run add 1 2 -o /dev/stdout --format csv; echo b; } > y")
+    assert (tmp_path / "y").read_text() == "a\n3\nb\n"
+
+
 def test_json_for_scripts(ctl, env, tmp_path):
     def parsed(*arguments):
         return json.loads(ctl(*arguments, "--json"), parse_constant=pytest.fail)
