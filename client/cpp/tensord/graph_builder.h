@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <source_location>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -36,6 +37,24 @@ using GraphOperand = std::variant<GraphValue, Tensor, Scalar, std::nullopt_t>;
 namespace detail {
 
 class GraphDraft;
+
+// Where a call is written.
+#ifdef __cpp_lib_source_location
+using CallSite = std::source_location;
+#else  // Clang before 15.
+struct CallSite {
+  static CallSite current(const char* function = __builtin_FUNCTION(),
+                          unsigned line = __builtin_LINE(), unsigned column = __builtin_COLUMN()) {
+    return {function, {line, column}};
+  }
+  const char* function_name() const { return function; }
+  unsigned line() const { return place.first; }
+  unsigned column() const { return place.second; }
+
+  const char* function;
+  std::pair<unsigned, unsigned> place;
+};
+#endif
 
 // Adds `op` to the graph of the first GraphValue among the operands, of which there must be one.
 GraphValue ApplyOperator(std::string_view op, const std::vector<GraphOperand>& operands);
@@ -72,9 +91,12 @@ class GraphBuilder {
   GraphBuilder(const GraphBuilder&) = delete;
   GraphBuilder& operator=(const GraphBuilder&) = delete;
 
-  // Each run gives one operand per input, in the order of these calls. C++ leaves the order open
-  // in `Input("a") - Input("b")`, so give each a statement of its own.
-  GraphValue Input(std::string name);
+  // Each run gives one operand per input, by name or in the order of these calls. Calls in one
+  // expression, which C++ may make in any order, count in the order in which they are written.
+  // `site` tells which those are, since a default argument lives until its expression ends.
+  GraphValue Input(std::string name,
+                   const std::shared_ptr<detail::CallSite>& site =
+                       std::make_shared<detail::CallSite>(detail::CallSite::current()));
 
   // The graph holds the tensor once, however often the value is used.
   GraphValue Constant(const Tensor& tensor);
