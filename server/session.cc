@@ -158,6 +158,12 @@ absl::Status Session::ReleaseIf(const Names& names,
   return absl::OkStatus();
 }
 
+bool Session::HasAny(std::string_view prefix) const {
+  const std::lock_guard lock(mutex_);
+  const auto first = tensors_.lower_bound(prefix);
+  return first != tensors_.end() && first->first.starts_with(prefix);
+}
+
 void Session::TakeOut(std::string_view prefix, std::vector<Resident>& taken) {
   const std::lock_guard lock(mutex_);
   auto next = tensors_.lower_bound(prefix);

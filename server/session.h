@@ -75,6 +75,7 @@ class Session {
   // The same if `permit` agrees, which is told how much memory that frees at once.
   absl::Status ReleaseIf(const Names& names, absl::FunctionRef<absl::Status(const Bytes&)> permit);
 
+  bool HasAny(std::string_view prefix) const;
   // Releases those whose names begin with `prefix`, and leaves it to the caller to free them.
   void TakeOut(std::string_view prefix, std::vector<Resident>& taken);
 

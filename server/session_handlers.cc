@@ -91,7 +91,11 @@ absl::Status LeaveSession(Call& call) {
     return Error(Reason::kMalformed, "LeaveSession needs the headers {} and {}", kSessionKey,
                  kClientKey);
   }
-  RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+  if (call.session == nullptr) return absl::OkStatus();
+  // Freeing tensors can be slow.
+  if (call.session->HasAny(request.close_if_alone() ? "" : TemporaryPrefix(call.client.id))) {
+    RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+  }
   call.service.sessions.Leave(call.tenant, call.session_id, call.client.id,
                               request.close_if_alone());
   return absl::OkStatus();

@@ -82,6 +82,7 @@ absl::StatusOr<Client> Connect(const CommandLine& line) {
     ASSIGN_OR_RETURN(credentials.token, ReadText(line.token_file));
   }
   absl::StripAsciiWhitespace(&credentials.token);
+  credentials.insecure = line.insecure;
   if (line.tls || !line.tls_ca.empty() || !line.client_cert.empty()) {
     Credentials::Tls& tls = credentials.tls.emplace();
     ASSIGN_OR_RETURN(tls.ca, ReadPem(line.tls_ca, "CERTIFICATE"));
