@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <optional>
 
 #include <absl/numeric/int128.h>
 
@@ -19,9 +20,35 @@ T As(const Scalar& scalar) {
   return std::visit([](auto number) { return CastTo<T>(number); }, scalar.number());
 }
 
-absl::int128 Exactly(const Scalar& integer) {
-  if (integer.default_dtype() == kUint64) return As<uint64_t>(integer);
-  return As<int64_t>(integer);
+using absl::int128;
+
+// Nothing unless it is a whole number within 64 bits of 0.
+std::optional<int128> AsWhole(const Scalar& real) {
+  if (real.default_dtype() == kUint64) return As<uint64_t>(real);
+  if (!IsInexact(real.default_dtype())) return As<int64_t>(real);
+  const auto number = As<double>(real);
+  if (number != std::trunc(number) || std::abs(number) > 0x1p64) return std::nullopt;
+  return int128(number);
+}
+
+// Its low 64 bits. Wrapping arithmetic on those is right wherever the dtype holds the result.
+int64_t Wrapped(int128 n) { return static_cast<int64_t>(absl::Int128Low64(n)); }
+
+int128 DivideRoundingDown(int128 a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+
+absl::Status CheckFits(int128 n, DType dtype) {
+  const Scalar number = n < INT64_MIN || n > UINT64_MAX ? Scalar(static_cast<double>(n))
+                        : n < 0                         ? Scalar(Wrapped(n))
+                                                        : Scalar(absl::Int128Low64(n));
+  if (n >= INT64_MIN) return number.ToTensor(dtype).status();
+  return Error(Reason::kValue, "{} does not fit in {}", ToString(number), NameOf(dtype));
+}
+
+// For elements that run from `first` to `last`, and have been made whole.
+absl::Status CheckEndsFit(double first, double last, DType dtype) {
+  if (!IsInteger(dtype)) return absl::OkStatus();
+  RETURN_IF_ERROR(Scalar(first).ToTensor(dtype).status());
+  return Scalar(last).ToTensor(dtype).status();
 }
 
 // From the attributes, where they do not give it from the operand, and else `fallback`.
@@ -50,20 +77,21 @@ Lowered FullOf(const OpCall& call) {
 
 absl::Status TooLong() { return Error(Reason::kShape, "the range has more than 2^58 elements"); }
 
-// Wrapping arithmetic gives the right element wherever the dtype holds it.
-Lowered IntegerRange(Emitter& emit, absl::int128 start, absl::int128 stop, absl::int128 step,
-                     DType dtype) {
-  const absl::int128 count =
-      std::max<absl::int128>((stop - start + step - (step > 0 ? 1 : -1)) / step, 0);
+Lowered IntegerRange(Emitter& emit, int128 start, int128 stop, int128 step, DType dtype) {
+  const int128 count = std::max<int128>((stop - start + step - (step > 0 ? 1 : -1)) / step, 0);
   if (count > kMaxElements) return TooLong();
-  const auto scalar = [](absl::int128 n) {
-    return n < 0 ? Scalar(static_cast<int64_t>(n)) : Scalar(static_cast<uint64_t>(n));
-  };
-  for (const absl::int128 end : {start, start + (count - 1) * step}) {
-    if (count > 0) RETURN_IF_ERROR(scalar(end).ToTensor(dtype).status());
+  for (const int128 end : {start, start + (count - 1) * step}) {
+    if (count > 0) RETURN_IF_ERROR(CheckFits(end, dtype));
   }
-  const Value index = Counting(emit, static_cast<int64_t>(count));
-  return Cast(index * scalar(step) + scalar(start), dtype);
+  const Value index = Counting(emit, Wrapped(count));
+  const Value wrapped = index * Wrapped(step) + Wrapped(start);
+  if (IsInteger(dtype) || std::max(start, stop) <= INT64_MAX) return Cast(wrapped, dtype);
+  const Value from_unsigned = Cast(Cast(wrapped, kUint64), dtype);
+  if (std::min(start, stop) >= 0) return from_unsigned;
+  // The bits of an element do not show which side of 0 it is on, but its index does.
+  const int128 last_before = step > 0 ? (-1 - start) / step : start / -step;
+  const Value is_before = LessEqual(index, Wrapped(std::min(last_before, count)));
+  return Where(Equal(is_before, step > 0), Cast(wrapped, dtype), from_unsigned);
 }
 
 Lowered Arange(const OpCall& call) {
@@ -84,12 +112,32 @@ Lowered Arange(const OpCall& call) {
     return Error(Reason::kValue, "cannot count from {} to {} in steps of {}", ToString(start),
                  ToString(stop), ToString(step));
   }
-  if (!IsInexact(given) && (IsInteger(dtype) || given != kUint64)) {
-    return IntegerRange(call.emit, Exactly(start), Exactly(stop), Exactly(step), dtype);
+  const auto [from, to, by] = std::array{AsWhole(start), AsWhole(stop), AsWhole(step)};
+  if (from && to && by && (IsInteger(dtype) || !IsInexact(given))) {
+    return IntegerRange(call.emit, *from, *to, *by, dtype);
   }
   if (count > static_cast<double>(kMaxElements)) return TooLong();
+  if (count > 0) {
+    const double last = (count - 1) * As<double>(step) + As<double>(start);
+    RETURN_IF_ERROR(CheckEndsFit(std::trunc(As<double>(start)), std::trunc(last), dtype));
+  }
   const Value index = Counting(call.emit, static_cast<int64_t>(std::max(count, 0.0)));
   return Cast(Cast(index, kFloat64) * step + start, dtype);
+}
+
+// floor(from + index * (to - from) / steps), exactly.
+Lowered IntegerLinspace(const Value& index, int128 from, int128 to, int64_t steps, DType dtype) {
+  for (const int128 end :
+       {from, from + DivideRoundingDown((to - from) * (index.count() - 1), steps)}) {
+    if (index.count() > 0) RETURN_IF_ERROR(CheckFits(end, dtype));
+  }
+  const int128 step = DivideRoundingDown(to - from, steps);
+  const int64_t rest = Wrapped(to - from - step * steps);
+  // index * rest may wrap, but what an estimate of its quotient leaves of it is small.
+  const double ratio = static_cast<double>(rest) / static_cast<double>(steps);
+  const Value estimate = Cast(Cast(index, kFloat64) * ratio, kInt64);
+  const Value correction = Apply(Opcode::kFloorDivide, index * rest - estimate * steps, steps);
+  return Cast(index * Wrapped(step) + Wrapped(from) + estimate + correction, dtype);
 }
 
 Lowered Linspace(const OpCall& call) {
@@ -105,6 +153,21 @@ Lowered Linspace(const OpCall& call) {
   }
   const int64_t steps = std::max<int64_t>(count - (call.Get<bool>("endpoint") ? 1 : 0), 1);
   const Value index = Counting(call.emit, count);
+  if (IsInteger(dtype)) {
+    const auto first = As<double>(start);
+    const auto end = As<double>(stop);
+    // Beside an integer that float64 would round, the other end's fraction is the smaller loss.
+    const bool is_huge = std::max(std::abs(first), std::abs(end)) >= 0x1p53;
+    const auto whole = [&](const Scalar& x) {
+      return AsWhole(is_huge && IsInexact(x.default_dtype()) ? std::floor(As<double>(x)) : x);
+    };
+    if (const auto from = whole(start), to = whole(stop); from && to) {
+      return IntegerLinspace(index, *from, *to, steps, dtype);
+    }
+    const double step = (end - first) / static_cast<double>(steps);
+    const double last = count > steps ? end : static_cast<double>(count - 1) * step + first;
+    if (count > 0) RETURN_IF_ERROR(CheckEndsFit(std::floor(first), std::floor(last), dtype));
+  }
   const auto between = [&](double from, double to) {
     const double scale = std::isinf(to - from) ? 2 : 1;  // The distance alone may overflow.
     const double step = (to / scale - from / scale) / static_cast<double>(steps);
@@ -211,7 +274,8 @@ std::vector<Op> CreationOps() {
   const Spec k = Spec::Defaulted("k", 0);
   return {
       {"arange",
-       "start, start + step, ... short of stop. With only one of the two, from 0 up to that.",
+       "start, start + step, ...: ceil((stop - start) / step) numbers, of which rounding may bring "
+       "the last to stop. With only one of the two, from 0 up to that.",
        {},
        {Spec::Optional("start", Type::kScalar), Spec::Optional("stop", Type::kScalar),
         Spec::Defaulted("step", Scalar(1)), dtype},

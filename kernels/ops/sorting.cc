@@ -92,8 +92,15 @@ Lowered SearchSorted(const OpCall& call) {
     sorted = Take(sorted, order);
   }
   ASSIGN_OR_RETURN(const Values both, Comparable(call, call.operands.first(2)));
-  const DType dtype = Promote(both[0].dtype, both[1].dtype);
-  return Search(sorted, Cast(both[1], dtype), side == "right");
+  const Value& x = both[1];
+  if (!NoIntegerHoldsBoth(sorted.dtype, x.dtype)) {
+    return Search(sorted, Cast(x, Promote(sorted.dtype, x.dtype)), side == "right");
+  }
+  // An element whose top bit is set lies before all of the other dtype, or after all.
+  const bool is_signed = KindOf(x.dtype) == Kind::kSigned;
+  return Where(
+      Less(Cast(x, DType::kInt64), 0), is_signed ? 0 : sorted.count(),
+      Search(sorted, Cast(x, is_signed ? DType::kUint64 : DType::kInt64), side == "right"));
 }
 
 // Keys for the elements of `x` that order them as those of `reference` are ordered. For a complex

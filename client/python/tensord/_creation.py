@@ -91,7 +91,7 @@ def arange(
     dtype: DTypeLike | None = None,
     device: _Device = None,
 ) -> Array:
-    """start, start + step, ... short of stop. With only the first, from 0 up to that."""
+    """ceil((stop - start) / step) numbers from start on. With only the first, from 0 up to that."""
     return _make("arange", device, start=start, stop=stop, step=step, dtype=dtype)
 
 
