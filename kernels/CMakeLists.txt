@@ -7,7 +7,7 @@ target_link_libraries(tensord_core PUBLIC absl::statusor absl::strings absl::cor
 add_library(tensord_ops
   ops/along.cc ops/creation.cc ops/elementwise.cc ops/expression.cc ops/indexing.cc ops/joining.cc
   ops/manipulation.cc ops/model.cc ops/op.cc ops/product.cc ops/reduction.cc ops/rules.cc
-  ops/sorting.cc)
+  ops/sorting.cc ops/statistics.cc)
 target_link_libraries(tensord_ops PUBLIC tensord_core absl::int128)
 
 add_library(tensord_graph
@@ -20,9 +20,9 @@ if(TENSORD_SANITIZE STREQUAL thread)
   set(thread_team ${PROJECT_SOURCE_DIR}/tests/support/plain_thread_team.cc)
 endif()
 add_library(tensord_cpu
-  cpu/cpu_device.cc cpu/interpreter.cc cpu/loops.cc cpu/map.cc cpu/matmul.cc cpu/reduce.cc
-  cpu/routine.cc cpu/rows.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc cpu/walker.cc
-  ${thread_team})
+  cpu/cpu_device.cc cpu/folder.cc cpu/interpreter.cc cpu/loops.cc cpu/map.cc cpu/matmul.cc
+  cpu/reduce.cc cpu/routine.cc cpu/rows.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc
+  cpu/walker.cc cpu/wide_loops.cc ${thread_team})
 target_link_libraries(tensord_cpu PUBLIC tensord_core
   PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb)
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.

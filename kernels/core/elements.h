@@ -52,6 +52,8 @@ concept HalfFloat = OneOf<T, Float16, BFloat16>;
 template <class T>
 concept NativeFloat = OneOf<T, float, double>;
 template <class T>
+concept RealFloat = HalfFloat<T> || NativeFloat<T>;
+template <class T>
 concept ComplexFloat = OneOf<T, Complex64, Complex128>;
 
 template <bool kCondition, class Then, class Else>
@@ -78,13 +80,14 @@ inline To BitCast(From from) {
   return to;
 }
 
+// A GPU's own conversions make every NaN positive, so here and in Narrow the sign is put back.
 inline float Widen(Float16 x) {
+  const uint32_t sign = (x.bits & 0x8000U) << 16;
 #ifdef __CUDA_ARCH__
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-  return wide;
+  return BitCast<float>(sign | BitCast<uint32_t>(wide));
 #else
-  const uint32_t sign = (x.bits & 0x8000U) << 16;
   const uint32_t shifted = (x.bits & 0x7fffU) << 13;
   // The multiplication corrects the exponent's bias, and normalises subnormals.
   const auto finite = BitCast<uint32_t>(BitCast<float>(shifted) * 0x1p112F);
@@ -100,12 +103,12 @@ T Narrow(float x);
 
 template <>
 inline Float16 Narrow<Float16>(float x) {
-#ifdef __CUDA_ARCH__
-  Float16 narrow;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
-  return narrow;
-#else
   const uint32_t sign = (BitCast<uint32_t>(x) >> 16) & 0x8000U;
+#ifdef __CUDA_ARCH__
+  uint16_t narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow) : "f"(x));
+  return {static_cast<uint16_t>(sign | narrow)};
+#else
   const uint32_t size = BitCast<uint32_t>(x) & 0x7fffffffU;
   // Floats near 0.5 are spaced as float16's subnormals are, so this addition rounds them.
   const uint32_t subnormal = BitCast<uint32_t>(BitCast<float>(size) + 0.5F) - 0x3f000000U;
@@ -118,12 +121,12 @@ inline Float16 Narrow<Float16>(float x) {
 
 template <>
 inline BFloat16 Narrow<BFloat16>(float x) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-  BFloat16 narrow;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
-  return narrow;
-#else
   const auto bits = BitCast<uint32_t>(x);
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint16_t narrow;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow) : "f"(x));
+  return {static_cast<uint16_t>(((bits >> 16) & 0x8000U) | narrow)};
+#else
   const uint32_t rounded = x != x ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16) & 1U);
   return {static_cast<uint16_t>(rounded >> 16)};
 #endif

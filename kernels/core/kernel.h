@@ -25,23 +25,32 @@ struct Scatter {
 };
 
 // Combines each chunk to one element, in an order that follows from the span and the dtype alone.
-// Floats are multiplied only with their neighbours: every other one of 100, 0.01, ... would
-// overflow.
 struct Reduce {
   Span span;
   // kAdd, kMultiply, kMaximum or kMinimum.
   Opcode combine;
+  // Whether the elements are where(mask, ..., 0) for a mask that is the same throughout each chunk,
+  // and seldom true. A device need not compute the other chunks.
+  bool masked = false;
   bool operator==(const Reduce&) const = default;
 };
 
-// Running totals along the span. With several chunks, the operand holds the running total at the
-// end of each, in the type Running<T>.
+// Running totals along the span. Within a chunk, a sum never moves against the sign of a term. With
+// several chunks, the first operand holds the row's total at the end of each and, for a sum of
+// floats, the second holds each one's own. Both are in the type Running::Total.
 struct Scan {
+  enum class Writes : uint8_t {
+    kAll,
+    // Of several chunks: each one's own total, with the bits that kAll would reach.
+    kChunkTotals,
+    // For one row of int64 zeros and ones: where each one is.
+    kPlacesOfOnes,
+  };
+
   Span span;
-  // kAdd, kMultiply or, for int64, kMaximum.
+  // kAdd; for int64, float64 and complex128 also kMultiply; and for int64, kMaximum.
   Opcode combine;
-  // For one row of int64 zeros and ones: writes, in place of the totals, where each one is.
-  bool lists_ones = false;
+  Writes writes = Writes::kAll;
   bool operator==(const Scan&) const = default;
 };
 
@@ -79,6 +88,13 @@ struct Stage {
   Primitive primitive;
   MapProgram program;
   std::vector<MapInput> operands;
+
+  // Null unless it is a masked reduction whose program does the masking.
+  const MapInput* mask() const {
+    const auto* reduce = std::get_if<Reduce>(&primitive);
+    if (reduce == nullptr || !reduce->masked || program.instructions.empty()) return nullptr;
+    return &program.inputs[program.instructions.back().operands[0]];
+  }
 };
 
 // One pass over memory. The last stage writes the output.

@@ -6,6 +6,7 @@
 
 #include "kernels/core/complex_math.h"
 #include "kernels/core/elements.h"
+#include "kernels/core/real_math.h"
 
 // These call X with the name of each struct below. On real numbers, a light opcode is a few
 // instructions that a compiler can vectorise.
@@ -15,23 +16,13 @@
   X(Minimum) X(Equal) X(NotEqual) X(Less) X(LessEqual) X(And) X(Or) X(Xor) X(Not) X(ShiftLeft) \
   X(ShiftRight) X(Floor) X(Ceil) X(Trunc) X(Round) X(CopySign) X(SignBit) X(NextAfter)         \
   X(IsFinite) X(IsInfinite) X(RealPart) X(ImaginaryPart) X(MakeComplex) X(OrderKey) X(Join)    \
-  X(LowHalf) X(RandomBits)
+  X(LowHalf) X(RandomBits) X(Significand) X(Exponent) X(Ldexp)
 #define TENSORD_HEAVY_OPCODES(X)                                                               \
   X(FloorDivide) X(Remainder) X(Fmod) X(Pow) X(Hypot) X(Atan2) X(Sin) X(Cos) X(Tan) X(Asin)    \
   X(Acos) X(Atan) X(Sinh) X(Cosh) X(Tanh) X(Asinh) X(Acosh) X(Atanh) X(Exp) X(Expm1) X(Log)    \
   X(Log1p) X(Log2) X(Log10) X(Erf) X(Gelu)
 // clang-format on
 #define TENSORD_MATH_OPCODES(X) TENSORD_LIGHT_OPCODES(X) TENSORD_HEAVY_OPCODES(X)
-
-// The function of math.h for the type T.
-#define TENSORD_C_MATH(name, ...)    \
-  [](auto... xs) {                   \
-    if constexpr (kSame<T, float>) { \
-      return name##f(xs...);         \
-    } else {                         \
-      return name(xs...);            \
-    }                                \
-  }(__VA_ARGS__)
 
 namespace tensord::math {
 
@@ -101,7 +92,7 @@ struct Negative {
 struct Abs {
   template <Integer T> static T Of(T x) { return IsNegative(x) ? Negative::Of(x) : x; }
   template <NativeFloat T> static T Of(T x) { return TENSORD_C_MATH(fabs, x); }
-  static double Of(Complex128 z) { return hypot(z.re, z.im); }
+  static double Of(Complex128 z) { return real_math::Hypot(z.re, z.im); }
 };
 
 struct Sign {
@@ -140,7 +131,7 @@ struct Not {
 };
 
 struct SignBit {
-  template <NativeFloat T> static bool Of(T x) { return BitCast<BitsOf<T>>(x) >= kTopBit<T>; }
+  template <RealFloat T> static bool Of(T x) { return BitCast<BitsOf<T>>(x) >= kTopBit<T>; }
 };
 
 struct IsFinite {
@@ -156,6 +147,21 @@ struct IsInfinite {
 struct RealPart { template <NativeFloat T> static T Of(Complex<T> z) { return z.re; } };
 struct ImaginaryPart { template <NativeFloat T> static T Of(Complex<T> z) { return z.im; } };
 struct MakeComplex { template <NativeFloat T> static Complex<T> Of(T a, T b) { return {a, b}; } };
+
+struct Log2 {
+  template <NativeFloat T> static T Of(T x) { return real_math::Log2(x); }
+  static Complex128 Of(Complex128 z) { return complex_math::Log2(z); }
+};
+
+struct Log10 {
+  template <NativeFloat T> static T Of(T x) { return real_math::Log10(x); }
+  static Complex128 Of(Complex128 z) { return complex_math::Log10(z); }
+};
+
+// x is Significand(x) * 2 ** Exponent(x), which Ldexp puts together again.
+struct Significand { template <OneOf<double> T> static T Of(T x) { return real_math::Significand(x); } };
+struct Exponent { template <OneOf<double> T> static int64_t Of(T x) { return real_math::Exponent(x); } };
+struct Ldexp { template <OneOf<double> T> static T Of(T x, T n) { return real_math::Ldexp(x, n); } };
 
 #define TENSORD_UNARY(Name, name) \
   struct Name { template <NativeFloat T> static T Of(T x) { return TENSORD_C_MATH(name, x); } };
@@ -175,7 +181,6 @@ TENSORD_UNARY(Ceil, ceil)
 TENSORD_UNARY(Trunc, trunc)
 TENSORD_UNARY(Round, rint)
 TENSORD_UNARY(Erf, erf)
-TENSORD_BINARY(CopySign, copysign)
 TENSORD_BINARY(Fmod, fmod)
 TENSORD_BINARY(Atan2, atan2)
 TENSORD_ALSO_COMPLEX(Sqrt, sqrt)
@@ -195,11 +200,18 @@ TENSORD_ALSO_COMPLEX(Exp, exp)
 TENSORD_ALSO_COMPLEX(Expm1, expm1)
 TENSORD_ALSO_COMPLEX(Log, log)
 TENSORD_ALSO_COMPLEX(Log1p, log1p)
-TENSORD_ALSO_COMPLEX(Log2, log2)
-TENSORD_ALSO_COMPLEX(Log10, log10)
 #undef TENSORD_UNARY
 #undef TENSORD_BINARY
 #undef TENSORD_ALSO_COMPLEX
+
+struct CopySign {
+  template <RealFloat T>
+  static T Of(T x, T sign) {
+    using Word = BitsOf<T>;
+    return BitCast<T>(
+        static_cast<Word>((BitCast<Word>(x) & ~kTopBit<T>) | (BitCast<Word>(sign) & kTopBit<T>)));
+  }
+};
 
 struct ShiftLeft {
   template <Integer T>
@@ -242,7 +254,7 @@ struct Hypot {
   template <NativeFloat T>
   static T Of(T a, T b) {
     if (IsInfinite::Of(a) || IsInfinite::Of(b)) return Abs::Of(IsNan(a) || IsFinite::Of(a) ? b : a);
-    return TENSORD_C_MATH(hypot, a, b);
+    return real_math::Hypot(a, b);
   }
 };
 
@@ -269,14 +281,13 @@ struct Pow {
   template <NativeFloat T>
   static T Of(T a, T b) {
     if (a == 1 || b == 0) return 1;
-    return b == 2 ? a * a : TENSORD_C_MATH(pow, a, b);
+    return b == 2 ? a * a : real_math::Pow(a, b);
   }
   static Complex128 Of(Complex128 a, Complex128 b) { return complex_math::Pow(a, b); }
 };
 
-// The one opcode for which a half type cannot go through float.
 struct NextAfter {
-  template <OneOf<Float16, BFloat16, float, double> T>
+  template <RealFloat T>
   static T Of(T from, T to) {
     using Number = Either<HalfFloat<T>, float, T>;
     const auto a = CastTo<Number>(from);

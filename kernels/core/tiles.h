@@ -1,7 +1,7 @@
 // How reductions, scans and sorts divide their work, and the steps that both devices share.
 #pragma once
 
-#include "kernels/core/elements.h"
+#include "kernels/core/scalar_math.h"
 
 namespace tensord {
 
@@ -24,9 +24,53 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
-// The type in which a scan of T keeps its running total, wide enough not to stall.
-template <class T>
-using Running = Either<kSame<T, float>, double, Either<kSame<T, Complex64>, Complex128, T>>;
+// How a scan keeps its running total of T: wide enough that a sum neither stalls nor overflows on
+// the way to a result that fits.
+template <class Fn, class T>
+struct Running {
+  using Total = Either<kSame<T, float>, double, Either<kSame<T, Complex64>, Complex128, T>>;
+  static Total From(T x) { return CastTo<Total>(x); }
+  static T Result(Total total) { return CastTo<T>(total); }
+};
+
+// No type is wider, so the sum is kept twice: as it is, and scaled down for when that overflows.
+template <>
+struct Running<math::Add, double> {
+  using Total = Complex128;
+  static Total From(double x) { return {x, x * 0x1p-64}; }
+  static double Result(Total total) {
+    return complex_math::IsFinite(total.re) ? total.re : total.im * 0x1p64;
+  }
+};
+
+// What turns a chunk's own running totals into those of its whole row.
+template <class Fn, class Total>
+struct Carry {
+  static constexpr bool kRounds = kSame<Fn, math::Add> && !Integer<Total>;
+
+  // The row's totals where the chunk starts and ends, and the chunk's own. Only a sum of floats
+  // needs the last two.
+  Total start;
+  Total end;
+  Total own;
+
+  // `end` was added up in another order, so `start + own` may miss it by a rounding error. A sum
+  // that meets it exactly, and does not pass it on the way, never moves against the sign of a term.
+  Total operator()(Total local) const {
+    if constexpr (!kRounds) {
+      return Fn::Of(start, local);
+    } else if constexpr (ComplexFloat<Total>) {
+      using Part = Carry<Fn, double>;
+      return {Part{start.re, end.re, own.re}(local.re), Part{start.im, end.im, own.im}(local.im)};
+    } else {
+      const Total sum = start + local;
+      return local == own || (local < own && sum > end) || (local > own && sum < end) ? end : sum;
+    }
+  }
+
+  // Whether combining with `start` is all that it does.
+  bool is_plain() const { return !kRounds || math::Equal::Of(Fn::Of(start, own), end); }
+};
 
 // What the opcode Join makes of two uint64.
 struct alignas(16) WideRecord {

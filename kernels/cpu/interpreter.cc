@@ -15,13 +15,6 @@ constexpr int64_t kMostRegisterBytes = 2048;
 constexpr int64_t kMostFetchedBytes = 1536;
 constexpr int64_t kPrefetchBytes = 2048;
 
-// Where an input's offsets count from, and the position there of the range's first element.
-std::pair<const std::byte*, int64_t> Locate(const MapInput& input, Interpreter::Buffers buffers,
-                                            const Interpreter::Band* band, int64_t begin) {
-  if (input.source == MapInput::Source::kStage) return {band->stages[input.index], 0};
-  return {input.in_memory() ? buffers[input.index] : nullptr, begin};
-}
-
 // As a scalar does, or a short row that is broadcast.
 bool RepeatsWithin(const Layout& layout, int64_t block) {
   return layout.strides[0] == 0 && block % (ElementCount(layout.shape) / layout.shape[0]) == 0;
@@ -97,38 +90,10 @@ const std::byte* Interpreter::Elements(Buffers buffers, int64_t begin, int64_t c
   return room;
 }
 
-bool Interpreter::SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length,
-                              std::byte* out, const Band* band) const {
-  const auto dot = kernels_.loops.dot[static_cast<size_t>(program_.result_dtype())];
-  const auto has_whole_rows = [&](const MapInput& x) {
-    return x.source != MapInput::Source::kPositions && x.layout.strides.back() == 1 &&
-           x.layout.shape.back() % length == 0;
-  };
-  if (dot == nullptr || length < kShortestDot || begin % length != 0 ||
-      program_.instructions.size() != 1 || program_.instructions[0].opcode != Opcode::kMultiply ||
-      !std::ranges::all_of(program_.inputs, has_whole_rows)) {
-    return false;
-  }
-  const MapInput& first = program_.inputs[program_.instructions[0].operands[0]];
-  const MapInput& second = program_.inputs[program_.instructions[0].operands[1]];
-  const auto [a, a_position] = Locate(first, buffers, band, begin);
-  const auto [b, b_position] = Locate(second, buffers, band, begin);
-  Walker a_rows(first, a_position);
-  Walker b_rows(second, b_position);
-  for (int64_t row = 0; row < rows; ++row, out += a_rows.element_size()) {
-    if (band != nullptr) band->lookahead.Advance(length);
-    dot(out, a_rows.Borrow(a, length), b_rows.Borrow(b, length), length);
-  }
-  return true;
-}
-
-void Interpreter::Fold(Opcode combine, Buffers buffers, int64_t begin, int64_t rows, int64_t length,
-                       int64_t width, std::byte* out, std::byte* room, const Band* band) const {
-  if (combine == Opcode::kAdd && width == 1 && SumProducts(buffers, begin, rows, length, out, band))
-    return;
-  kernels_.loops.FoldsFor(combine, program_.result_dtype())
-      .rows(out, Elements(buffers, begin, rows * length * width, room, band), room, rows, length,
-            width);
+std::pair<const std::byte*, int64_t> Interpreter::Locate(const MapInput& input, Buffers buffers,
+                                                         const Band* band, int64_t begin) {
+  if (input.source == MapInput::Source::kStage) return {band->stages[input.index], 0};
+  return {input.in_memory() ? buffers[input.index] : nullptr, begin};
 }
 
 int64_t Interpreter::BlockFor(int64_t fetched_per_element) const {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "kernels/core/map_program.h"
 #include "kernels/cpu/lookahead.h"
@@ -38,14 +39,11 @@ class Interpreter {
   const std::byte* Elements(Buffers buffers, int64_t begin, int64_t count, std::byte* room,
                             const Band* band = nullptr) const;
 
-  // Combines them, as shape [rows, length, width], to [rows, width]. `room` holds them all.
-  void Fold(Opcode combine, Buffers buffers, int64_t begin, int64_t rows, int64_t length,
-            int64_t width, std::byte* out, std::byte* room, const Band* band = nullptr) const;
+  // Where an input's offsets count from, and the position there of the range's first element.
+  static std::pair<const std::byte*, int64_t> Locate(const MapInput& input, Buffers buffers,
+                                                     const Band* band, int64_t begin);
 
  private:
-  // Without storing them, if the program is one product of rows that lie in memory.
-  bool SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length, std::byte* out,
-                   const Band* band) const;
   int64_t BlockFor(int64_t fetched_per_element) const;
 
   const MapProgram& program_;

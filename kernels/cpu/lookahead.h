@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 #include <absl/container/inlined_vector.h>
@@ -32,14 +33,25 @@ class Lookahead {
 
   // That many elements are about to be computed.
   void Advance(int64_t count) {
-    auto due = static_cast<int64_t>(static_cast<float>(count) * bytes_per_element_);
-    while (due > 0 && !ranges_.empty()) {
-      Range& range = ranges_.back();
-      const int64_t bytes = std::min((due + kCacheLine - 1) & -kCacheLine, range.end - range.next);
-      Prefetch(std::exchange(range.next, range.next + bytes), bytes);
-      due -= bytes;
-      if (range.next == range.end) ranges_.pop_back();
+    for (int64_t due = BytesFor(count); due > 0 && !ranges_.empty();) {
+      const std::span next = Take(due);
+      Prefetch(next.data(), std::ssize(next));
+      due -= std::ssize(next);
     }
+  }
+
+  int64_t BytesFor(int64_t count) const {
+    return static_cast<int64_t>(static_cast<float>(count) * bytes_per_element_);
+  }
+
+  // About that many bytes, or the rest of their range, for a loop that fetches them as it goes.
+  std::span<const std::byte> Take(int64_t bytes) {
+    if (ranges_.empty()) return {};
+    Range& range = ranges_.back();
+    bytes = std::min((bytes + kCacheLine - 1) & -kCacheLine, range.end - range.next);
+    const std::span next(std::exchange(range.next, range.next + bytes), bytes);
+    if (range.next == range.end) ranges_.pop_back();
+    return next;
   }
 
  private:

@@ -23,9 +23,6 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <class T>
-constexpr int64_t kFoldLanes = std::min<size_t>(128 / sizeof(T), 32);
-
 template <class Fn, class T>
 HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int64_t count) {
   TENSORD_INDEPENDENT_ITERATIONS
@@ -65,22 +62,6 @@ void Halve(T* out, const T* in, T* room, int64_t length, int64_t width) {
   std::copy_n(in, width, out);
 }
 
-// The same with neighbouring lines. `room` may be `in`, since no write passes a read.
-template <class Fn, class T>
-void JoinNeighbours(T* out, const T* in, T* room, int64_t length, int64_t width) {
-  for (; length > 1; length -= length / 2, in = room) {
-    if (width == 1) {
-      TENSORD_INDEPENDENT_ITERATIONS
-      for (int64_t i = 0; i < length / 2; ++i) room[i] = Fn::Of(in[2 * i], in[2 * i + 1]);
-    }
-    for (int64_t i = 0; width > 1 && i < length / 2; ++i) {
-      Pairs<Fn, T>(room + i * width, in + 2 * i * width, in + (2 * i + 1) * width, width);
-    }
-    if (length % 2 == 1) std::copy_n(in + (length - 1) * width, width, room + length / 2 * width);
-  }
-  std::copy_n(in, width, out);
-}
-
 template <class Fn, class T, size_t kLanes>
 HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
   if constexpr (kLanes == 1) {
@@ -93,12 +74,12 @@ HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
   }
 }
 
-// Folds a row for each of kRow, side by side. Each lane takes up to 16 elements in turn, and such
-// blocks are combined in turn. A row has at least kLanes elements, and `at(row, i)` gives each.
+// Folds a row for each of kRow, side by side. A row has at least kLanes elements, and `at(row, i)`
+// gives each.
 template <class Fn, class T, size_t... kRow>
 HWY_INLINE auto FoldRows(int64_t length, const auto& at, std::index_sequence<kRow...> /*rows*/) {
   constexpr int64_t kLanes = kFoldLanes<T>;
-  constexpr int64_t kBlock = 16 * kLanes;
+  constexpr int64_t kBlock = kFoldDepth * kLanes;
   using Lanes = std::array<std::array<T, kLanes>, sizeof...(kRow)>;
   const int64_t whole = length / kLanes * kLanes;
   const auto each_lane = [](const auto& body) HWY_ATTR {
@@ -197,8 +178,7 @@ HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t r
   constexpr int64_t kLanes = kFoldLanes<T>;
   T* const out = static_cast<T*>(results);
   const T* const in = static_cast<const T*>(elements);
-  constexpr bool kInOrder = kSame<Fn, math::Multiply> && !Integer<T>;
-  if (width == 1 && length >= kLanes && !kInOrder) {
+  if (width == 1 && length >= kLanes) {
     constexpr int64_t kAtOnce = NativeFloat<T> ? kAbreast : 1;
     const int64_t apart = kAtOnce > 1 ? rows / kAtOnce : 0;
     for (int64_t row = 0; row < apart; ++row) {
@@ -224,9 +204,7 @@ HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t r
   } else {
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t start = row * length * width;
-      (kInOrder ? JoinNeighbours<Fn, T> : Halve<Fn, T>)(out + row * width, in + start,
-                                                        static_cast<T*>(room) + start, length,
-                                                        width);
+      Halve<Fn, T>(out + row * width, in + start, static_cast<T*>(room) + start, length, width);
     }
   }
 }

@@ -1,6 +1,7 @@
 // The inner loops of reductions and of products, built once per instruction set.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -24,6 +25,12 @@ namespace tensord::cpu {
 
 // A core reads memory faster from this many places at once than from one.
 inline constexpr int64_t kAbreast = 4;
+
+// The order in which a row is folded: each lane takes up to kFoldDepth elements in turn, and such
+// blocks are combined in turn. Then the lanes are combined by halves, and last what is left over.
+template <class T>
+inline constexpr int64_t kFoldLanes = std::min<size_t>(128 / sizeof(T), 32);
+inline constexpr int64_t kFoldDepth = 16;
 
 struct Folds {
   // Combines `a` and `b` element by element. `out` may be `a`.

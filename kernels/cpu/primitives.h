@@ -18,6 +18,10 @@ namespace tensord::cpu {
 // The elements that are computed at once, and should stay in cache while they are used.
 inline constexpr int64_t kBand = 16384;
 
+inline bool NoneIsTrue(const std::byte* bools, int64_t count) {
+  return std::memchr(bools, 1, count) == nullptr;
+}
+
 // One run of a kernel.
 struct Job {
   const Kernel& kernel;

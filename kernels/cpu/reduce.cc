@@ -1,7 +1,7 @@
 // Reductions and scans.
 #include <array>
 
-#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/folder.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/scratch.h"
@@ -9,8 +9,6 @@
 namespace tensord::cpu {
 namespace {
 
-// From this many columns on, a chunk is taken a line at a time and not whole.
-constexpr int64_t kWide = 256;
 constexpr int64_t kWidestTile = 4096;
 
 // The same chunk of `rows` neighbouring rows, each `length` lines of `width` columns. There are
@@ -48,51 +46,111 @@ void ForEachTile(const Span& span, const Job& job, const Body& body) {
 }
 
 template <class Total>
-const Total* CarriesOf(const Job& job) {
-  return reinterpret_cast<const Total*>(job.buffers[job.stage.operands[0].index]);
+const Total* TotalsIn(const MapInput& operand, const Job& job) {
+  return reinterpret_cast<const Total*>(job.buffers[operand.index]);
+}
+
+// Calls `body(i, total)` with each running total of a column, and returns the last.
+template <class Fn, class T>
+auto ScanColumn(const T* in, int64_t length, int64_t stride, const auto& body) {
+  using Run = Running<Fn, T>;
+  constexpr int64_t kElementsAhead = 512;
+  auto total = Run::From(in[0]);
+  body(0, total);
+  int64_t i = stride;
+  for (; i + 3 * stride < length * stride; i += 4 * stride) {
+    __builtin_prefetch(in + i + kElementsAhead);
+    // Of floats, only one addition in four waits for those before it. In double that hardly shows.
+    constexpr bool kInFours = kSame<T, float>;
+    auto part = kInFours ? Run::From(in[i]) : Fn::Of(total, Run::From(in[i]));
+    const auto so_far = [&] { return kInFours ? Fn::Of(total, part) : part; };
+#pragma GCC unroll 3
+    for (int64_t k = 0; k < 3; ++k) {
+      body(i + k * stride, so_far());
+      part = Fn::Of(part, Run::From(in[i + (k + 1) * stride]));
+    }
+    body(i + 3 * stride, total = so_far());
+  }
+  for (; i < length * stride; i += stride) body(i, total = Fn::Of(total, Run::From(in[i])));
+  return total;
 }
 
 template <class Fn, class T>
-void ScanTiles(const Scan& scan, const Job& job) {
-  using Total = Running<T>;
-  const Interpreter interpreter(job.stage.program, job.kernels);
-  const int64_t inner = scan.span.inner;
-  ForEachTile(scan.span, job, [&](const Tile& tile) {
-    const Total* carry = tile.chunk > 0 ? CarriesOf<Total>(job) + tile.total - inner : nullptr;
-    const auto finished = [carry](Total total, int64_t column) {
-      return CastTo<T>(carry != nullptr ? Fn::Of(carry[column], total) : total);
+class TileScan {
+ public:
+  TileScan(const Scan& scan, const Job& job, const Interpreter& interpreter, const Tile& tile)
+      : job_(job),
+        interpreter_(interpreter),
+        tile_(tile),
+        inner_(scan.span.inner),
+        totals_only_(scan.writes == Scan::Writes::kChunkTotals) {}
+
+  void Run() const {
+    if (totals_only_) return Scan([](int64_t /*at*/, int64_t /*column*/, Total /*total*/) {});
+    const auto write = [this](auto finish) {
+      Scan([finish, out = reinterpret_cast<T*>(job_.output) + tile_.begin](
+               int64_t at, int64_t column, Total total) {
+        out[at] = Running<Fn, T>::Result(finish(column, total));
+      });
     };
-    const int64_t count = inner < kWide ? tile.rows * tile.length * inner : tile.width;
-    std::byte* const room = Scratch((count + 2 * tile.width) * sizeof(Total));
-    const auto elements = [&](int64_t begin) {
-      return reinterpret_cast<const T*>(interpreter.Elements(job.buffers, begin, count, room));
+    if (tile_.chunk == 0) return write([](int64_t /*column*/, Total total) { return total; });
+    const Total* const ends = TotalsIn<Total>(job_.stage.operands.front(), job_) + tile_.total;
+    const Total* const owns = TotalsIn<Total>(job_.stage.operands.back(), job_) + tile_.total;
+    const Total* const starts = ends - inner_;
+    const auto carry = [=](int64_t i) { return Carry<Fn, Total>{starts[i], ends[i], owns[i]}; };
+    bool is_plain = true;
+    for (int64_t column = 0; column < tile_.width; ++column) is_plain &= carry(column).is_plain();
+    if (!is_plain) return write([=](int64_t column, Total total) { return carry(column)(total); });
+    write([=](int64_t column, Total total) { return Fn::Of(starts[column], total); });
+  }
+
+ private:
+  using Total = typename Running<Fn, T>::Total;
+
+  // Calls `body(at, column, total)` with each running total within the chunk.
+  void Scan(const auto body) const {
+    const int64_t inner = inner_;
+    const int64_t row_size = tile_.length * inner;
+    const int64_t count = inner < kWide ? tile_.rows * row_size : tile_.width;
+    std::byte* const room = Scratch((count + tile_.width) * sizeof(Total));
+    Total* const totals = totals_only_ ? reinterpret_cast<Total*>(job_.output) + tile_.total
+                                       : reinterpret_cast<Total*>(room) + count;
+    const auto elements = [&](int64_t at) {
+      return reinterpret_cast<const T*>(
+          interpreter_.Elements(job_.buffers, tile_.begin + at, count, room));
     };
-    T* out = reinterpret_cast<T*>(job.output) + tile.begin;
     if (inner >= kWide) {
-      Total* const totals = reinterpret_cast<Total*>(room) + count;
-      for (int64_t line = 0; line < tile.length && !job.stop.stop_requested();
-           ++line, out += inner) {
-        const T* in = elements(tile.begin + line * inner);
+      for (int64_t line = 0; line < row_size && !job_.stop.stop_requested(); line += inner) {
+        const T* in = elements(line);
         for (int64_t i = 0; i < count; ++i) {
-          totals[i] = line == 0 ? CastTo<Total>(in[i]) : Fn::Of(totals[i], CastTo<Total>(in[i]));
-          out[i] = finished(totals[i], i);
+          const Total term = Running<Fn, T>::From(in[i]);
+          body(line + i, i, totals[i] = line == 0 ? term : Fn::Of(totals[i], term));
         }
       }
       return;
     }
-    const T* in = elements(tile.begin);
-    const int64_t row_size = tile.length * inner;
+    const T* in = elements(0);
     for (int64_t row = 0; row < count; row += row_size) {
       for (int64_t column = 0; column < inner; ++column) {
-        auto total = CastTo<Total>(in[row + column]);
-        out[row + column] = finished(total, column);
-        for (int64_t i = row + column + inner; i < row + row_size; i += inner) {
-          total = Fn::Of(total, CastTo<Total>(in[i]));
-          out[i] = finished(total, column);
-        }
+        totals[column] = ScanColumn<Fn>(
+            in + row + column, tile_.length, inner,
+            [=](int64_t at, Total total) { body(row + column + at, column, total); });
       }
     }
-  });
+  }
+
+  const Job& job_;
+  const Interpreter& interpreter_;
+  const Tile& tile_;
+  int64_t inner_;
+  bool totals_only_;
+};
+
+template <class Fn, class T>
+void ScanTiles(const Scan& scan, const Job& job) {
+  const Interpreter interpreter(job.stage.program, job.kernels);
+  ForEachTile(scan.span, job,
+              [&](const Tile& tile) { TileScan<Fn, T>(scan, job, interpreter, tile).Run(); });
 }
 
 void ListOnes(const Span& span, const Job& job) {
@@ -106,78 +164,74 @@ void ListOnes(const Span& span, const Job& job) {
       found[count] = tile.begin + i;  // Whether it counts or not, which needs no branch.
       count += one;
     }
-    const int64_t before = tile.chunk > 0 ? CarriesOf<int64_t>(job)[tile.total - 1] : 0;
+    const int64_t before =
+        tile.chunk > 0 ? TotalsIn<int64_t>(job.stage.operands[0], job)[tile.total - 1] : 0;
     std::copy_n(found, count, reinterpret_cast<int64_t*>(job.output) + before);
   });
 }
 
 // Chunks of one length that follow each other are folded as rows, several at a time.
-void ReduceRows(const Reduce& reduce, const Job& job) {
+void ReduceRows(const Span& span, const Folder& folder, const Job& job) {
   const MapProgram& program = job.stage.program;
-  const Interpreter interpreter(program, job.kernels);
   const size_t size = SizeOf(program.result_dtype());
-  const Span& span = reduce.span;
   const int64_t chunks = span.chunks();
-  // Elements that lie ready in memory need not fit in the cache.
-  const bool is_ready = program.instructions.empty() && program.inputs[0].in_memory() &&
-                        program.inputs[0].layout.IsContiguous();
-  const int64_t most = std::max<int64_t>((is_ready ? 8 * kBand : kBand) / span.chunk, 1);
+  const int64_t most =
+      std::max<int64_t>((folder.reads_in_place() ? 8 * kBand : kBand) / span.chunk, 1);
   job.InParallel(
       span.outer * chunks, span.chunk * program.register_count(), [&](int64_t first, int64_t left) {
         while (left > 0) {
           const int64_t chunk = first % chunks;
           const int64_t alike = span.length % span.chunk == 0 ? left : chunks - 1 - chunk;
           const int64_t rows = std::clamp<int64_t>(alike, 1, std::min(most, left));
-          interpreter.Fold(reduce.combine, job.buffers,
-                           first / chunks * span.length + chunk * span.chunk, rows,
-                           span.LengthOf(chunk), 1, job.output + first * size,
-                           Scratch(rows * span.chunk * size));
+          folder.Fold(job.buffers, first / chunks * span.length + chunk * span.chunk, rows,
+                      span.LengthOf(chunk), 1, job.output + first * size,
+                      Scratch(rows * span.chunk * size));
           first += rows;
           left -= rows;
         }
       });
 }
 
+// A mask is a whole buffer, broadcast.
+bool IsMaskedOut(const Job& job) {
+  const MapInput* mask = job.stage.mask();
+  if (mask == nullptr) return false;
+  int64_t count = 1;
+  for (size_t axis = 0; axis < mask->layout.shape.size(); ++axis) {
+    count *= mask->layout.strides[axis] != 0 ? mask->layout.shape[axis] : 1;
+  }
+  return NoneIsTrue(job.buffers[mask->index], count);
+}
+
 }  // namespace
 
 void Compute(const Reduce& reduce, const Job& job) {
-  const int64_t inner = reduce.span.inner;
-  if (inner == 1) return ReduceRows(reduce, job);
-  const Interpreter interpreter(job.stage.program, job.kernels);
-  const DType dtype = job.stage.program.result_dtype();
-  const size_t size = SizeOf(dtype);
-  const Folds folds = job.kernels.loops.FoldsFor(reduce.combine, dtype);
-  ForEachTile(reduce.span, job, [&](const Tile& tile) {
+  const Span& span = reduce.span;
+  const size_t size = SizeOf(job.stage.program.result_dtype());
+  if (IsMaskedOut(job)) {
+    std::memset(job.output, 0, span.outer * span.chunks() * span.inner * size);
+    return;
+  }
+  const Folder folder(job.stage, job.kernels);
+  if (span.inner == 1) return ReduceRows(span, folder, job);
+  ForEachTile(span, job, [&](const Tile& tile) {
     std::byte* const out = job.output + tile.total * size;
-    if (inner < kWide) {
-      return interpreter.Fold(reduce.combine, job.buffers, tile.begin, tile.rows, tile.length,
-                              inner, out, Scratch(tile.rows * tile.length * inner * size));
+    if (span.inner >= kWide) {
+      return folder.FoldLines(job.buffers, tile.begin, tile.length, tile.width, out, job.stop);
     }
-    std::byte* const room = Scratch(kAbreast * tile.width * size);
-    const auto line_at = [&](int64_t line) {
-      return interpreter.Elements(job.buffers, tile.begin + line * inner, tile.width,
-                                  room + line % kAbreast * tile.width * size);
-    };
-    interpreter.Run(job.buffers, tile.begin, tile.width, out);
-    int64_t line = 1;
-    for (; line + kAbreast <= tile.length && !job.stop.stop_requested(); line += kAbreast) {
-      folds.lines(out, {line_at(line), line_at(line + 1), line_at(line + 2), line_at(line + 3)},
-                  tile.width);
-    }
-    for (; line < tile.length && !job.stop.stop_requested(); ++line) {
-      folds.pairs(out, out, line_at(line), tile.width);
-    }
+    folder.Fold(job.buffers, tile.begin, tile.rows, tile.length, span.inner, out,
+                Scratch(tile.rows * tile.length * span.inner * size));
   });
 }
 
 void Compute(const Scan& scan, const Job& job) {
-  if (scan.lists_ones) return ListOnes(scan.span, job);
+  if (scan.writes == Scan::Writes::kPlacesOfOnes) return ListOnes(scan.span, job);
   if (scan.combine == Opcode::kMaximum) return ScanTiles<math::Maximum, int64_t>(scan, job);
   Visit(job.stage.program.result_dtype(), [&]<class T>(T) {
     if constexpr (kSame<T, int64_t> || NativeFloat<T> || ComplexFloat<T>) {
-      (scan.combine == Opcode::kAdd ? ScanTiles<math::Add, T> : ScanTiles<math::Multiply, T>)(scan,
-                                                                                              job);
+      if (scan.combine == Opcode::kAdd) return ScanTiles<math::Add, T>(scan, job);
     }
+    if constexpr (OneOf<T, int64_t, double, Complex128>) ScanTiles<math::Multiply, T>(scan, job);
   });
 }
 

@@ -22,6 +22,29 @@ struct Step {
   int operand_count;
 };
 
+// How many instructions from `first` on compute float((double(x) - centre) * factor), as layer_norm
+// does, or the same with no centre. It is 0 unless they do, and nothing else uses their steps.
+size_t StandardizingFrom(const MapProgram& program, size_t first) {
+  using enum Opcode;
+  const std::span rest = std::span(program.instructions).subspan(first);
+  if (rest.size() < 3 || rest[0].opcode != kCast || rest[0].dtype != DType::kFloat64 ||
+      Widened(program.dtype_of(rest[0].operands[0])) != DType::kFloat32) {
+    return 0;
+  }
+  const size_t last = rest[1].opcode == kSubtract ? 3 : 2;
+  if (last == rest.size() || rest[last - 1].opcode != kMultiply || rest[last].opcode != kCast ||
+      rest[last].dtype != DType::kFloat32) {
+    return 0;
+  }
+  for (size_t i = 0; i < last; ++i) {
+    const auto reg = static_cast<int>(program.inputs.size() + first + i);
+    int64_t uses = 0;
+    for (const Instruction& later : rest) uses += std::ranges::count(later.operands, reg);
+    if (uses != 1 || rest[i + 1].operands[0] != reg) return 0;
+  }
+  return last + 1;
+}
+
 // Half types are widened before, and rounded after, each op.
 Few<Step> StepsOf(const MapProgram& program, const VectorKernels& kernels) {
   const int input_count = static_cast<int>(program.inputs.size());
@@ -44,11 +67,20 @@ Few<Step> StepsOf(const MapProgram& program, const VectorKernels& kernels) {
                Opcode::kCast, from, to, {&value, 1});
   };
 
-  for (const auto& [opcode, dtype, operands] : program.instructions) {
+  for (size_t at = 0; at < program.instructions.size(); ++at) {
+    const auto& [opcode, dtype, operands] = program.instructions[at];
     const DType given = program.dtype_of(operands.back());
     const VectorKernels::ByDType& row = kernels.math[static_cast<size_t>(opcode)];
     Few<int> in;
     for (const int reg : operands) in.push_back(values[reg]);
+    if (const size_t count = StandardizingFrom(program, at); count > 0) {
+      in[0] = cast(in[0], given, DType::kFloat32);
+      while (in.size() < count - 1) in.push_back(values[program.instructions[++at].operands[1]]);
+      ++at;
+      values.resize(values.size() + count, add(kernels.wide.standardize[count - 3],
+                                               Opcode::kMultiply, dtype, DType::kFloat32, in));
+      continue;
+    }
     if (opcode == Opcode::kGather || row[Index(given)] != nullptr) {
       values.push_back(add(row[Index(given)], opcode, given, dtype, in));
       continue;

@@ -2,7 +2,7 @@
 #include <deque>
 #include <vector>
 
-#include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/folder.h"
 #include "kernels/cpu/primitives.h"
 #include "kernels/cpu/scratch.h"
 
@@ -28,11 +28,19 @@ class Rows {
       start = DivideRoundingUp(start, kCacheLine) * kCacheLine;
       streams_ = &stage == &job.stage && reduce == nullptr && job.IsWorthStreaming() &&
                  band_ * result_bytes % kCacheLine == 0;
-      steps_.push_back({Interpreter(stage.program, job.kernels, streams_), reduce, per_row,
-                        result_bytes, start});
+      Step& step = steps_.emplace_back();
+      step.elements = per_row;
+      step.result_bytes = result_bytes;
+      step.start = start;
+      step.mask = stage.mask();
+      if (reduce != nullptr) {
+        step.folder.emplace(stage, job.kernels);
+      } else {
+        step.map.emplace(stage.program, job.kernels, streams_);
+      }
       start += band_ * result_bytes;
       registers_ += stage.program.register_count();
-      if (!stage.program.instructions.empty()) computed_per_row_ += per_row;
+      if (!stage.program.instructions.empty() && step.mask == nullptr) computed_per_row_ += per_row;
       for (const MapInput& input : stage.program.inputs) NoteIfInOrder(input);
     }
   }
@@ -41,7 +49,7 @@ class Rows {
     job_.InParallel(DivideRoundingUp(span_.outer, band_), band_ * span_.length * registers_,
                     [&](int64_t first, int64_t count) {
                       std::byte* const room = Scratch(steps_.back().start);
-                      absl::InlinedVector<const std::byte*, 10> results;
+                      absl::InlinedVector<const std::byte*, 16> results;
                       for (const Step& step : steps_) results.push_back(room + step.start);
                       for (int64_t band = first; band < first + count; ++band) {
                         RunBand(band * band_, room, results);
@@ -51,13 +59,15 @@ class Rows {
 
  private:
   struct Step {
-    Interpreter interpreter;
-    const Reduce* reduce;  // Null for a map.
     // Of one row: the program's elements, and the bytes of the stage's results.
     int64_t elements;
     int64_t result_bytes;
     // Of its results in scratch memory.
     size_t start;
+    const MapInput* mask;
+    // It has one of the two.
+    std::optional<Interpreter> map;
+    std::optional<Folder> folder;
   };
 
   // An input whose rows lie one after another.
@@ -91,11 +101,13 @@ class Rows {
       std::byte* const out = &step == &steps_.back() ? output : room + step.start;
       const int64_t begin = row * step.elements;
       const int64_t count = rows * step.elements;
-      if (step.reduce == nullptr) {
-        step.interpreter.Run(job_.buffers, begin, count, out, &band);
-      } else {
-        step.interpreter.Fold(step.reduce->combine, job_.buffers, begin, rows, step.elements, 1,
-                              out, room, &band);
+      if (step.mask != nullptr && step.mask->source == MapInput::Source::kStage &&
+          NoneIsTrue(results[step.mask->index], rows)) {
+        std::memset(out, 0, rows * step.result_bytes);
+      } else if (step.folder) {
+        step.folder->Fold(job_.buffers, begin, rows, step.elements, 1, out, room, &band);
+      } else if (step.map) {
+        step.map->Run(job_.buffers, begin, count, out, &band);
       }
     }
   }

@@ -13,6 +13,7 @@
 #include "kernels/core/map_program.h"
 #include "kernels/cpu/chains.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/cpu/wide_loops.h"
 
 namespace tensord::cpu {
 
@@ -36,6 +37,7 @@ struct VectorKernels {
   ByDType round_to_odd{};
   LinkCodes links{};
   Loops loops{};
+  WideLoops wide{};
 };
 
 // Those that this processor has, best first, such as "AVX2".

@@ -143,7 +143,6 @@ TENSORD_SLEEF(math::Log10, log10, u10, Everywhere)
 TENSORD_SLEEF(math::Erf, erf, u10, Everywhere)
 TENSORD_SLEEF(Erfc, erfc, u15, Everywhere)
 TENSORD_SLEEF(math::Atan2, atan2, u35, ModerateSizes, binary)
-TENSORD_SLEEF(math::Hypot, hypot, u35, ModerateSizes, binary)
 TENSORD_SLEEF(math::Fmod, fmod, , SmallQuotients, binary)
 TENSORD_SLEEF(AnyPower, pow, u10, Everywhere, binary)
 #undef TENSORD_SLEEF
@@ -156,6 +155,15 @@ struct Sleef<math::Gelu> : Everywhere {
     const V lowest = hn::Set(tag, math::Gelu::kLowest);
     const V weight = Sleef<Erfc>::Of(x * hn::Set(tag, math::Gelu::kScale), x) * hn::Set(tag, 0.5);
     return hn::IfThenElse(x < lowest, lowest, x) * weight;
+  }
+};
+
+// SLEEF's divides first, and so misses whole results such as that of 10 and 24.
+template <>
+struct Sleef<math::Hypot> : ModerateSizes {
+  template <class V>
+  static V Of(V x, V y) {
+    return hn::Sqrt(hn::MulAdd(x, x, y * y));
   }
 };
 

@@ -14,6 +14,9 @@ namespace tensord::cuda {
 namespace {
 
 constexpr size_t kLoadBytes = 16;
+// A lane of a byte still takes a register for each input, and index arithmetic for each gather.
+constexpr int64_t kFewLanes = 4;
+constexpr int64_t kMostLoadedElements = 128;
 // Each is copied once per lane, and 64 inlined sines take NVRTC over ten seconds.
 constexpr int kMaxInlinedBulky = 6;
 // Axis's division by multiplication holds below this.
@@ -116,6 +119,19 @@ std::string_view AccessName(const Layout& layout, Reading reading) {
   return layout.strides.back() == 1 && rows_are_aligned ? "kVector" : "kGather";
 }
 
+// 16 bytes of the widest dtype, where that saves loads and fits in registers.
+int64_t LanesOf(const Stage& stage) {
+  const auto lanes = static_cast<int64_t>(kLoadBytes / stage.program.widest_element());
+  int64_t loaded = 0;
+  bool gathers = !stage.operands.empty();
+  for (const MapInput& input : stage.program.inputs) {
+    const std::string_view access = AccessName(input.layout, {lanes, true});
+    loaded += access == "kSplat" ? 1 : lanes;
+    gathers |= access == "kGather";
+  }
+  return gathers || loaded > kMostLoadedElements ? std::min(lanes, kFewLanes) : lanes;
+}
+
 bool HasSmallOffsets(const Layout& layout) {
   int64_t reach = 0;
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
@@ -145,13 +161,16 @@ class Writer {
   }
 
   Launch Finish() && {
+    // Unless told that one block at a time will do, the assembler spills to fit a few more.
+    const std::string_view bounds = stages_.size() > 1 ? "kBlockThreads, 1" : "kBlockThreads";
     launch_.source = fmt::format(
         "#include \"kernels/cuda/tile_kernels.h\"\n"
         "using namespace tensord;\n"
         "using namespace tensord::cuda;\n"
         "using Index = {};\n"
-        "extern \"C\" __global__ void __launch_bounds__(kBlockThreads) {}(\n    {}) {{\n{}}}\n",
-        small_ ? "uint32_t" : "uint64_t", kKernelName, fmt::join(parameters_, ",\n    "), body_);
+        "extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}}}\n",
+        small_ ? "uint32_t" : "uint64_t", bounds, kKernelName, fmt::join(parameters_, ",\n    "),
+        body_);
     return std::move(launch_);
   }
 
@@ -178,8 +197,11 @@ class Writer {
       const Stage& stage = stages_[i];
       const std::string_view type = TypeName(stage.program.result_dtype());
       if (const auto* reduce = std::get_if<Reduce>(&stage.primitive)) {
-        Line("const Immediate<{0}> s{1}{{Reduced<{2}, {0}>(team, {3})}};", type, i,
-             NameOf(reduce->combine), SourceOf(stage, reading));
+        const MapInput* mask = stage.mask();
+        const std::string team =
+            mask != nullptr ? fmt::format("team.If({})", Pass(*mask, {1, true})) : "team";
+        Line("const Immediate<{0}> s{1}{{Reduced<{2}, {0}>({3}, {4})}};", type, i,
+             NameOf(reduce->combine), team, SourceOf(stage, reading));
       } else if (stage.program.count == reduction.span.outer) {
         Line("const Immediate<{0}> s{1}{{OfRow<{0}>(team, {2})}};", type, i,
              SourceOf(stage, {1, true}));
@@ -194,12 +216,19 @@ class Writer {
   void Write(const Scan& scan) {
     const Reading reading = InTeams(scan.span, /*packs_each=*/4);
     const std::string_view type = TypeName(last_.program.result_dtype());
-    PassOutput(type);
+    const std::string_view combine = NameOf(scan.combine);
+    const std::string total = fmt::format("Running<{}, {}>::Total", combine, type);
+    const bool totals_only = scan.writes == Scan::Writes::kChunkTotals;
+    PassOutput(totals_only ? total : type);
     const std::string elements = SourceOf(last_, reading);
-    Line("RunScan<{}, {}>(out, tiling, team, {}, {});", NameOf(scan.combine), scan.lists_ones,
-         elements,
-         last_.operands.empty() ? fmt::format("Immediate<Running<{}>>{{}}", type)
-                                : Pass(last_.operands[0], {1, true}));
+    if (totals_only) {
+      return Line("RunChunkTotals<{}, {}>(out, tiling, team, {});", combine, type, elements);
+    }
+    std::vector<std::string> totals;
+    for (const MapInput& operand : last_.operands) totals.push_back(Pass(operand, {1, true}));
+    if (totals.empty()) totals.push_back(fmt::format("Immediate<{}>{{}}", total));
+    Line("RunScan<{}, {}>(out, tiling, team, {}, {}, {});", combine,
+         scan.writes == Scan::Writes::kPlacesOfOnes, elements, totals.front(), totals.back());
   }
 
   void Write(const Sort& sort) {
@@ -237,7 +266,7 @@ class Writer {
 
   Reading OnePackEach() {
     const MapProgram& program = last_.program;
-    const auto lanes = static_cast<int64_t>(kLoadBytes / program.widest_element());
+    const int64_t lanes = LanesOf(last_);
     launch_.blocks = DivideRoundingUp(program.count, lanes * kBlockThreads);
     PassOutput(TypeName(program.result_dtype()));
     Pass("Index", "count",

@@ -51,6 +51,14 @@ struct Team {
   int ValidFrom(int at) const { return length - at < kLanes ? length - at : kLanes; }
   bool leads() const { return rank == 0 && length > 0; }
 
+  // With nothing to do unless the mask is true for its chunk.
+  template <class Mask>
+  Team If(const Mask& mask) const {
+    Team team = *this;
+    if (length > 0 && !mask(Lanes<1>(), begin, 1).lane[0]) team.length = 0;
+    return team;
+  }
+
   // Calls `body(first, valid)` for each of this thread's packs.
   template <class Body>
   void ForEachPack(Body body) const {
@@ -70,13 +78,13 @@ struct Team {
   Index total = 0;
 };
 
-// Every thread of the team gets the result.
+// Every thread of the team gets the result, which is 0 for a team with nothing to do.
 template <class Fn, class T, int kLanes, class Index, class Source>
 inline T Reduced(const Team<kLanes, Index>& team, Source source) {
   __shared__ T totals[kBlockThreads];
   T total{};
   bool started = false;
-  const auto take = [&](Index first, int valid) {
+  team.ForEachPack([&](Index first, int valid) {
     const Pack<T, kLanes> pack = source(Lanes<kLanes>(), first, valid);
     T part = pack.lane[0];
 #pragma unroll
@@ -85,26 +93,13 @@ inline T Reduced(const Team<kLanes, Index>& team, Source source) {
     }
     total = started ? Fn::Of(total, part) : part;
     started = true;
-  };
-  // For a product each thread takes a stretch, and neighbours are joined first.
-  constexpr bool kInOrder = kSame<Fn, math::Multiply>;
-  const int share = kInOrder ? ((team.length - 1) / (team.size * kLanes) + 1) * kLanes : kLanes;
-  if constexpr (kInOrder) {
-    for (int at = team.rank * share; at < (team.rank + 1) * share && at < team.length;
-         at += kLanes) {
-      take(team.begin + at * team.inner, team.ValidFrom(at));
-    }
-  } else {
-    team.ForEachPack(take);
-  }
+  });
   if (team.size == 1) return total;
   T* const own = totals + threadIdx.x;
   *own = total;
-  for (int round = 1; round < team.size; round *= 2) {
-    const int step = kInOrder ? round : team.size / (2 * round);
-    const bool receives = kInOrder ? team.rank % (2 * step) == 0 : team.rank < step;
+  for (int step = team.size / 2; step > 0; step /= 2) {
     __syncthreads();
-    if (receives && (team.rank + step) * share < team.length) {
+    if (team.rank < step && (team.rank + step) * kLanes < team.length) {
       *own = Fn::Of(*own, own[step * team.spacing]);
     }
   }
@@ -125,50 +120,75 @@ inline void StoreRow(T* out, const Team<kLanes, Index>& team, Source source, boo
   });
 }
 
-// In rounds of a pack for each thread, whose totals are scanned in shared memory.
-template <class Fn, bool kListsOnes, class T, int kLanes, class Index, class Source, class Carries>
-inline void RunScan(T* out, const Tiling& tiling, const Team<kLanes, Index>& team, Source source,
-                    const Carries& carries) {
-  using Total = Running<T>;
+// Calls `body(at, element, total)` with each running total within the chunk, in rounds of a
+// pack for each thread. It is Sklansky's scan: each element of a right half gets the last total of
+// the left half, so rounding cannot move a sum against the sign of a term.
+template <class Fn, class T, int kLanes, class Index, class Source, class Body>
+inline void ScanChunk(const Tiling& tiling, const Team<kLanes, Index>& team, Source source,
+                      Body body) {
+  using Total = typename Running<Fn, T>::Total;
   __shared__ Total totals[kBlockThreads];
-  Total* const own = totals + threadIdx.x;
-  bool started = team.chunk > 0;
-  Total running = started ? carries(Lanes<1>(), team.total - team.inner, 1).lane[0] : Total{};
+  Total* const of_team = totals + threadIdx.x - team.rank * team.spacing;
+  Total running{};
   for (int round = 0; round < int(tiling.span.chunk); round += team.size * kLanes) {
     const int at = round + team.rank * kLanes;
     const int valid = team.ValidFrom(at);
     const Index first = team.begin + at * team.inner;
     const auto pack = valid > 0 ? source(Lanes<kLanes>(), first, valid) : Pack<T, kLanes>{};
     Total last{};
-    const auto local = Fill<kLanes>([&](int k) {
-      return last =
-                 k == 0 ? CastTo<Total>(pack.lane[0]) : Fn::Of(last, CastTo<Total>(pack.lane[k]));
+    auto local = Fill<kLanes>([&](int k) {
+      const Total term = Running<Fn, T>::From(pack.lane[k]);
+      return last = k == 0 ? term : Fn::Of(last, term);
     });
-    *own = last;
+    const auto follow = [&](Total before) {
+      local = Fill<kLanes>([&](int k) { return Fn::Of(before, local.lane[k]); });
+    };
+    totals[threadIdx.x] = last;
     __syncthreads();
-    for (int step = 1; step < team.size; step *= 2) {
-      if (team.rank >= step) last = Fn::Of(own[-step * team.spacing], last);
-      __syncthreads();
-      *own = last;
+    for (int half = 1; half < team.size; half *= 2) {
+      if ((team.rank & half) != 0) {
+        follow(of_team[((team.rank & -half) - 1) * team.spacing]);
+        totals[threadIdx.x] = local.lane[kLanes - 1];
+      }
       __syncthreads();
     }
-    const auto after_running = [&](Total total) {
-      return started ? Fn::Of(running, total) : total;
-    };
-    const Total before = team.rank > 0 ? after_running(own[-team.spacing]) : running;
+    const Total of_round = of_team[(team.size - 1) * team.spacing];
+    if (round > 0) follow(running);
+    running = round > 0 ? Fn::Of(running, of_round) : of_round;
 #pragma unroll
     for (int k = 0; k < kLanes; ++k) {
-      const Total total = started || team.rank > 0 ? Fn::Of(before, local.lane[k]) : local.lane[k];
-      if constexpr (kListsOnes) {
-        if (k < valid && pack.lane[k] != 0) out[total - 1] = first + k;
-      } else if (k < valid) {
-        out[first + k] = CastTo<T>(total);
-      }
+      if (k < valid) body(at + k, pack.lane[k], local.lane[k]);
     }
-    running = after_running(own[(team.size - 1 - team.rank) * team.spacing]);
-    started = true;
     __syncthreads();
   }
+}
+
+template <class Fn, class T, class Total, int kLanes, class Index, class Source>
+inline void RunChunkTotals(Total* out, const Tiling& tiling, const Team<kLanes, Index>& team,
+                           Source source) {
+  ScanChunk<Fn, T>(tiling, team, source, [&](int at, T /*element*/, Total total) {
+    if (at == team.length - 1) out[team.total] = total;
+  });
+}
+
+template <class Fn, bool kListsOnes, class T, int kLanes, class Index, class Source, class Totals>
+inline void RunScan(T* out, const Tiling& tiling, const Team<kLanes, Index>& team, Source source,
+                    const Totals& ends, const Totals& owns) {
+  using Total = typename Running<Fn, T>::Total;
+  Carry<Fn, Total> carry{};
+  if (team.chunk > 0) {
+    const auto at = [](const Totals& totals, Index i) { return totals(Lanes<1>(), i, 1).lane[0]; };
+    carry = {at(ends, team.total - team.inner), at(ends, team.total), at(owns, team.total)};
+  }
+  ScanChunk<Fn, T>(tiling, team, source, [&](int at, T element, Total local) {
+    const Total total = team.chunk > 0 ? carry(local) : local;
+    const Index place = team.begin + at * team.inner;
+    if constexpr (kListsOnes) {
+      if (element != 0) out[total - 1] = place;
+    } else {
+      out[place] = Running<Fn, T>::Result(total);
+    }
+  });
 }
 
 // A merge sort in shared memory, in which no run is merged beyond the records that are kept.

@@ -14,6 +14,7 @@ struct Group {
   std::vector<int> members;
   int max_inputs = 1;
   bool foldable = false;
+  bool seldom_runs = false;
 };
 
 // Who uses a term.
@@ -65,10 +66,14 @@ std::vector<Group> FormGroups(const Terms& terms) {
     };
     const bool is_cheap = term.opcode == Opcode::kCast &&
                           SizeOf(terms.terms[term.operands[0].term].dtype) < SizeOf(term.dtype);
-    if (need_memory || !term.is_map() || term.is_copy() || (own.size() > 1 && !is_cheap) ||
+    const auto runs = std::ranges::count_if(own, [&](int g) { return !groups[g].seldom_runs; });
+    if (need_memory || !term.is_map() || term.is_copy() || (runs > 1 && !is_cheap) ||
         !std::ranges::all_of(own, has_room)) {
       own = {static_cast<int>(groups.size())};
-      groups.push_back({.root = id, .foldable = foldable[id]});
+      const auto* reduce = std::get_if<Reduce>(&term.primitive);
+      groups.push_back({.root = id,
+                        .foldable = foldable[id],
+                        .seldom_runs = reduce != nullptr && reduce->masked});
     }
     for (const int group : own) {
       if (term.is_map()) groups[group].members.push_back(id);

@@ -27,7 +27,7 @@ struct Fused {
 
 // What the outputs and the checks need, in running order. A map joins the kernel that uses it if no
 // other does, and that one reads it whole. So nothing is computed twice, but for a cast to a wider
-// type, which costs less than reading its result would.
+// type, which costs less than reading its result would, and for what a masked reduction needs.
 std::vector<Fused> Fuse(const Terms& terms);
 
 // Makes one kernel of those that take turns over the same rows, as the steps of a softmax do.

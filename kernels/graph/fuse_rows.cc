@@ -6,7 +6,9 @@
 namespace tensord {
 namespace {
 
-constexpr size_t kMaxStages = 10;
+constexpr size_t kMaxStages = 16;
+// Of all inputs' layouts, which keeps a kernel's arguments within CUDA's limit.
+constexpr size_t kMaxAxes = 256;
 // Results with a value for each element. Each takes cache on a CPU, and is computed anew for each
 // reader on a GPU.
 constexpr int kMaxWideResults = 3;
@@ -17,7 +19,7 @@ struct Team {
   // Both 0 until a member shows them.
   int64_t rows = 0;
   int64_t length = 0;
-  size_t inputs = 0;
+  size_t axes = 0;
   int wide_results = 0;
   bool reduces = false;
 };
@@ -84,12 +86,13 @@ class RowFuser {
       next.length = StageOf(kernels_[team.members[0]]).program.count / results;
       if (next.length < 2 || next.length > kLongestRow) return false;
     }
-    next.inputs += StageOf(fused).program.inputs.size();
+    for (const MapInput& input : StageOf(fused).program.inputs)
+      next.axes += input.layout.shape.size();
     next.wide_results += !team.members.empty() && results != next.rows ? 1 : 0;
     next.members.push_back(index);
     const auto agrees = [&](int member) { return Agrees(next, kernels_[member], fused.writes); };
     if (!team.members.empty() &&
-        (next.members.size() > kMaxStages || next.inputs > MapProgram::kMaxInputs ||
+        (next.members.size() > kMaxStages || next.axes > kMaxAxes ||
          next.wide_results > kMaxWideResults || !std::ranges::all_of(next.members, agrees))) {
       return false;
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
@@ -32,17 +33,104 @@ int64_t ReductionChunk(const Span& span) {
 
 int64_t ScanChunk(const Span& span) { return std::max<int64_t>(4096 / span.inner, 256); }
 
-// Of shape [outer, chunks, inner].
-Value ReduceChunks(Opcode combine, const Value& x, const Span& span) {
-  return x.emit->Run(Reduce{span, combine}, {x.dtype, {span.outer, span.chunks(), span.inner}},
-                     {&x, 1});
+Shape ShapeOfTotals(const Span& span) { return {span.outer, span.chunks(), span.inner}; }
+
+Value ReduceChunks(Opcode combine, const Value& x, const Span& span, bool masked = false) {
+  return x.emit->Run(Reduce{span, combine, masked}, {x.dtype, ShapeOfTotals(span)}, {&x, 1});
 }
 
-// The running total at the end of each chunk.
-Value ChunkTotals(Opcode combine, const Value& x, const Span& span) {
-  const DType running = IsInexact(x.dtype) ? Promote(x.dtype, DType::kFloat64) : x.dtype;
-  return ScanAlong(combine, ReduceChunks(combine, Cast(x, running), span), 1);
+// Calls `round(span)` for each step of a reduction, and returns the result's shape. It takes each
+// run of neighbouring axes in turn, from the last, so no elements are moved for it.
+Shape ForEachRound(Shape shape, const Axes& axes, int64_t longest_chunk,
+                   absl::FunctionRef<void(const Span&)> round) {
+  const bool is_empty = ElementCount(shape) == 0;
+  for (int64_t end = std::ssize(shape); end > 0;) {
+    int64_t begin = end;
+    while (begin > 0 && (axes[begin - 1] || shape[begin - 1] == 1)) --begin;
+    for (Span span = SpanOf(shape, begin, end); span.length > 1 && !is_empty;) {
+      span.chunk = std::min({span.length, ReductionChunk(span), longest_chunk});
+      round(span);
+      span.length = span.chunks();
+    }
+    std::fill(shape.begin() + begin, shape.begin() + end, 1);
+    end = begin - 1;
+  }
+  return shape;
 }
+
+Value Reduced(Opcode combine, Value x, const Axes& axes, bool masked) {
+  const Shape shape = ForEachRound(x.shape(), axes, kLongestRow, [&](const Span& span) {
+    x = ReduceChunks(combine, x, span, std::exchange(masked, false));
+  });
+  if (x.count() == 0) return Filled(*x.emit, {x.dtype, shape}, combine == Opcode::kAdd ? 0 : 1);
+  return Reshape(x, shape);
+}
+
+// `totals` are the primitive's operands.
+Value ScanChunks(Opcode combine, const Value& x, const Span& span, std::vector<Value> totals = {}) {
+  totals.insert(totals.begin(), x);
+  return x.emit->Run(Scan{span, combine}, {x.dtype, x.shape()}, totals);
+}
+
+// Calls itself on the chunks' totals, which are at least 256 times fewer.
+Value Scanned(Opcode combine, const Value& x, int64_t axis) {
+  Span span = SpanOf(x.shape(), axis, axis + 1);
+  span.chunk = std::min(span.length, ScanChunk(span));
+  if (span.chunks() == 1) return ScanChunks(combine, x, span);
+  if (!IsInexact(x.dtype)) {
+    return ScanChunks(combine, x, span, {Scanned(combine, ReduceChunks(combine, x, span), 1)});
+  }
+  const DType running = x.dtype == DType::kFloat32 ? DType::kFloat64 : DType::kComplex128;
+  const Value own = x.emit->Run(Scan{span, combine, Scan::Writes::kChunkTotals},
+                                {running, ShapeOfTotals(span)}, {&x, 1});
+  return ScanChunks(combine, x, span, {Scanned(combine, own, 1), own});
+}
+
+// significand * 2 ** exponent: a float64 or complex128 with an int64's range of exponents.
+struct Unbounded {
+  // A significand's size is from 1 up to 2 ** 1.5, so a double holds the product of this many.
+  static constexpr int64_t kFactors = 512;
+
+  Value significand;
+  Value exponent;
+
+  static Value Shifted(const Value& x, const Value& exponent) {
+    return PartByPart(
+        x, [&](const Value& part) { return Apply(Opcode::kLdexp, part, InDouble(exponent)); });
+  }
+
+  static Unbounded Of(const Value& x) {
+    using enum Opcode;
+    if (!IsComplex(x.dtype)) return {Apply(kSignificand, x), Apply(kExponent, x)};
+    const Value real = Apply(kAbs, RealPart(x));
+    const Value exponent = Apply(kExponent, Maximum(real, Apply(kAbs, ImaginaryPart(x))));
+    return {Shifted(x, -exponent), exponent};
+  }
+
+  Value Rounded() const { return Shifted(significand, exponent); }
+
+  Unbounded Normalized() const {
+    const Unbounded parts = Of(significand);
+    return {parts.significand, parts.exponent + exponent};
+  }
+
+  Unbounded ChunkProducts(const Span& span) const {
+    return {ReduceChunks(Opcode::kMultiply, significand, span),
+            ReduceChunks(Opcode::kAdd, exponent, span)};
+  }
+
+  Unbounded RunningProducts(int64_t axis) const {
+    Span span = SpanOf(significand.shape(), axis, axis + 1);
+    span.chunk = std::min({span.length, ScanChunk(span), kFactors});
+    if (span.chunks() == 1) {
+      return {ScanChunks(Opcode::kMultiply, significand, span),
+              ScanChunks(Opcode::kAdd, exponent, span)};
+    }
+    const Unbounded ends = ChunkProducts(span).Normalized().RunningProducts(1).Normalized();
+    return {ScanChunks(Opcode::kMultiply, significand, span, {ends.significand}),
+            ScanChunks(Opcode::kAdd, exponent, span, {ends.exponent})};
+  }
+};
 
 // One pass for the extreme, and one for where it stands. If it is NaN, it stands at each NaN.
 Value SearchForExtreme(Opcode combine, const Value& x, int64_t axis) {
@@ -90,30 +178,24 @@ int64_t CountOver(const Shape& shape, const Axes& axes) {
   return count;
 }
 
-// Each run of neighbouring axes in turn, from the last. No elements are moved for it.
 Value ReduceOver(Opcode combine, const Value& x, const Axes& axes) {
-  Shape shape = x.shape();
-  Value result = x;
-  for (int64_t end = x.rank(); end > 0;) {
-    int64_t begin = end;
-    while (begin > 0 && (axes[begin - 1] || shape[begin - 1] == 1)) --begin;
-    for (Span span = SpanOf(shape, begin, end); span.length > 1 && x.count() > 0;) {
-      span.chunk = std::min(span.length, ReductionChunk(span));
-      result = ReduceChunks(combine, result, span);
-      span.length = span.chunks();
-    }
-    std::fill(shape.begin() + begin, shape.begin() + end, 1);
-    end = begin - 1;
-  }
-  if (x.count() == 0) return Filled(*x.emit, {x.dtype, shape}, combine == Opcode::kAdd ? 0 : 1);
-  return Reshape(result, shape);
+  return Reduced(combine, x, axes, /*masked=*/false);
 }
 
-Value MeanOver(const Value& x, const Axes& axes) {
-  const Value sum = ReduceOver(Opcode::kAdd, x, axes);
-  const int64_t count = CountOver(x.shape(), axes);
-  if (!IsComplex(x.dtype)) return sum / count;
-  return Apply(Opcode::kMakeComplex, RealPart(sum) / count, ImaginaryPart(sum) / count);
+Value MaskedSumOver(const Value& mask, const Value& x, const Axes& axes) {
+  return Reduced(Opcode::kAdd, Where(mask, x, 0), axes, /*masked=*/true);
+}
+
+Value ProductOver(const Value& x, const Axes& axes) {
+  if (!IsInexact(x.dtype)) return ReduceOver(Opcode::kMultiply, x, axes);
+  if (x.count() == 0) return ReduceOver(Opcode::kMultiply, InDouble(x), axes);
+  Unbounded product = Unbounded::Of(InDouble(x));
+  bool is_normal = true;
+  const Shape shape = ForEachRound(x.shape(), axes, Unbounded::kFactors, [&](const Span& span) {
+    product =
+        (std::exchange(is_normal, false) ? product : product.Normalized()).ChunkProducts(span);
+  });
+  return Reshape(product.Rounded(), shape);
 }
 
 Value ReduceChunksAlong(Opcode combine, const Value& x, int64_t axis, int64_t chunk) {
@@ -140,14 +222,14 @@ Value FirstExtreme(Opcode combine, const Value& x, int64_t axis) {
   return start + SearchForExtreme(combine, chunk, axis);
 }
 
-// Calls itself on the chunks' totals, which are at least 256 times fewer.
 Value ScanAlong(Opcode combine, const Value& x, int64_t axis) {
-  Span span = SpanOf(x.shape(), axis, axis + 1);
-  if (x.count() == 0 || span.length == 1) return x;
-  span.chunk = std::min(span.length, ScanChunk(span));
-  std::vector operands = {x};
-  if (span.chunks() > 1) operands.push_back(ChunkTotals(combine, x, span));
-  return x.emit->Run(Scan{span, combine}, {x.dtype, x.shape()}, operands);
+  if (x.count() == 0 || x.shape()[axis] == 1) return x;
+  if (combine == Opcode::kMultiply && IsInexact(x.dtype)) {
+    return Unbounded::Of(InDouble(x)).RunningProducts(axis).Rounded();
+  }
+  if (x.dtype != DType::kComplex128) return Scanned(combine, x, axis);
+  // It has no wider type, and each part needs the room that a float64 gets.
+  return PartByPart(x, [&](const Value& part) { return Scanned(combine, part, axis); });
 }
 
 absl::StatusOr<Value> ListTrue(const Value& mask, std::vector<Value*> kept) {
@@ -156,13 +238,14 @@ absl::StatusOr<Value> ListTrue(const Value& mask, std::vector<Value*> kept) {
   if (span.length == 0) return Counting(emit, 0);
   span.chunk = std::min(span.length, ScanChunk(span));
   Value bools = mask;
-  Value totals = Flatten(ChunkTotals(Opcode::kAdd, Cast(bools, DType::kInt64), span));
+  Value totals = Flatten(
+      ScanAlong(Opcode::kAdd, ReduceChunks(Opcode::kAdd, Cast(bools, DType::kInt64), span), 1));
   kept.insert(kept.end(), {&bools, &totals});
   ASSIGN_OR_RETURN(const int64_t count, emit.Measure(Slice(totals, 0, span.chunks() - 1, 1), kept));
   if (count == 0) return Counting(emit, 0);
   std::vector operands = {Cast(bools, DType::kInt64)};
   if (span.chunks() > 1) operands.push_back(totals);
-  return emit.Run(Scan{span, Opcode::kAdd, /*lists_ones=*/true}, {DType::kInt64, {count}},
+  return emit.Run(Scan{span, Opcode::kAdd, Scan::Writes::kPlacesOfOnes}, {DType::kInt64, {count}},
                   operands);
 }
 

@@ -17,7 +17,12 @@ using Axes = std::vector<bool>;
 // Combines over `axes`, which keep an extent of 1. `x` is of no half type. Over no elements a sum
 // is 0 and a product 1; the caller rules that out for the others.
 Value ReduceOver(Opcode combine, const Value& x, const Axes& axes);
-Value MeanOver(const Value& x, const Axes& axes);
+// The sum where `mask`, which has the result's shape, is true, and else 0. It costs next to nothing
+// while the mask is false everywhere.
+Value MaskedSumOver(const Value& mask, const Value& x, const Axes& axes);
+// Floats are multiplied in double, which the result may stay in. Nothing overflows or underflows on
+// the way.
+Value ProductOver(const Value& x, const Axes& axes);
 
 // Combines each `chunk` elements along an axis. There are at least that many, and no axis after it.
 Value ReduceChunksAlong(Opcode combine, const Value& x, int64_t axis, int64_t chunk);
@@ -28,7 +33,7 @@ Value FirstExtreme(Opcode combine, const Value& x, int64_t axis);
 // How many elements that combines into each result.
 int64_t CountOver(const Shape& shape, const Axes& axes);
 
-// Running totals, for int64, float32, float64 and the complex types.
+// Running totals, for int64, float32, float64 and the complex types. A product is as ProductOver's.
 Value ScanAlong(Opcode combine, const Value& x, int64_t axis);
 
 // Where a mask of one axis is true. Calls Emitter::Measure.

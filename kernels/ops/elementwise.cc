@@ -76,8 +76,8 @@ Lowered By(const OpCall& call) {
 
 template <Opcode kOpcode>
 Value Rounded(const Value& x) {
-  if (!IsComplex(x.dtype)) return IsInexact(x.dtype) ? Apply(kOpcode, x) : x;
-  return Apply(kMakeComplex, Apply(kOpcode, RealPart(x)), Apply(kOpcode, ImaginaryPart(x)));
+  if (!IsInexact(x.dtype)) return x;
+  return PartByPart(x, [](const Value& part) { return Apply(kOpcode, part); });
 }
 
 template <Opcode kOpcode, bool kOfIntegers>

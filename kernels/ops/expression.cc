@@ -29,6 +29,7 @@ DType ResultDType(Opcode opcode, DType operand) {
     case kJoin:
       return operand == DType::kUint32 ? DType::kUint64 : DType::kComplex128;
     case kLowHalf:
+    case kExponent:
       return DType::kInt64;
     default:
       return operand;
@@ -120,6 +121,14 @@ Value ImaginaryPart(const Value& x) {
 Value Conjugate(const Value& x) {
   return IsComplex(x.dtype) ? Apply(Opcode::kMakeComplex, RealPart(x), -ImaginaryPart(x)) : x;
 }
+
+Value PartByPart(const Value& x, absl::FunctionRef<Value(const Value&)> function) {
+  if (!IsComplex(x.dtype)) return function(x);
+  const Value real = function(RealPart(x));
+  return Apply(Opcode::kMakeComplex, real, function(ImaginaryPart(x)));
+}
+
+Value InDouble(const Value& x) { return Cast(x, Promote(x.dtype, DType::kFloat64)); }
 
 Value Sigmoid(const Value& x) {
   const Value small = Apply(Opcode::kExp, Apply(Opcode::kCopySign, x, -1));

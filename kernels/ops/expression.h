@@ -5,6 +5,8 @@
 #include <concepts>
 #include <span>
 
+#include <absl/functional/function_ref.h>
+
 #include "kernels/core/scalar.h"
 #include "kernels/ops/emitter.h"
 
@@ -74,6 +76,10 @@ inline Value operator-(const Value& x) { return Apply(Opcode::kNegative, x); }
 Value RealPart(const Value& x);
 Value ImaginaryPart(const Value& x);
 Value Conjugate(const Value& x);
+// A function of real numbers, applied to each part of `x`.
+Value PartByPart(const Value& x, absl::FunctionRef<Value(const Value&)> function);
+// As float64 or complex128.
+Value InDouble(const Value& x);
 // 1 / (1 + exp(-x)), down to the subnormals.
 Value Sigmoid(const Value& x);
 

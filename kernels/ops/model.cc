@@ -1,8 +1,11 @@
 // Ops that normalise a tensor over some of its axes. Over its last ones, the planner makes each a
 // single kernel that works row by row.
+#include <algorithm>
+
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
 #include "kernels/ops/op.h"
+#include "kernels/ops/statistics.h"
 
 namespace tensord {
 namespace {
@@ -12,24 +15,29 @@ using enum Opcode;
 template <bool kLogarithm>
 Lowered Softmax(const OpCall& call) {
   const DType dtype = PromoteToInexact(call.operands[0].dtype);
-  const Value x = Cast(call.operands[0], Widened(dtype));
-  ASSIGN_OR_RETURN(const Axes axes, call.AxesOf(x.rank()));
-  const Value shifted = x - ReduceOver(kMaximum, x, axes);
-  const Value power = Apply(kExp, shifted);
-  const Value total = ReduceOver(kAdd, power, axes);
-  return Cast(kLogarithm ? shifted - Apply(kLog, total) : power * (1 / total), dtype);
+  ASSIGN_OR_RETURN(const Axes axes, call.AxesOf(call.operands[0].rank()));
+  const Exponentials e(call.operands[0], axes, Widened(dtype));
+  if (kLogarithm) return Cast(e.shifted - e.LogOfSum(), dtype);
+  return Cast(e.powers * (1 / ReduceOver(kAdd, e.powers, axes)), dtype);
 }
 
 template <bool kCentred>
 Lowered Normalize(const OpCall& call) {
   ASSIGN_OR_RETURN(const DType common, call.CommonDType(call.operands));
   const DType dtype = PromoteToInexact(common);
-  ASSIGN_OR_RETURN(Value x, InDType(call.operands[0], Widened(dtype)));
+  Value x = call.operands[0];
+  if (x.weak || !IsInteger(x.dtype) || dtype != DType::kFloat64) {
+    ASSIGN_OR_RETURN(x, InDType(x, Widened(dtype)));
+  }
   ASSIGN_OR_RETURN(const Axes axes, call.AxesOf(x.rank()));
   const double epsilon = call.Get<double>("eps");
   if (!(epsilon >= 0)) return Error(Reason::kValue, "eps must be 0 or more, not {}", epsilon);
-  if (kCentred) x = x - MeanOver(x, axes);
-  x = x * (1 / Apply(kSqrt, MeanOver(x * x, axes) + epsilon));
+  const auto [scale, deviations, sum] =
+      SquaresOver(x, axes, kCentred ? Centring::kForEachDeviation : Centring::kNone, epsilon);
+  // Scaled down, eps must still keep equal elements from giving 0 / 0.
+  const Value scaled_epsilon = Maximum(epsilon * scale * scale, std::min(epsilon, 0x1p-1000));
+  const Value variance = sum / CountOver(x.shape(), axes);
+  x = Cast(deviations * (1 / Apply(kSqrt, variance + scaled_epsilon)), Widened(dtype));
   for (size_t i = 1; i < call.operands.size(); ++i) {
     if (!call.operands[i].given()) continue;
     ASSIGN_OR_RETURN(const Value operand, InDType(call.operands[i], x.dtype));

@@ -5,6 +5,7 @@
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
 #include "kernels/ops/op.h"
+#include "kernels/ops/statistics.h"
 
 namespace tensord {
 namespace {
@@ -42,30 +43,14 @@ absl::Status CheckNotEmpty(const Value& x, const Axes& axes) {
                ToString(x.shape()));
 }
 
-// Factors are not multiplied in turn, so those beside a zero may overflow, and the product be NaN.
-// A second product, of signs, tells where a zero has met only finite factors.
-template <class Multiply>
-Value ProductOf(const Value& x, const Multiply& multiply) {
-  if (!IsInexact(x.dtype)) return multiply(x);
-  const Value real = RealPart(x);
-  const Value sign = Apply(kCopySign, Cast(NotEqual(x, 0), real.dtype), real);
-  const Value signs = multiply(Where(Apply(kIsFinite, x), sign, NAN));
-  return Where(Equal(signs, 0), Cast(signs, x.dtype), multiply(x));
-}
-
 absl::StatusOr<Value> Sum(const OpCall& call, const Value& x, const Axes& axes) {
   const DType dtype = TotalDType(call, x.dtype);
   return Cast(ReduceOver(kAdd, Widen(Cast(x, dtype)), axes), dtype);
 }
 
-// In double, which leaves partial products room that the result does not need.
 absl::StatusOr<Value> Prod(const OpCall& call, const Value& x, const Axes& axes) {
   const DType dtype = TotalDType(call, x.dtype);
-  const auto multiply = [&](const Value& factors) {
-    const DType wide = IsInexact(dtype) ? Promote(factors.dtype, DType::kFloat64) : dtype;
-    return Cast(ReduceOver(kMultiply, Cast(factors, wide), axes), factors.dtype);
-  };
-  return Cast(ProductOf(Widen(Cast(x, dtype)), multiply), dtype);
+  return Cast(ProductOver(Cast(x, dtype), axes), dtype);
 }
 
 template <Opcode kCombine>
@@ -86,50 +71,31 @@ absl::StatusOr<Value> CountNonzero(const OpCall& /*call*/, const Value& x, const
 }
 
 absl::StatusOr<Value> Mean(const OpCall& /*call*/, const Value& x, const Axes& axes) {
-  const DType dtype = StatisticDType(x.dtype);
-  return Cast(MeanOver(Cast(x, Widened(dtype)), axes), dtype);
+  return Cast(MeanOver(x, axes), StatisticDType(x.dtype));
 }
 
-Value SquaredSize(const Value& x) {
-  if (!IsComplex(x.dtype)) return x * x;
-  return RealPart(x) * RealPart(x) + ImaginaryPart(x) * ImaginaryPart(x);
-}
-
-// In two passes, since the mean of the squares less the square of the mean cancels.
 template <bool kRoot>
-absl::StatusOr<Value> Spread(const OpCall& call, const Value& given, const Axes& axes) {
-  const DType dtype = StatisticDType(given.dtype);
-  const Value x = Cast(given, Widened(dtype));
+absl::StatusOr<Value> Spread(const OpCall& call, const Value& x, const Axes& axes) {
   const double freedom =
       static_cast<double>(CountOver(x.shape(), axes)) - call.Get<double>("correction");
-  const Value variance =
-      ReduceOver(kAdd, SquaredSize(x - MeanOver(x, axes)), axes) / (freedom > 0 ? freedom : NAN);
-  return Cast(kRoot ? Apply(kSqrt, variance) : variance, PartOf(dtype));
-}
-
-Value Norm(const Value& x, const Axes& axes, double order) {
-  if (order == 2) return Apply(kSqrt, ReduceOver(kAdd, SquaredSize(x), axes));
-  const Value size = Apply(kAbs, x);
-  if (order == 0) return ReduceOver(kAdd, Cast(NotEqual(size, 0), size.dtype), axes);
-  if (order == 1 || size.count() == 0) return ReduceOver(kAdd, size, axes);
-  if (std::isinf(order)) return ReduceOver(order > 0 ? kMaximum : kMinimum, size, axes);
-  return Apply(kPow, ReduceOver(kAdd, Apply(kPow, size, order), axes), 1 / order);
+  const Squares squares = SquaresOver(x, axes, Centring::kForTheSum);
+  const Value variance = squares.sum / (freedom > 0 ? freedom : NAN);
+  return Cast((kRoot ? Apply(kSqrt, variance) : variance / squares.scale) / squares.scale,
+              PartOf(StatisticDType(x.dtype)));
 }
 
 absl::StatusOr<Value> VectorNorm(const OpCall& call, const Value& x, const Axes& axes) {
   const double order = call.Get<double>("ord");
   if (std::isnan(order)) return Error(Reason::kValue, "ord may not be NaN");
   if (order < 0) RETURN_IF_ERROR(CheckNotEmpty(x, axes));
-  const DType dtype = StatisticDType(x.dtype);
-  return Cast(Norm(Cast(x, Widened(dtype)), axes, order), PartOf(dtype));
+  return Cast(NormOver(x, axes, order), PartOf(StatisticDType(x.dtype)));
 }
 
-absl::StatusOr<Value> LogSumExp(const OpCall& /*call*/, const Value& given, const Axes& axes) {
-  const DType dtype = PromoteToInexact(given.dtype);
-  const Value x = Cast(given, Widened(dtype));
-  const Value largest = ReduceOver(kMaximum, x, axes);
-  const Value shift = Where(Apply(kIsFinite, largest), largest, 0);
-  return Cast(Apply(kLog, ReduceOver(kAdd, Apply(kExp, x - shift), axes)) + shift, dtype);
+absl::StatusOr<Value> LogSumExp(const OpCall& /*call*/, const Value& x, const Axes& axes) {
+  const DType dtype = PromoteToInexact(x.dtype);
+  const Exponentials exponentials(x, axes, Widened(dtype));
+  const Value& largest = exponentials.largest;
+  return Cast(Where(Apply(kIsFinite, largest), largest + exponentials.LogOfSum(), largest), dtype);
 }
 
 template <Opcode kCombine>
@@ -152,8 +118,7 @@ Lowered Cumulative(const OpCall& call) {
   ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
   const DType dtype = TotalDType(call, x.dtype);
   const Value terms = Cast(Cast(x, dtype), IsInexact(dtype) ? Widened(dtype) : DType::kInt64);
-  const auto scan = [&](const Value& each) { return ScanAlong(kCombine, each, axis); };
-  const Value totals = Cast(kCombine == kAdd ? scan(terms) : ProductOf(terms, scan), dtype);
+  const Value totals = Cast(ScanAlong(kCombine, terms, axis), dtype);
   if (!call.Get<bool>("include_initial")) return totals;
   Shape shape = x.shape();
   ++shape[axis];

@@ -33,7 +33,7 @@ def explained(cpu, build, x=MATRIX):
         "vector_norm",
     ],
 )
-@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_an_op_over_rows_is_one_pass_with_the_maps_around_it(cpu, op, dtype):
     steps, peak = explained(
         cpu,
@@ -51,6 +51,12 @@ def test_a_map_fuses_into_a_reduction_over_any_axes(cpu):
         )
         assert set(steps) == {"reduce"}
         assert peak < 1.02
+
+
+@pytest.mark.parametrize("op", ["mean", "vector_norm"])
+def test_a_sum_that_may_be_taken_again_stores_no_elements(cpu, op):
+    x = MATRIX.astype(float)
+    assert explained(cpu, lambda g, x: g.add(op, g.add("exp", x)), x)[1] < 1.01
 
 
 def test_a_product_copies_no_operand(cpu):

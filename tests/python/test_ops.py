@@ -40,17 +40,13 @@ def check_against_numpy(row, got, operands, attributes):
             operands, lambda x: x if is_inexact(x.dtype) else x.astype(result.dtype)
         )
     (want,) = results_of(row.reference, converted(operands, widen), attributes)
-    assert_close(result, want, tolerance(row, result.dtype), row.floor, operands)
+    assert_close(result, want, tolerance(row, result, operands), row.floor, operands)
 
 
-def tolerance(row, dtype):
-    return (
-        row.complex_ulps
-        if dtype.kind == "c"
-        else min(row.ulps, 1)
-        if dtype.itemsize == 2
-        else row.ulps
-    )
+def tolerance(row, result, operands):
+    if any(np.iscomplexobj(x) for x in (result, *operands)):
+        return row.complex_ulps
+    return min(row.ulps, 1) if result.itemsize == 2 else row.ulps
 
 
 def check_call(remote, op, operands, attributes, viewed):
@@ -92,7 +88,8 @@ def test_op(remote, cpu, listed, op):
                     remote, op, operands, attributes, not remote.sampled or seed % 5 == 0
                 )
                 if remote.device != "cpu":
-                    check_against_the_cpu(TABLE[op], results, cpu.all(op, *operands, **attributes))
+                    of_cpu = cpu.all(op, *operands, **attributes)
+                    check_against_the_cpu(TABLE[op], results, of_cpu, operands)
             except Exception as error:
                 error.add_note(
                     f"{op} in {dtype} of {[np.shape(x) for x in operands]}, {attributes}"
@@ -100,12 +97,12 @@ def test_op(remote, cpu, listed, op):
                 raise
 
 
-def check_against_the_cpu(row, results, of_cpu):
+def check_against_the_cpu(row, results, of_cpu, operands):
     for ours, theirs in zip(results, of_cpu, strict=True):
         if row.ulps == 0:
             assert_same(ours, theirs)
         else:
-            assert_close(ours, widen(theirs), 2 * tolerance(row, ours.dtype), row.floor)
+            assert_close(ours, widen(theirs), 2 * tolerance(row, ours, operands), row.floor)
 
 
 @pytest.mark.parametrize("op", TABLE)

@@ -42,6 +42,18 @@ class Nvrtc : public ::testing::TestWithParam<int> {
     return Must(cuda::Compile(nvrtc_, Source(program), GetParam()));
   }
 
+  // PTX does not show what the assembler spills, so that is told to fail instead.
+  void FailOnSpills() {
+    static decltype(&nvrtcCompileProgram) compile;
+    compile = std::exchange(
+        nvrtc_.nvrtcCompileProgram, [](nvrtcProgram program, int count, const char* const* given) {
+          std::vector<const char*> options(given, given + count);
+          options.push_back("--ptxas-options=--warn-on-spills");
+          options.push_back("--ptxas-options=--warning-as-error");
+          return compile(program, static_cast<int>(options.size()), options.data());
+        });
+  }
+
   cuda::Nvrtc nvrtc_;
 };
 
@@ -98,16 +110,8 @@ TEST_P(Nvrtc, RowKernelsLoadSixteenBytesAndKeepToRegisters) {
   }
 }
 
-// PTX does not show what the assembler spills, so that is told to fail instead.
 TEST_P(Nvrtc, CommonKernelsSpillNothing) {
-  static decltype(&nvrtcCompileProgram) compile;
-  compile = std::exchange(
-      nvrtc_.nvrtcCompileProgram, [](nvrtcProgram program, int count, const char* const* given) {
-        std::vector<const char*> options(given, given + count);
-        options.push_back("--ptxas-options=--warn-on-spills");
-        options.push_back("--ptxas-options=--warning-as-error");
-        return compile(program, static_cast<int>(options.size()), options.data());
-      });
+  FailOnSpills();
   const std::vector<std::pair<const char*, Attributes>> calls = {
       {"sin", {}},
       {"tanh", {}},
@@ -120,6 +124,7 @@ TEST_P(Nvrtc, CommonKernelsSpillNothing) {
       {"argmax", {}},
       {"softmax", {}},
       {"layer_norm", {}},
+      {"cumulative_sum", {{"axis", 1}}},
       {"sort", {}}};
   const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
   for (const auto& [op, attributes] : calls) {
@@ -134,6 +139,27 @@ TEST_P(Nvrtc, CommonKernelsSpillNothing) {
       if (op == std::string_view("sin")) continue;
       EXPECT_THAT(*ptx, Not(HasSubstr(".local"))) << op;
     }
+  }
+}
+
+TEST_P(Nvrtc, ManyInputsOfBytesSpillNothing) {
+  FailOnSpills();
+  MapProgram sum = Dense(kUint8, 25, {}, 1020 * 1020);
+  for (int i = 1; i < 25; ++i) {
+    sum.instructions.push_back({Opcode::kAdd, kUint8, {i, i == 1 ? 0 : sum.register_count() - 1}});
+  }
+  EXPECT_THAT(Ptx(sum), Not(HasSubstr(".local")));
+  for (int i = 0; i < 25; ++i)
+    sum.inputs[i].layout = {{1020, 1020}, {1024, 1}, i / 5 * 1024 + i % 5};
+  EXPECT_THAT(Ptx(sum), Not(HasSubstr(".local"))) << "a 5 x 5 stencil";
+}
+
+// A conversion would drop the sign of a NaN.
+TEST_P(Nvrtc, TakesTheSignOfAHalfFromItsBits) {
+  for (const DType dtype : {kFloat16, kBFloat16}) {
+    EXPECT_THAT(
+        Ptx(Dense(dtype, 2, {{Opcode::kCopySign, dtype, {0, 1}}, {Opcode::kSignBit, kBool, {2}}})),
+        Not(HasSubstr("f32")));
   }
 }
 

@@ -5,7 +5,7 @@
 #define __CUDACC_RTC__
 #define __global__
 #define __noinline__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 
 #define EMULATOR_UNARY(name) \
@@ -17,6 +17,8 @@
 
 extern "C" {
 void* memcpy(void*, const void*, __SIZE_TYPE__);
+double fma(double, double, double);
+float fmaf(float, float, float);
 // clang-format off
 EMULATOR_UNARY(sin) EMULATOR_UNARY(cos) EMULATOR_UNARY(tan) EMULATOR_UNARY(asin)
 EMULATOR_UNARY(acos) EMULATOR_UNARY(atan) EMULATOR_UNARY(sinh) EMULATOR_UNARY(cosh)
@@ -40,6 +42,22 @@ using MakeContext = void*(void* top, __SIZE_TYPE__ size, void (*start)(Transfer)
 }
 #define jump_fcontext (c_jump != nullptr ? c_jump : cpp_jump)
 #define make_fcontext (c_make != nullptr ? c_make : cpp_make)
+
+// CUDA's own may miss a result that is a float. Here they always do, for those of few digits.
+template <class T>
+T Missed(T result) {
+  const T split = result * T(sizeof(T) == 4 ? 0x1p8 + 1 : 0x1p27 + 1);
+  const bool is_short = split - (split - result) == result;
+  return is_short ? result * T(sizeof(T) == 4 ? 1 - 0x1p-24 : 1 - 0x1p-53) : result;
+}
+#define pow(...) Missed(pow(__VA_ARGS__))
+#define powf(...) Missed(powf(__VA_ARGS__))
+#define hypot(...) Missed(hypot(__VA_ARGS__))
+#define hypotf(...) Missed(hypotf(__VA_ARGS__))
+#define log2(...) Missed(log2(__VA_ARGS__))
+#define log2f(...) Missed(log2f(__VA_ARGS__))
+#define log10(...) Missed(log10(__VA_ARGS__))
+#define log10f(...) Missed(log10f(__VA_ARGS__))
 
 static struct { unsigned x; } blockIdx, threadIdx;
 

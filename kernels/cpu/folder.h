@@ -1,0 +1,61 @@
+// Combines the elements of a reduction's program. The commonest programs have loops of their own,
+// which store no elements and give the same bits.
+#pragma once
+
+#include <optional>
+#include <stop_token>
+
+#include "kernels/core/kernel.h"
+#include "kernels/cpu/interpreter.h"
+
+namespace tensord::cpu {
+
+// From this many columns on, a chunk is taken a line at a time and not whole.
+inline constexpr int64_t kWide = 256;
+
+// A sum in double of what Summand makes of floats, as in a mean, a norm or a variance.
+struct WideSum {
+  // The start of the reduction's program, which computes the floats.
+  MapProgram floats;
+  Summand summand = Summand::kItself;
+
+  static std::optional<WideSum> In(const MapProgram& program, const Reduce& reduce);
+};
+
+class Folder {
+ public:
+  using Buffers = Interpreter::Buffers;
+  using Band = Interpreter::Band;
+
+  // `stage` is a Reduce, and outlives the folder.
+  Folder(const Stage& stage, const VectorKernels& kernels);
+  Folder(const Folder&) = delete;
+  Folder& operator=(const Folder&) = delete;
+
+  // The elements from `begin` on, as shape [rows, length, width], to [rows, width]. `room` holds
+  // them all.
+  void Fold(Buffers buffers, int64_t begin, int64_t rows, int64_t length, int64_t width,
+            std::byte* out, std::byte* room, const Band* band = nullptr) const;
+
+  // The same for `length` lines of `width` columns out of the span's, a few lines at a time.
+  void FoldLines(Buffers buffers, int64_t begin, int64_t length, int64_t width, std::byte* out,
+                 const std::stop_token& stop) const;
+
+  // Whether it reads its elements where they lie in memory, so that they need not fit in the cache.
+  bool reads_in_place() const;
+
+ private:
+  // If the program is one product of rows that lie in memory.
+  bool SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length, std::byte* out,
+                   const Band* band) const;
+
+  const Reduce& reduce_;
+  const MapProgram& program_;
+  const VectorKernels& kernels_;
+  std::optional<WideSum> wide_;
+  // What the interpreter runs: the program, or the wide sum's part of it.
+  const MapProgram& interpreted_;
+  Interpreter interpreter_;
+};
+
+}  // namespace tensord::cpu

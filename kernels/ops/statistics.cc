@@ -1,0 +1,144 @@
+#include "kernels/ops/statistics.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "kernels/ops/expression.h"
+
+namespace tensord {
+namespace {
+
+using enum Opcode;
+
+bool IsNarrowFloat(DType dtype) { return IsInexact(dtype) && PartOf(dtype) != DType::kFloat64; }
+
+// float64 may round these, and so lose the differences between them.
+bool IsWideInteger(DType dtype) { return IsInteger(dtype) && SizeOf(dtype) == 8; }
+
+// high - low, rounded only once it has been taken.
+Value Distance(const Value& low, const Value& high) {
+  return InDouble(Cast(high - low, DType::kUint64));
+}
+
+Value Times(const Value& x, const ValueOrNumber& real) {
+  return PartByPart(x, [&](const Value& part) { return part * real; });
+}
+
+Value Over(const Value& x, const ValueOrNumber& real) {
+  return PartByPart(x, [&](const Value& part) { return part / real; });
+}
+
+Value SquaredSize(const Value& x) {
+  if (!IsComplex(x.dtype)) return x * x;
+  return SquaredSize(RealPart(x)) + SquaredSize(ImaginaryPart(x));
+}
+
+double CountOf(const Value& x, const Axes& axes) {
+  return static_cast<double>(CountOver(x.shape(), axes));
+}
+
+// Of narrow floats, in one pass. The sum of the squares less the share of the mean cancels, but
+// double has the digits to spare unless the mean is a thousand deviations away from 0.
+Squares CentredNarrowSquares(const Value& x, const Axes& axes) {
+  const Value sums = ReduceOver(kAdd, Apply(kMakeComplex, x, x * x), axes);
+  const Value mean = RealPart(sums) / CountOf(x, axes);
+  const Value sum = ImaginaryPart(sums) - RealPart(sums) * mean;
+  const Value again = Less(sum * 0x1p20, ImaginaryPart(sums));
+  const Value deviations = x - mean;
+  return {FilledLike(sum, 1), deviations,
+          Where(again, MaskedSumOver(again, deviations * deviations, axes), sum)};
+}
+
+// big * sum((abs(x) / big) ** order) ** (1 / order), where `big` gives the largest term.
+Value PowerNorm(const Value& x, const Axes& axes, double order) {
+  const auto norm_of = [&](const Value& size) {
+    return Apply(kPow, ReduceOver(kAdd, InDouble(Apply(kPow, size, order)), axes), 1 / order);
+  };
+  // A low power makes much of a ratio that underflows. Below a tenth, no power can overflow.
+  const Value terms = order < 1 ? InDouble(x) : x;
+  const Value size = Apply(kAbs, terms);
+  if (std::abs(order) < 0.1) return norm_of(size);
+  const Value extreme = ReduceOver(order > 0 ? kMaximum : kMinimum, size, axes);
+  const double most = size.dtype == DType::kFloat32 ? FLT_MAX : DBL_MAX;
+  const Value big = Where(Equal(extreme, 0), 1, Minimum(extreme, most));
+  Value ratio = size / big;
+  // A finite complex number can have a size that overflows.
+  if (IsComplex(x.dtype)) {
+    ratio = Where(Apply(kIsFinite, size), ratio, Apply(kAbs, Over(terms, big)));
+  }
+  return norm_of(ratio) * InDouble(big);
+}
+
+}  // namespace
+
+Value MeanOver(const Value& x, const Axes& axes) {
+  const double count = CountOf(x, axes);
+  Value mean = Over(ReduceOver(kAdd, InDouble(x), axes), count);
+  if (PartOf(x.dtype) != DType::kFloat64) return mean;
+  const Value again = Apply(kNot, Apply(kIsFinite, mean));
+  return Where(again, Over(MaskedSumOver(again, Times(x, 0x1p-64), axes), count * 0x1p-64), mean);
+}
+
+// In two passes. The second time round, a third corrects the mean by that of the deviations from
+// it.
+Squares SquaresOver(const Value& given, const Axes& axes, Centring centring, double epsilon) {
+  const bool centred = centring != Centring::kNone;
+  const Value x = centred && IsWideInteger(given.dtype)
+                      ? Distance(ReduceOver(kMinimum, given, axes), given)
+                      : InDouble(given);
+  const bool is_narrow = IsNarrowFloat(given.dtype);
+  if (is_narrow && centred && !IsComplex(x.dtype)) return CentredNarrowSquares(x, axes);
+  const double count = CountOf(x, axes);
+  const Value mean = Over(ReduceOver(kAdd, x, axes), count);
+  const Value sum = ReduceOver(kAdd, SquaredSize(centred ? x - mean : x), axes);
+  if (is_narrow) return {FilledLike(sum, 1), centred ? x - mean : x, sum};
+
+  const Value size = centred ? sum + SquaredSize(mean) : sum;
+  const double up = std::exp2(std::clamp(std::floor(500 - std::log2(epsilon) / 2), 0.0, 600.0));
+  const Value scale =
+      Where(Less(size, 0x1p-700), up, Where(Less(size, 0x1p900), FilledLike(size, 1), 0x1p-600));
+  Value again = NotEqual(scale, 1);
+  Value deviations = Times(x, scale);
+  if (centred) {
+    // The mean's rounding error shows where the elements are this many deviations away from 0.
+    const double far = centring == Centring::kForTheSum ? 0x1p20 : 4;
+    again = again | Less(sum * (far * far / count + 1), size);
+    const auto mean_again = [&] { return Over(MaskedSumOver(again, deviations, axes), count); };
+    deviations = deviations - Where(again, mean_again(), mean);
+    deviations = deviations - mean_again();
+  }
+  return {scale, deviations,
+          Where(again, MaskedSumOver(again, SquaredSize(deviations), axes), sum)};
+}
+
+Value NormOver(const Value& given, const Axes& axes, double order) {
+  if (order == 2) {
+    const Squares squares = SquaresOver(given, axes, Centring::kNone);
+    return Apply(kSqrt, squares.sum) / squares.scale;
+  }
+  const Value x = IsInexact(given.dtype) ? Widen(given) : InDouble(given);
+  const Value size = Apply(kAbs, x);
+  if (order == 0) return ReduceOver(kAdd, Cast(NotEqual(x, 0), DType::kFloat64), axes);
+  if (order == 1 || size.count() == 0) return ReduceOver(kAdd, size, axes);
+  if (std::isinf(order)) return ReduceOver(order > 0 ? kMaximum : kMinimum, size, axes);
+  return PowerNorm(x, axes, order);
+}
+
+Exponentials::Exponentials(const Value& given, const Axes& axes, DType dtype) : axes(axes) {
+  const bool is_wide = IsWideInteger(given.dtype);
+  const Value x = is_wide ? given : Cast(given, dtype);
+  const Value most = ReduceOver(kMaximum, x, axes);
+  largest = Cast(most, dtype);
+  shifted = is_wide ? 0 - Distance(x, most) : x - most;
+  powers = Apply(kExp, shifted);
+}
+
+// The ones and the smaller powers are summed apart, in one pass, as the parts of a complex number.
+Value Exponentials::LogOfSum() const {
+  const Value ones = Apply(kFloor, powers);
+  const Value sums = ReduceOver(kAdd, Apply(kMakeComplex, ones, powers - ones), axes);
+  return Apply(kLog1p, RealPart(sums) - 1 + ImaginaryPart(sums));
+}
+
+}  // namespace tensord

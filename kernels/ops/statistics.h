@@ -1,0 +1,53 @@
+// What means, variances, norms and softmax are made of. Each is right wherever its result fits,
+// however large, small or close together the elements are. Reduced axes keep an extent of 1.
+//
+// Sums are taken in double, which has the range for the squares of narrower floats. Where the first
+// sums show that range or digits have run out, they are taken again with more care.
+#pragma once
+
+#include "kernels/ops/along.h"
+
+namespace tensord {
+
+// As float64 or complex128.
+Value MeanOver(const Value& x, const Axes& axes);
+
+// Of elements that have been multiplied by a power of two, to keep their squares in range. All are
+// in double.
+struct Squares {
+  Value scale;
+  // The scaled elements, less their mean if they are centred.
+  Value deviations;
+  // Of the squares of their sizes.
+  Value sum;
+};
+
+enum class Centring {
+  kNone,
+  // The mean is exact enough for the sum, in which its error is squared.
+  kForTheSum,
+  kForEachDeviation,
+};
+
+// `epsilon` times the square of the scale stays finite. Squares may underflow only beside that.
+Squares SquaresOver(const Value& given, const Axes& axes, Centring centring, double epsilon = 0);
+
+// The vector norm of any order, in a real dtype that holds it.
+Value NormOver(const Value& given, const Axes& axes, double order);
+
+// log(sum(exp(x))) is `largest` plus LogOfSum().
+struct Exponentials {
+  // Of real numbers, computed in the float `dtype`.
+  Exponentials(const Value& given, const Axes& axes, DType dtype);
+
+  // Of the powers, with none of them lost beside the largest, which is 1.
+  Value LogOfSum() const;
+
+  const Axes& axes;
+  Value largest;
+  // x - largest, and its exponential.
+  Value shifted;
+  Value powers;
+};
+
+}  // namespace tensord
