@@ -1,4 +1,5 @@
 // Kernels that work row by row. All stages run on one band of rows before any goes on to the next.
+#include <algorithm>
 #include <deque>
 #include <vector>
 
@@ -9,12 +10,26 @@
 namespace tensord::cpu {
 namespace {
 
+// Whether the rows only pass through a reduction, as long as its retries are masked out. Memory
+// serves that best many rows at a time, with no prefetching.
+bool PassesOnce(const Job& job) {
+  const auto passes = [&](const Stage& stage) {
+    return stage.mask() == nullptr && stage.program.count > job.kernel.reduction()->span.outer;
+  };
+  const Stage& first = job.kernel.stages.front();
+  return std::holds_alternative<Reduce>(first.primitive) && passes(first) &&
+         std::ranges::count_if(job.kernel.stages, passes) == 1 &&
+         Folder(first, job.kernels).reads_in_place();
+}
+
 class Rows {
  public:
   explicit Rows(const Job& job)
       : job_(job),
         span_(job.kernel.reduction()->span),
-        band_(std::clamp<int64_t>(kBand / span_.length, 1, span_.outer)) {
+        passes_once_(PassesOnce(job)),
+        band_(std::clamp<int64_t>((passes_once_ ? 8 * kBand : kBand) / span_.length, 1,
+                                  span_.outer)) {
     size_t widest = 0;
     for (const Stage& stage : job.kernel.stages) {
       widest = std::max(widest, SizeOf(stage.program.result_dtype()));
@@ -78,7 +93,8 @@ class Rows {
   };
 
   void NoteIfInOrder(const MapInput& input) {
-    if (input.source != MapInput::Source::kBuffer || !input.layout.IsContiguous()) return;
+    if (passes_once_ || input.source != MapInput::Source::kBuffer || !input.layout.IsContiguous())
+      return;
     const auto size = static_cast<int64_t>(SizeOf(input.dtype));
     const InOrder rows{job_.buffers[input.index] + input.layout.offset * size,
                        input.layout.shape[0] / span_.outer * size};
@@ -114,6 +130,7 @@ class Rows {
 
   const Job& job_;
   const Span& span_;
+  bool passes_once_;
   int64_t band_;
   std::deque<Step> steps_;
   std::vector<InOrder> in_order_;

@@ -45,7 +45,7 @@ absl::Status CheckNotEmpty(const Value& x, const Axes& axes) {
 
 absl::StatusOr<Value> Sum(const OpCall& call, const Value& x, const Axes& axes) {
   const DType dtype = TotalDType(call, x.dtype);
-  return Cast(ReduceOver(kAdd, Widen(Cast(x, dtype)), axes), dtype);
+  return Cast(SumOver(Cast(x, dtype), axes), dtype);
 }
 
 absl::StatusOr<Value> Prod(const OpCall& call, const Value& x, const Axes& axes) {

@@ -72,6 +72,21 @@ Value PowerNorm(const Value& x, const Axes& axes, double order) {
 
 }  // namespace
 
+// In the elements' own width, which is faster than double.
+Value SumOver(const Value& given, const Axes& axes) {
+  const Value x = Widen(given);
+  Value sum = ReduceOver(kAdd, x, axes);
+  // No count of float16 overflows a float32.
+  if (!IsInexact(x.dtype) || given.dtype == DType::kFloat16) return sum;
+  const Value scaled = MaskedSumOver(Apply(kNot, Apply(kIsFinite, sum)), Times(x, 0x1p-64), axes);
+  const auto finite = [](const Value& first, const Value& second) {
+    return Where(Apply(kIsFinite, first), first, second * 0x1p64);
+  };
+  if (!IsComplex(x.dtype)) return finite(sum, scaled);
+  return Apply(kMakeComplex, finite(RealPart(sum), RealPart(scaled)),
+               finite(ImaginaryPart(sum), ImaginaryPart(scaled)));
+}
+
 Value MeanOver(const Value& x, const Axes& axes) {
   const double count = CountOf(x, axes);
   Value mean = Over(ReduceOver(kAdd, InDouble(x), axes), count);

@@ -1,5 +1,5 @@
-// What means, variances, norms and softmax are made of. Each is right wherever its result fits,
-// however large, small or close together the elements are. Reduced axes keep an extent of 1.
+// What sums, means, variances, norms and softmax are made of. Each is right wherever its result
+// fits, however large, small or close together the elements are. Reduced axes keep an extent of 1.
 //
 // Sums are taken in double, which has the range for the squares of narrower floats. Where the first
 // sums show that range or digits have run out, they are taken again with more care.
@@ -8,6 +8,9 @@
 #include "kernels/ops/along.h"
 
 namespace tensord {
+
+// Of any dtype. That of half types is a float32.
+Value SumOver(const Value& given, const Axes& axes);
 
 // As float64 or complex128.
 Value MeanOver(const Value& x, const Axes& axes);

@@ -83,6 +83,20 @@ def test_the_reported_cases(remote):
     assert growth == pytest.approx(float((Fraction(0.85) * Fraction(1.2)) ** 4096), rel=1e-12)
 
 
+def test_sums(remote, rng):
+    for dtype, shape in cases(remote, INEXACT)[-1 if remote.sampled else 0 :]:
+        x = lines_of_every_size(rng, dtype, shape)
+        # All but one element cancel, so the sum fits although its first half may not.
+        half = shape[1] // 2
+        x[:, half : 2 * half] = -x[:, :half]
+        size = abs(widen(x)).max(1, keepdims=True)
+        got, want = along(remote, "sum", x), widen(x).sum(1, keepdims=True)
+        assert np.isfinite(widen(got)).all()
+        assert_close(got, want, 16 * shape[1], size)
+    assert remote.one("sum", np.float32([3e38, 3e38, -3e38])) == np.float32(3e38)
+    assert_same(remote.one("sum", np.array([np.inf + 1e-305j, 1])), np.inf + 1e-305j)
+
+
 def test_means_and_spreads(remote, rng):
     for dtype, shape in cases(remote, INEXACT):
         x = lines_of_every_size(rng, dtype, shape)
@@ -134,7 +148,9 @@ def test_a_line_ignores_the_care_that_its_neighbours_need(remote, rng):
             assert_same(beside[:1], alone[:1])
 
 
-@pytest.mark.parametrize("op", ["mean", "var", "vector_norm", "layer_norm", "rms_norm", "prod"])
+@pytest.mark.parametrize(
+    "op", ["sum", "mean", "var", "vector_norm", "layer_norm", "rms_norm", "prod"]
+)
 def test_fused_with_a_map_they_have_the_same_bits(cpu, rng, op):
     for dtype, shape in ((dtype, shape) for dtype in FLOATS for shape in SHAPES):
         x = lines_of_every_size(rng, dtype, shape)
