@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 
 #include <absl/strings/ascii.h>
@@ -44,8 +45,23 @@ std::string_view FromFirstValues(std::string_view text) {
   return text;
 }
 
-char FindSeparator(std::string_view text, char usual, char decimal) {
-  text = FromFirstValues(text);
+// Whether the lines are one number each, as 1 234 may be, or have spaces between their numbers.
+// Null if none of them tells.
+std::optional<bool> AreSpacesThousands(std::string_view text) {
+  while (!text.empty()) {
+    const std::string_view line = Trimmed(TakeLine(text));
+    if (line.empty()) continue;
+    if (line.find(' ') == line.npos || IsGrouped(line, ',') > IsGrouped(line, '.')) return true;
+    if (!IsGrouped(line, '.')) return false;
+  }
+  return std::nullopt;
+}
+
+// `text` begins with the line `number`.
+absl::StatusOr<char> FindSeparator(std::string_view text, int64_t number, char usual,
+                                   char decimal) {
+  const std::string_view values = FromFirstValues(text);
+  for (; text.size() > values.size(); ++number) TakeLine(text);
   // Where commas separate, a decimal comma is in quotes.
   const bool is_comma_taken =
       decimal == ',' && text.find("\",") == text.npos && text.find(",\"") == text.npos;
@@ -64,6 +80,16 @@ char FindSeparator(std::string_view text, char usual, char decimal) {
                                                (std::ranges::count(line, ',') == 1 && !has(".")));
   if (has(",") && !is_comma_taken && !is_one_number) return ',';
   if (has(" ") && (usual == 0 || !(IsGrouped(line, '.') || IsGrouped(line, ',')))) return ' ';
+  if (has(" ") && decimal == 0) {
+    const std::optional<bool> are_thousands = AreSpacesThousands(values);
+    if (!are_thousands) {
+      return Error(Reason::kValue,
+                   "line {} may be one number or several; for one give --decimal comma or "
+                   "--decimal point, and for several read the file from standard input",
+                   number);
+    }
+    if (!*are_thousands) return ' ';
+  }
   return usual == '\t' || decimal == ',' ? '\t' : ',';
 }
 
@@ -85,10 +111,25 @@ absl::Status Missing(const Row& row, size_t column) {
   return Error(Reason::kValue, "{} is empty; for a missing value, write nan", Place(row, column));
 }
 
-// As in 1,05: a single column needs no quotes around its decimal commas.
-bool MayBeOneNumber(const Row& row) {
-  return row.cells.size() == 2 && row.cells[1].size() > 1 && row.cells[1].starts_with('0') &&
-         std::ranges::all_of(row.cells[1], absl::ascii_isdigit);
+// A single column needs no quotes around its decimal commas. Returns the first line that looks more
+// like that than like two columns, as 1,05 and 1.234,5 do, or 0.
+int64_t LineThatMayBeOneNumber(RowReader rows) {
+  const auto is_digits = [](std::string_view cell) {
+    return !cell.empty() && std::ranges::all_of(cell, absl::ascii_isdigit);
+  };
+  int64_t grouped = 0;
+  bool all_may_be = true;
+  for (Row row; rows.Next(row).value_or(false);) {
+    const std::string_view whole = row.cells[0];
+    const bool has_decimals = row.cells.size() == 2 && is_digits(row.cells[1]);
+    if (has_decimals && row.cells[1].size() > 1 && row.cells[1].starts_with('0')) return row.line;
+    const bool is_grouped = IsGrouped(whole, ',');
+    all_may_be &= (has_decimals || row.cells.size() == 1) &&
+                  (is_grouped || is_digits(whole.substr(whole.starts_with('-') ? 1 : 0)));
+    if (row.cells.size() > 2) return 0;
+    if (grouped == 0 && is_grouped && has_decimals) grouped = row.line;
+  }
+  return all_may_be ? grouped : 0;
 }
 
 // Every row must fill the columns that the first fills, and no others.
@@ -133,6 +174,12 @@ class TableParser {
 
   absl::StatusOr<Tensor> Parse(RowReader rows) && {
     RETURN_IF_ERROR(TakeHeader(rows));
+    const int64_t doubtful = may_be_one_column_ && !has_header_ ? LineThatMayBeOneNumber(rows) : 0;
+    if (doubtful > 0) {
+      return Error(Reason::kValue,
+                   "line {} may be one number or two; give --decimal comma or --decimal point",
+                   doubtful);
+    }
     Row row;
     for (RowReader ahead = rows; ahead.Next(row).value_or(false);) {
       for (const std::string_view cell : row.cells) numbers_.Observe(cell);
@@ -176,11 +223,6 @@ class TableParser {
 
   absl::Status AddRow(const Row& row) {
     if (Width(row) == 0) return Missing(row, 0);
-    if (may_be_one_column_ && !has_header_ && MayBeOneNumber(row)) {
-      return Error(Reason::kValue,
-                   "line {} may be one number or two; give --decimal comma or --decimal point",
-                   row.line);
-    }
     for (size_t i = 0; i < row.cells.size(); ++i) {
       const std::string_view cell = row.cells[i];
       // Only a header can show that a gap between two values is no column.
@@ -231,7 +273,9 @@ absl::StatusOr<Tensor> ParseTable(std::string_view text, char usual, std::option
       break;
     }
   }
-  if (separator == 0) separator = FindSeparator(text, usual, options.decimal);
+  if (separator == 0) {
+    ASSIGN_OR_RETURN(separator, FindSeparator(text, line, usual, options.decimal));
+  }
   return TableParser(dtype, options, separator).Parse(RowReader(text, line, separator));
 }
 

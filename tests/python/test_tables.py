@@ -88,6 +88,13 @@ def test_a_fault_is_named_with_its_line(read, text, cause):
             {"--header-lines 1": [[0.5, 0.5]], "--header-lines 0": [[0, 1], [0.5, 0.5]]},
         ),
         ("1,5\n2,05\n", 2, {"--decimal comma": [1.5, 2.05], "--decimal point": [[1, 5], [2, 5]]}),
+        (
+            "987,5\n1.234,50\n",
+            2,
+            {"--decimal comma": [987.5, 1234.5], "--decimal point": [[987, 5], [1.234, 50]]},
+        ),
+        ("1\u202f234,50\n2\u202f345,25\n", 1, {"--decimal comma": [1234.5, 2345.25]}),
+        ("a b\n100 200\n300 400\n", 2, {"--decimal point": [100200, 300400]}),
         ("id,2024\n1,2\n", 1, {"--header-lines 1": [[1, 2]]}),
     ],
 )
@@ -109,6 +116,13 @@ def test_shapes_and_dtypes(read):
     )
     assert "float64: in front" in read("1700000000123456789,0.5\n", fails=1)
     assert read("1700000000123456789,0.5\n", dtype="float64:") == [[1.7000000001234568e18, 0.5]]
+
+
+def test_other_lines_tell_whether_spaces_are_between_thousands(read):
+    assert read("255 128 100\n20 15 12\n") == [[255, 128, 100], [20, 15, 12]]
+    assert read("1 234\n987\n") == [1234, 987]
+    assert read("1.234,5\n0.5,6\n") == [[1.234, 5], [0.5, 6]]
+    assert read("255 128\n200 150\n", name="x.txt") == [[255, 128], [200, 150]]
 
 
 def test_a_large_table_from_numpy(read, tmp_path):
