@@ -52,6 +52,10 @@ def test_the_example_sends_its_token_and_closes_its_session(example, serve, env,
     assert result.returncode == 0 and b"resident: " in result.stdout, result.stderr.decode()
     assert "tensord_sessions 0" in get(server, "/metrics").splitlines()
 
+    # The system takes this to loopback, but it is not one of loopback's addresses.
+    env["TENSORD_SERVER"] = server.address.replace("127.0.0.1", "0.0.0.0")
+    assert b"unencrypted" in example().stderr
+
 
 def test_java_and_csharp_are_generated_into_their_packages(run, tmp_path):
     protos = sorted((ROOT / "proto/tensord/v1").glob("*.proto"))

@@ -10,7 +10,9 @@ import (
 	"fmt"
 	"log"
 	"math"
+	"net"
 	"os"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -38,6 +40,11 @@ func main() {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	if token := os.Getenv("TENSORD_TOKEN"); token != "" {
+		host, _, _ := net.SplitHostPort(address)
+		local := host == "localhost" || net.ParseIP(host).IsLoopback() || strings.HasPrefix(address, "unix:")
+		if !local && os.Getenv("TENSORD_INSECURE") != "1" {
+			log.Fatalf("the token would travel to %s unencrypted; TENSORD_INSECURE=1 allows that", address)
+		}
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 	}
 

@@ -66,8 +66,13 @@ rescue GRPC::InvalidArgument => e
 end
 
 address, token = ENV.values_at('TENSORD_SERVER', 'TENSORD_TOKEN').map(&:to_s)
+address = '127.0.0.1:50051' if address.empty?
+local = address.match?(/\A(unix:|(localhost|127(\.\d+){3}|\[::1\]):\d+\z)/)
+unless token.empty? || local || ENV['TENSORD_INSECURE'] == '1'
+  abort "the token would travel to #{address} unencrypted; TENSORD_INSECURE=1 allows that"
+end
 client = V1::TensorService::Stub.new(
-  address.empty? ? '127.0.0.1:50051' : address, :this_channel_is_insecure,
+  address, :this_channel_is_insecure,
   timeout: 60, channel_args: { 'grpc.max_receive_message_length' => -1 }
 )
 metadata = token.empty? ? {} : { 'authorization' => "Bearer #{token}" }
