@@ -92,6 +92,15 @@ void Admission::ReturnFromShared(int memory, size_t bytes) {
   Freed(bytes);
 }
 
+absl::Status Admission::CheckCanReplaceShared(int memory, size_t bytes,
+                                              const std::map<std::string, size_t>& kept) {
+  const std::lock_guard lock(mutex_);
+  absl::flat_hash_map<const Holding*, size_t> by_holding;
+  for (const auto& [name, size] : kept) by_holding[TenantNamed(name).memories[memory]] = size;
+  return memories_[memory].CheckCanReplace(bytes,
+                                           [&](const Holding& any) { return by_holding[&any]; });
+}
+
 bool Admission::IsWithinLimit(int memory) {
   const Usage usage = Snapshot();
   if (usage.memories[memory].used <= usage.memories[memory].limit) return true;

@@ -100,6 +100,9 @@ class Admission {
   // For the operator's tensors: see Ledger.
   absl::Status TakeForShared(int memory, size_t bytes);
   void ReturnFromShared(int memory, size_t bytes);
+  // `kept` is by tenant.
+  absl::Status CheckCanReplaceShared(int memory, size_t bytes,
+                                     const std::map<std::string, size_t>& kept);
   // Empties the caches if it is not.
   bool IsWithinLimit(int memory);
 

@@ -109,21 +109,40 @@ bool Connections::MakeRoom() {
   if (open_.size() < settings_.max_connections) return true;
   ForgetClosed();
   if (open_.size() < settings_.max_connections) return true;
+  const Clock::time_point now = Clock::now();
+  if (!closing_.expired() && now < closed_at_ + kGrace) return false;
   const std::lock_guard lock(mutex_);
-  // Those that have shown no credentials count as one tenant.
+  // Those that have shown no credentials count as one tenant, and give way first.
   std::map<std::optional<std::string>, size_t> counts;
   for (const auto& connection : open_) ++counts[connection->tenant_];
-  const auto& tenant =
+  const auto largest =
       std::ranges::max_element(counts, {}, [](auto& x) { return x.second; })->first;
-  Connection* idlest = nullptr;
+  std::shared_ptr<Connection> victim = LeastRecentlyUsed(std::nullopt, /*even_if_busy=*/false);
+  if (victim == nullptr) victim = LeastRecentlyUsed(largest, /*even_if_busy=*/false);
+  // The client that waits may be another tenant's.
+  if (victim == nullptr && largest && settings_.tenants > 1) {
+    victim = LeastRecentlyUsed(largest, /*even_if_busy=*/true);
+  }
+  if (victim == nullptr) return false;
+  Close(*victim, victim->calls_ > 0 ? "max-connections are open, and its tenant has the most"
+                                    : "it was idle, and max-connections are open");
+  closing_ = victim;
+  closed_at_ = now;
+  return false;
+}
+
+std::shared_ptr<Connections::Connection> Connections::LeastRecentlyUsed(
+    const std::optional<std::string>& tenant, bool even_if_busy) const {
+  const Clock::time_point long_ago = Clock::now() - kGrace;
+  std::shared_ptr<Connection> least;
   for (const auto& connection : open_) {
-    if (connection->tenant_ == tenant && connection->calls_ == 0 && !connection->peer_.empty() &&
-        connection->last_used_ < (idlest ? idlest->last_used_ : Clock::now() - kGrace)) {
-      idlest = connection.get();
+    const bool is_idle = connection->calls_ == 0 && connection->last_used_ < long_ago;
+    if (connection->tenant_ == tenant && !connection->peer_.empty() && (is_idle || even_if_busy) &&
+        (least == nullptr || connection->last_used_ < least->last_used_)) {
+      least = connection;
     }
   }
-  if (idlest != nullptr) Close(*idlest, "it was idle, and max-connections are open");
-  return false;
+  return least;
 }
 
 void Connections::Sweep() {

@@ -54,7 +54,7 @@ class Connections {
   // The resident size past which half-sent messages are dropped.
   static size_t MemoryBound(const Settings& settings);
 
-  // Whether another may be added. If not, it may have begun to close one that is idle.
+  // Whether another may be added. If not, it may have begun to close one.
   bool MakeRoom();
   void Add(int socket, const sockaddr_storage& peer);
   // Call it many times a second.
@@ -66,10 +66,16 @@ class Connections {
  private:
   void ForgetClosed();
   void DropHalfSentMessages();
+  // Needs the mutex. Null if the tenant has none that may be closed.
+  std::shared_ptr<Connection> LeastRecentlyUsed(const std::optional<std::string>& tenant,
+                                                bool even_if_busy) const;
   static void Close(Connection& connection, const char* cause);
 
   const Settings& settings_;
   Clock::time_point next_count_;
+  // The last that was closed to make room, until gRPC has let go of it.
+  std::weak_ptr<Connection> closing_;
+  Clock::time_point closed_at_;
   std::list<std::shared_ptr<Connection>> open_;
   // Guards this, and what Use changes in a connection.
   std::mutex mutex_;

@@ -69,12 +69,26 @@ absl::Status Ledger::CheckCouldEverFit(const Holding& tenant, size_t bytes) cons
   return MakeError(Reason::kOutOfMemory, message);
 }
 
+bool Ledger::LeavesTheShares(size_t operators, Part resident) const {
+  const size_t each = ShareBeside(operators);
+  size_t taken = operators + each * settings_->tenants;
+  for (const Holding& tenant : tenants_) taken += Minus(resident(tenant), each);
+  return taken <= limit_;
+}
+
+absl::Status Ledger::CheckCanReplace(size_t replaced, Part kept) const {
+  const auto resident = [&](const Holding& any) { return any.resident + kept(any); };
+  if (LeavesTheShares(operators_ - replaced, resident)) return absl::OkStatus();
+  return Error(Reason::kOutOfMemory,
+               "the old tensors that sessions keep on {} would take another tenant's share of the "
+               "memory-limit",
+               device_);
+}
+
 absl::Status Ledger::TakeForOperator(size_t bytes) {
-  const size_t each = ShareBeside(operators_ + bytes);
-  size_t taken = each * settings_->tenants;
-  for (const Holding& tenant : tenants_) taken += Minus(tenant.resident, each);
   const size_t resident = Total().resident;
-  if (bytes > Minus(limit_, std::max(operators_ + taken, resident))) {
+  if (bytes > Minus(limit_, resident) ||
+      !LeavesTheShares(operators_ + bytes, [](const Holding& any) { return any.resident; })) {
     return Error(Reason::kOutOfMemory,
                  "it needs {} more on {}, whose memory-limit is {}, and resident tensors hold {}{}",
                  FormatBytes(bytes), device_, FormatBytes(limit_), FormatBytes(resident),

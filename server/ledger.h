@@ -69,6 +69,10 @@ class Ledger {
   absl::Status TakeForOperator(size_t bytes);
   void ReturnFromOperator(size_t bytes) { operators_ -= bytes; }
 
+  // Fails unless every share would be free once `replaced` bytes of the operator's have gone, or
+  // have passed to the tenants that keep them.
+  absl::Status CheckCanReplace(size_t replaced, Part kept) const;
+
   // A tensor of the operator's that has been replaced counts against the tenants that still keep
   // it. Each call of Keep is undone by one of StopKeeping.
   void Keep(Holding& tenant, const Buffer& buffer);
@@ -76,6 +80,7 @@ class Ledger {
 
  private:
   size_t ShareBeside(size_t operators) const;
+  bool LeavesTheShares(size_t operators, Part resident) const;
 
   const Settings* settings_;
   std::string device_;

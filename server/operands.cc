@@ -4,6 +4,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include <absl/container/flat_hash_map.h>
+
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
 #include "server/transfer.h"
@@ -118,16 +120,24 @@ size_t Operands::BytesToLoad(const Device& device) const {
 }
 
 absl::Status Operands::CheckNumbers(const Plan& plan) const {
+  absl::flat_hash_map<int, BufferPtr> scalars;  // By slot.
   for (const Plan::Input& input : plan.inputs) {
     if (std::cmp_greater_equal(input.index, wire_->size())) continue;
     const v1::Operand& operand = wire_->at(input.index);
     if (operand.has_scalar()) {
       ASSIGN_OR_RETURN(const Scalar scalar, Decode(operand.scalar()));
-      RETURN_IF_ERROR(Convert(scalar, *graph_, input).status());
+      ASSIGN_OR_RETURN(scalars[input.slot], Convert(scalar, *graph_, input));
     } else if (operand.tensor().has_values() && payloads_ != nullptr) {
       const absl::Status status = Decode(operand.tensor(), *payloads_).status();
       if (!status.ok()) return AtInput(input.index, status);
     }
+  }
+  for (const Plan::Step& step : plan.steps) {
+    const auto scalar = step.check ? scalars.find(step.reads[0]) : scalars.end();
+    if (scalar == scalars.end()) continue;
+    const absl::Status status =
+        step.check->Check(plan.slots[scalar->first].dtype, scalar->second->data());
+    if (!status.ok()) return InContext(graph_->Describe(step.nodes[0]), status);
   }
   return absl::OkStatus();
 }

@@ -35,7 +35,8 @@ class Operands {
   // How much Load copies.
   size_t BytesToLoad(const Device& device) const;
 
-  // Fails if a scalar, or a number in a tensor's `values`, does not fit its dtype.
+  // Fails if a scalar, or a number in a tensor's `values`, does not fit its dtype, or if
+  // the run would refuse a scalar.
   absl::Status CheckNumbers(const Plan& plan) const;
 
   // Brings the tensors to where the device can read them.

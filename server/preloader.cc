@@ -70,6 +70,10 @@ absl::Status Preloader::Load(const std::stop_token& stop) {
                         budget.limit - std::min(budget.limit, budget.resident), stop, account));
   const uint64_t count = tensors.size();
   std::shared_ptr<const SharedTensors> old = service_.shared.Get();
+  size_t replaced = 0;
+  for (const auto& entry : *old) replaced += entry.second.buffer->size();
+  RETURN_IF_ERROR(service_.admission.CheckCanReplaceShared(device->memory(), replaced,
+                                                           service_.sessions.SharedBytes()));
   service_.shared.Replace(std::move(tensors));
   for (const auto& entry : *old) entry.second.buffer->set_owner(Buffer::Owner::kKeepers);
   old.reset();

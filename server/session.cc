@@ -100,6 +100,13 @@ void Session::ChargeIfReplaced(const Resident& tensor) {
       owner_.admission.ChargeForKeeping(owner_.tenant, tensor.device->memory(), *tensor.buffer);
 }
 
+void Session::ListShared(std::unordered_map<const Buffer*, size_t>& sizes) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [buffer, names] : names_of_) {
+    if (buffer->owner() == Buffer::Owner::kOperator) sizes[buffer] = buffer->size();
+  }
+}
+
 void Session::ChargeForReplaced() {
   const std::lock_guard lock(mutex_);
   for (const auto& entry : tensors_) ChargeIfReplaced(entry.second);

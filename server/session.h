@@ -79,6 +79,8 @@ class Session {
   // Releases those whose names begin with `prefix`, and leaves it to the caller to free them.
   void TakeOut(std::string_view prefix, std::vector<Resident>& taken);
 
+  // Adds the size of each of the operator's tensors that it names and that is in force.
+  void ListShared(std::unordered_map<const Buffer*, size_t>& sizes) const;
   // From now on, its tenant pays for the operator's tensors that it names and that are not in
   // force.
   void ChargeForReplaced();

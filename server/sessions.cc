@@ -86,10 +86,7 @@ absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const
     entry = std::make_shared<Entry>(mine.owner);
     entry->opened_by = client.id;
   }
-  lease = std::max(lease, client.lease);
-  if (created || lease.count() > 0) {
-    entry->lease.duration = std::max(entry->lease.duration, Granted(lease));
-  }
+  entry->lease.duration = std::max(entry->lease.duration, Granted(std::max(lease, client.lease)));
   const Lease* own = Renew(mine, *entry, client);
   return Opened{entry->lease.duration, (own != nullptr ? *own : entry->lease).duration, created};
 }
@@ -159,6 +156,17 @@ void Sessions::Expire(Clock::time_point now) {
   }
   lock.unlock();
   for (const auto& entry : ended) entry->session.Close();
+}
+
+std::map<std::string, size_t> Sessions::SharedBytes() const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, size_t> bytes;
+  for (const auto& [name, tenant] : tenants_) {
+    std::unordered_map<const Buffer*, size_t> sizes;
+    for (const auto& entry : tenant.sessions) entry.second->session.ListShared(sizes);
+    for (const auto& entry : sizes) bytes[name] += entry.second;
+  }
+  return bytes;
 }
 
 void Sessions::ChargeForReplaced() {

@@ -44,8 +44,8 @@ class Sessions {
   Sessions(const Settings& settings, Admission& admission, const Uptime& uptime)
       : settings_(settings), admission_(admission), uptime_(uptime) {}
 
-  // A session's lease is the longest that has been asked for, or the default if it was opened with
-  // zero, so that no client can shorten another's.
+  // A lease of zero asks for the default. A session has the longest that has been asked for, so
+  // that no client can shorten another's.
   absl::StatusOr<Opened> Open(const std::string& tenant, const std::string& id,
                               Settings::Duration lease, const SessionClient& client);
 
@@ -61,6 +61,8 @@ class Sessions {
   // Ends the leases that have run out. `now` is Uptime's.
   void Expire(Clock::time_point now);
 
+  // By tenant, the bytes of the operator's tensors that it would keep across a reload.
+  std::map<std::string, size_t> SharedBytes() const;
   // Call it after the operator's tensors have been replaced.
   void ChargeForReplaced();
 

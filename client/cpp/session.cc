@@ -54,24 +54,31 @@ absl::Status Receive(detail::ByteStream& stream, const CallOptions& options,
 }  // namespace
 
 absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const {
-  const auto connection = std::make_shared<detail::Connection>(
-      connection_->As({.session = options.id.empty() ? Session::RandomId() : options.id,
-                       .client = Session::RandomId().substr(0, 12),
-                       .lease = options.lease}));
+  detail::Connection::Member member{
+      .session = options.id.empty() ? Session::RandomId() : options.id,
+      .client = Session::RandomId().substr(0, 12),
+      .lease = options.lease};
+  // Asking for the least leaves a session the lease that it has, which is then this client's too.
+  const bool adopts_its_lease = options.must_exist && options.lease.count() == 0;
+  if (adopts_its_lease) member.lease = std::chrono::milliseconds(1);
   if (options.must_exist) {
     RETURN_IF_ERROR(
-        connection
-            ->Call(TENSORD_METHOD("Release"), Serialize(v1::ReleaseRequest()), options.timeout)
+        connection_->As(member)
+            .Call(TENSORD_METHOD("Release"), Serialize(v1::ReleaseRequest()), options.timeout)
             .status());
   }
   v1::OpenSessionRequest request;
-  *request.mutable_lease() = TimeUtil::MillisecondsToDuration(options.lease.count());
-  ASSIGN_OR_RETURN(const v1::OpenSessionResponse response,
-                   connection->Ask<v1::OpenSessionResponse>(TENSORD_METHOD("OpenSession"), request,
-                                                            options.timeout));
+  *request.mutable_lease() = TimeUtil::MillisecondsToDuration(member.lease.count());
+  ASSIGN_OR_RETURN(v1::OpenSessionResponse response,
+                   connection_->As(member).Ask<v1::OpenSessionResponse>(
+                       TENSORD_METHOD("OpenSession"), request, options.timeout));
+  if (adopts_its_lease) {
+    member.lease = std::chrono::milliseconds(TimeUtil::DurationToMilliseconds(response.lease()));
+    *response.mutable_client_lease() = response.lease();
+  }
   Session session(*this);
-  session.connection_ = connection;
-  session.lease_ = std::make_shared<detail::Lease>(*connection, response,
+  session.connection_ = std::make_shared<detail::Connection>(connection_->As(member));
+  session.lease_ = std::make_shared<detail::Lease>(*session.connection_, response,
                                                    /*closes_session=*/options.id.empty());
   return session;
 }

@@ -107,25 +107,24 @@ TEST_P(Residents, AReleasedOperandLastsUntilItsKernelHasRun) {
   EXPECT_EQ(Resident(), 0);
 }
 
-TEST_P(Residents, AFailedRequestChangesNothingButItsReleaseList) {
+TEST_P(Residents, ARefusedRequestChangesNothing) {
   const RemoteTensor x = Put("x", Tensor::Of<uint8_t>({1, 2}));
   const std::vector<std::pair<std::string, std::vector<Operand>>> failures = {
       {"sine", {x}},                                 // Before the operands are looked at.
       {"add", {x, RemoteTensor{"missing"}}},         // Among them.
       {"add", {x, Tensor::Of<uint8_t>({1, 2, 3})}},  // In planning.
-      {"add", {x, 300}},                             // After it has been admitted.
+      {"add", {x, 300}},                             // In converting a scalar.
   };
   for (const auto& [op, operands] : failures) {
     Put("other", Filled(8));
     EXPECT_FALSE(
         session_->Execute(op, operands, {}, {.store_as = {"x"}, .release = {"other"}}).ok());
-    EXPECT_EQ(Must(session_->List()).size(), 1);
+    EXPECT_EQ(Must(session_->List()).size(), 2);
     EXPECT_TRUE(Same(Get("x"), Tensor::Of<uint8_t>({1, 2})));
   }
-  // One that may be tried again has no effect at all.
   EXPECT_EQ(ReasonOf(session_->RunById("unknown", {x}, {.release = {"x"}}).status()),
             Reason::kGraphNotFound);
-  EXPECT_EQ(Must(session_->List()).size(), 1);
+  EXPECT_EQ(Must(session_->List()).size(), 2);
 }
 
 TEST_P(Residents, ToDeviceMovesBetweenEveryPairOfDevices) {

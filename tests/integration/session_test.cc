@@ -33,7 +33,9 @@ TEST(Sessions, AreOpenedOnceAndGetTheLeaseThatTheServerAllows) {
     EXPECT_EQ(response.lease().seconds(), seconds);
     EXPECT_EQ(response.created(), created);
   };
-  expect("", 100, true);
+  expect("lease { seconds: 50 }", 50, true);
+  EXPECT_EQ(Must(server.client().OpenSession({.id = kId, .must_exist = true})).lease(), 50s);
+  expect("", 100, false);
   expect("lease { seconds: 150 }", 150, false);
   expect("", 150, false);
   expect("lease { seconds: 2 }", 150, false);
@@ -76,7 +78,7 @@ TEST(Sessions, DoNotExpireDuringACall) {
   ASSERT_TRUE(stream->Write({}) && stream->Read(&response));
   Must(Open(server, "", "lease { seconds: 2 nanos: 300000000 }"));
   ASSERT_TRUE(Eventually([&] { return server.Metric("tensord_sessions") < 2; }));
-  EXPECT_FALSE(Must(Open(server, kId, "")).created());
+  EXPECT_FALSE(Must(Open(server, kId, "lease { seconds: 1 }")).created());
   context.TryCancel();
   EXPECT_TRUE(Eventually([&] { return server.Metric("tensord_sessions") == 0; }));
 }
@@ -139,6 +141,7 @@ TEST(Release, WaitsUntilTheRequestIsSureToRun) {
         session.Execute("sin", {x}, {{"axis", 0}}, options).status(),
         session.Execute("add", {x, Filled(12)}, {}, options).status(),
         session.Execute("add", {x, 300}, {}, options).status(),
+        session.Execute("pow", {MakeTensor(DType::kInt64, {1}), -1}, {}, options).status(),
         session.Execute("add", {x, RemoteTensor{"absent"}}, {}, options).status(),
         session.Execute("tile", {x}, {{"repetitions", 16 << 20}}, options).status()}) {
     EXPECT_FALSE(status.ok());

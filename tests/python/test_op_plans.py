@@ -47,16 +47,18 @@ def test_an_op_over_rows_is_one_pass_with_the_maps_around_it(cpu, op, dtype):
 def test_a_map_fuses_into_a_reduction_over_any_axes(cpu):
     for axis in (0, None):
         steps, peak = explained(
-            cpu, lambda g, x, axis=axis: g.add("sum", g.add("exp", x), axis=axis)
+            cpu, lambda g, x, axis=axis: g.add("max", g.add("exp", x), axis=axis)
         )
         assert set(steps) == {"reduce"}
         assert peak < 1.02
 
 
-@pytest.mark.parametrize("op", ["mean", "vector_norm"])
+@pytest.mark.parametrize("op", ["sum", "mean", "vector_norm"])
 def test_a_sum_that_may_be_taken_again_stores_no_elements(cpu, op):
-    x = MATRIX.astype(float)
-    assert explained(cpu, lambda g, x: g.add(op, g.add("exp", x)), x)[1] < 1.01
+    for x in MATRIX, MATRIX.astype(float):
+        assert explained(cpu, lambda g, x: g.add(op, g.add("exp", x)), x)[1] < 1.01
+        # Each 64 elements of a column have a total, which may be twice as wide.
+        assert explained(cpu, lambda g, x: g.add(op, g.add("exp", x), axis=0), x)[1] < 1.04
 
 
 def test_a_product_copies_no_operand(cpu):

@@ -252,6 +252,21 @@ def test_a_replaced_tensor_counts_against_the_tenant_that_keeps_it(serve, folder
         red.load("shared/w")
 
 
+def test_a_reload_fails_if_what_a_tenant_keeps_would_take_anothers_share(serve, folder, tmp_path):
+    np.save(folder / "w.npy", np.zeros(40 << 20, np.uint8))
+    (tmp_path / "tokens").write_text(f"red {RED}\nblue {BLUE}")
+    server = serve(f"--preload={folder}", f"--tokens={tmp_path}/tokens", "--memory-limit=100MiB")
+    with td.connect(server.address, token=RED) as red:
+        held = [td.ones(14 << 20, dtype=td.uint8), red.load("shared/w")]
+        assert "another tenant's share" in reload(server)
+        with td.connect(server.address, token=BLUE):
+            eventually(lambda: metric(server, "tensord_memory_share_bytes") == 15 << 20)
+            assert td.ones(14 << 20, dtype=td.uint8).all()
+        held.pop()
+        eventually(lambda: metric(server, "tensord_resident_tensors") == 1)
+        assert '"preloaded"' in reload(server)
+
+
 def test_sighup_without_a_folder_does_no_harm(serve):
     server = serve()
     server.process.send_signal(signal.SIGHUP)

@@ -9,13 +9,16 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from queue import SimpleQueue
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
+import grpc
 import numpy as np
 import pytest
 from client.checks import eventually, metric
 from conftest import BIN
+from test_security import BLUE, RED
 
 import tensord as td
 
@@ -128,6 +131,26 @@ def test_connections_that_never_call_give_way_to_those_that_do(serve):
             assert later.execute("add", 1, 2) == 3
         assert x.sum() == 1000
     assert "it was idle" in server.stop()
+
+
+def test_a_tenant_cannot_keep_another_out_with_busy_connections(serve, tmp_path):
+    (tmp_path / "tokens").write_text(f"red {RED}\nblue {BLUE}")
+    server = serve("--max-connections=4", f"--tokens={tmp_path}/tokens")
+    with ExitStack() as stack:
+        for _ in range(4):
+            own = [("grpc.use_local_subchannel_pool", 1)]
+            channel = stack.enter_context(grpc.insecure_channel(server.address, own))
+            requests = SimpleQueue()
+            stack.callback(requests.put, None)
+            requests.put(b"")
+            replies = channel.stream_stream("/tensord.v1.TensorService/Stream")(
+                iter(requests.get, None), metadata=[("authorization", f"Bearer {RED}")]
+            )
+            stack.callback(replies.cancel)
+            next(replies)
+        with td.connect(server.address, token=BLUE) as blue:
+            assert blue.execute("add", 1, 2) == 3
+    assert server.stop().count("its tenant has the most") == 1
 
 
 @pytest.mark.parametrize("host, ip", [("localhost", "127.0.0.1"), ("[::1]", "[::1]")])

@@ -124,7 +124,8 @@ struct SessionOptions {
   // How long it and this client's temporary tensors outlive its last call. Zero for the server's
   // default. It never shortens the lease of a session that is open.
   std::chrono::milliseconds lease{};
-  // With an id: fail with Reason::kSessionNotFound unless it is open already.
+  // With an id: fail with Reason::kSessionNotFound unless it is open already. Then a lease of zero
+  // is the session's.
   bool must_exist = false;
   std::optional<std::chrono::milliseconds> timeout;
 };

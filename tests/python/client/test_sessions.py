@@ -43,10 +43,11 @@ def test_a_short_lease_does_not_shorten_a_long_one(serve):
 def test_a_client_that_asks_for_no_lease_does_not_get_anothers_short_one(serve):
     server = serve()
     td.connect(server.address, session=SESSION, lease=1).close()
-    with td.connect(server.address, session=SESSION):
-        x = td.ones(1000)
-        outlast(server, 1.5)
-        assert x.sum() == 1000
+    with td.connect(server.address, session=SESSION) as second:
+        second.store("x", 3)
+    outlast(server, 1.5)
+    with td.connect(server.address, session=SESSION) as later:
+        assert later.load("x") == 3
 
 
 def test_a_lease_holds_in_a_session_that_another_has_opened_after_a_restart(serve, tmp_path):
