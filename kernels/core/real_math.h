@@ -27,18 +27,20 @@ inline bool IsProduct(T product, T a, T b) {
 template <NativeFloat T>
 inline T ExactPower(T base, T exponent) {
   constexpr T kPastEveryExponent = 1100;
-  if (base == 0 || base == 1 || !(fabs(exponent) < kPastEveryExponent)) return 0;
-  for (; exponent != TENSORD_C_MATH(trunc, exponent); exponent *= 2) {
+  if (base == 0 || base == 1 || !(TENSORD_C_MATH(fabs, exponent) < kPastEveryExponent)) return 0;
+  while (exponent != TENSORD_C_MATH(trunc, exponent)) {
     const T root = TENSORD_C_MATH(sqrt, base);
     if (!IsProduct(base, root, root)) return 0;
     base = root;
+    exponent *= 2;
   }
   if (exponent < 0) {
     if (!IsProduct(T{1}, base, 1 / base)) return 0;
     base = 1 / base;
   }
   T power = 1;
-  for (auto left = static_cast<int>(fabs(exponent)); left > 0; left /= 2, base *= base) {
+  for (auto left = static_cast<int>(TENSORD_C_MATH(fabs, exponent)); left > 0;
+       left /= 2, base *= base) {
     if (left % 2 == 1 && !IsProduct(power * base, power, base)) return 0;
     if (left % 2 == 1) power *= base;
     if (left > 1 && !IsProduct(base * base, base, base)) return 0;
@@ -66,9 +68,11 @@ template <NativeFloat T>
 inline T WholeIfPower(T estimate, T base, T x) {
   constexpr T kQuarterUlp = kSame<T, float> ? 0x1p-25 : 0x1p-54;
   const T whole = TENSORD_C_MATH(rint, estimate);
-  if (!(fabs(estimate - whole) < T(1e-4))) return estimate;
+  if (!(TENSORD_C_MATH(fabs, estimate - whole) < T(1e-4))) return estimate;
   const T power = whole < 0 && base != 2 ? 1 / Pow(base, -whole) : Pow(base, whole);
-  return fabs(x / power - 1) <= fabs(whole) * kQuarterUlp ? whole : estimate;
+  return TENSORD_C_MATH(fabs, x / power - 1) <= TENSORD_C_MATH(fabs, whole) * kQuarterUlp
+             ? whole
+             : estimate;
 }
 
 template <NativeFloat T>
