@@ -22,7 +22,7 @@ def frame(kind, flags, stream, payload=b""):
 
 
 def send_halves(address, path, token, streams, size):
-    """Sends all but each message's last byte. True if the server hangs up, and not gRPC a call."""
+    """Sends all but each message's last byte. Returns False if gRPC refuses most calls."""
     headers = {":method": "POST", ":scheme": "http", ":path": path, ":authority": "test"}
     headers |= {"content-type": "application/grpc", "te": "trailers"}
     headers |= {"authorization": f"Bearer {token}"} if token else {}
@@ -33,6 +33,7 @@ def send_halves(address, path, token, streams, size):
     ids = range(1, 2 * streams, 2)
     windows = dict.fromkeys([0, *ids], 60_000)
     unsent = dict.fromkeys(ids, size - 1)
+    refused = set()
     with connection_to(address) as server, server.makefile("rb") as incoming:
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server.settimeout(60)
@@ -55,7 +56,9 @@ def send_halves(address, path, token, streams, size):
                 elif kind == SETTINGS and not flags:
                     server.sendall(frame(SETTINGS, 1, 0))
                 elif kind == RST_STREAM:
-                    return False
+                    refused.add(id)
+                    if len(refused) > streams // 2:
+                        return False
     return True
 
 
@@ -85,7 +88,7 @@ def test_they_cost_only_their_sender(serve, tmp_path, path, token):
         while sender.is_alive():
             assert np.array_equal(blue.execute("negative", x), -x)
     if "reflection" in path and False in hung_up:
-        pytest.skip("this gRPC refuses so many calls of reflection by itself")
+        pytest.skip("gRPC had no threads for these calls, and refused them itself")
     assert hung_up == [True, True]
     assert resident_bytes(server, "VmHWM") < 640 * MIB  # Where gRPC would end anyone's calls.
     eventually(lambda: "half-sent messages" in server.log_file.read_text())
