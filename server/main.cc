@@ -14,14 +14,14 @@
 #include <unistd.h>
 
 #include "kernels/core/errors.h"
-#include "server/auth.h"
-#include "server/http_server.h"
-#include "server/log.h"
-#include "server/metrics.h"
-#include "server/preloader.h"
+#include "server/handlers/service.h"
 #include "server/process.h"
-#include "server/rpc_server.h"
-#include "server/service.h"
+#include "server/runtime/preloader.h"
+#include "server/telemetry/log.h"
+#include "server/telemetry/metrics.h"
+#include "server/transport/auth.h"
+#include "server/transport/http_server.h"
+#include "server/transport/rpc_server.h"
 
 namespace tensord {
 namespace {

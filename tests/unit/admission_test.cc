@@ -1,5 +1,5 @@
 // The order in which waiting calls run, which a test through the server could only guess at.
-#include "server/admission.h"
+#include "server/runtime/admission.h"
 
 #include <random>
 

@@ -1,0 +1,95 @@
+#include "server/handlers/describe.h"
+
+#include <array>
+#include <string>
+
+#include "kernels/core/errors.h"
+#include "proto/codec.h"
+#include "server/handlers/handlers.h"
+
+namespace tensord {
+namespace {
+
+void Describe(const Slot& slot, v1::SlotInfo& info) {
+  info.set_name(std::string(slot.name));
+  info.set_optional(slot.optional);
+  info.set_variadic(slot.variadic);
+}
+
+const char* PrimitiveOf(const Plan::Step& step) {
+  constexpr std::array<const char*, std::variant_size_v<Primitive>> kNames = {
+      "map", "scatter", "reduce", "scan", "sort", "merge", "matmul"};
+  if (step.check) return "check";
+  return step.kernel.reduction() ? "reduce" : kNames[step.kernel.stages[0].primitive.index()];
+}
+
+}  // namespace
+
+absl::Status handlers::ListOps(Call& call) {
+  v1::ListOpsRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  v1::ListOpsResponse response;
+  for (const Op& op : AllOps()) {
+    v1::OpInfo& info = *response.add_ops();
+    info.set_name(std::string(op.name));
+    info.set_summary(std::string(op.summary));
+    for (const Slot& input : op.inputs) Describe(input, *info.add_inputs());
+    for (const Slot& output : op.outputs) Describe(output, *info.add_outputs());
+    for (const AttributeSpec& spec : op.attributes) {
+      v1::AttributeInfo& attribute = *info.add_attributes();
+      attribute.set_name(std::string(spec.name));
+      attribute.set_type(static_cast<v1::AttributeType>(static_cast<int>(spec.type) + 1));
+      attribute.set_required(spec.required);
+      if (spec.fallback) *attribute.mutable_default_value() = Encode(*spec.fallback);
+    }
+    for (const DType dtype : kAllDTypes) {
+      if (Contains(op.dtypes, dtype)) info.add_dtypes(Encode(dtype));
+    }
+  }
+  return call.Reply(response);
+}
+
+absl::Status handlers::GetServerInfo(Call& call) {
+  v1::GetServerInfoRequest request;
+  RETURN_IF_ERROR(call.Parse(request).status());
+  const Service& service = call.service;
+  const Admission::Usage usage = service.admission.Snapshot();
+  v1::GetServerInfoResponse response;
+  response.set_version(TENSORD_VERSION);
+  for (const auto& device : service.devices.all()) {
+    const Budget& budget = usage.memories[device->memory()];
+    v1::DeviceInfo& info = *response.add_devices();
+    info.set_name(device->name());
+    info.set_description(device->description());
+    info.set_memory_limit(budget.limit);
+    info.set_memory_share(budget.share);
+    info.set_memory_used(budget.used - budget.cached);
+  }
+  response.set_default_device(service.devices.preferred().name());
+  const std::map<std::string, uint64_t> limits = service.settings.Limits();
+  response.mutable_limits()->insert(limits.begin(), limits.end());
+  return call.Reply(response);
+}
+
+v1::ResidentTensor Describe(const std::string& name, const Resident& tensor) {
+  v1::ResidentTensor described;
+  described.set_name(name);
+  *described.mutable_tensor() = Encode(tensor.type);
+  described.set_device(tensor.device->name());
+  return described;
+}
+
+v1::ExplainResponse DescribePlan(const Graph& graph, const Plan& plan) {
+  v1::ExplainResponse response;
+  for (const Output& output : plan.outputs) *response.add_outputs() = Encode(output.type);
+  for (const Plan::Step& step : plan.steps) {
+    v1::Step& described = *response.add_steps();
+    described.set_primitive(PrimitiveOf(step));
+    for (const int node : step.nodes) described.add_ops(std::string(graph.nodes[node].op->name));
+  }
+  response.set_peak_bytes(plan.peak_bytes);
+  response.set_dot(ToDot(graph, plan));
+  return response;
+}
+
+}  // namespace tensord

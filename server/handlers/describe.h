@@ -1,0 +1,13 @@
+// The replies that describe things: the ops, the server, a resident tensor, a plan.
+#pragma once
+
+#include "kernels/graph/plan.h"
+#include "server/runtime/session.h"
+#include "tensord/v1/tensor_service.pb.h"
+
+namespace tensord {
+
+v1::ResidentTensor Describe(const std::string& name, const Resident& tensor);
+v1::ExplainResponse DescribePlan(const Graph& graph, const Plan& plan);
+
+}  // namespace tensord

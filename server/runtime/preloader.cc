@@ -1,0 +1,87 @@
+#include "server/runtime/preloader.h"
+
+#include <utility>
+
+#include "kernels/core/errors.h"
+#include "server/telemetry/log.h"
+
+namespace tensord {
+namespace {
+
+// Pays from a device's budget and from no tenant's.
+class OperatorsAccount final : public Account {
+ public:
+  OperatorsAccount(Admission& admission, std::stop_token stop)
+      : admission_(admission), stop_(std::move(stop)) {}
+
+  absl::Status Charge(int memory, size_t bytes) override {
+    RETURN_IF_ERROR(admission_.TakeForShared(memory, bytes));
+    // No new call gets this memory, but running ones may still have it.
+    while (!admission_.IsWithinLimit(memory) && !stop_.stop_requested()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    return absl::OkStatus();
+  }
+
+  void Refund(int memory, size_t bytes) override { admission_.ReturnFromShared(memory, bytes); }
+
+ private:
+  Admission& admission_;
+  std::stop_token stop_;
+};
+
+}  // namespace
+
+Preloader::Preloader(Service& service, std::function<void(absl::Status)> on_first)
+    : service_(service),
+      thread_([this, on_first = std::move(on_first)](const std::stop_token& stop) {
+        Run(stop, on_first);
+      }) {}
+
+void Preloader::Reload() {
+  const std::lock_guard lock(mutex_);
+  is_asked_ = true;
+  asked_.notify_one();
+}
+
+void Preloader::Run(const std::stop_token& stop,
+                    const std::function<void(absl::Status)>& on_first) {
+  on_first(Load(stop));
+  std::unique_lock lock(mutex_);
+  while (asked_.wait(lock, stop, [&] { return std::exchange(is_asked_, false); })) {
+    lock.unlock();
+    if (const absl::Status status = Load(stop); !status.ok() && !stop.stop_requested()) {
+      service_.shared.is_stale = true;
+      Log(Level::kError, "reload failed",
+          {{"message", fmt::format("{}; the old tensors stay", std::string(status.message()))}});
+    }
+    lock.lock();
+  }
+}
+
+absl::Status Preloader::Load(const std::stop_token& stop) {
+  const Settings& settings = service_.settings;
+  ASSIGN_OR_RETURN(Device* const device, service_.devices.Find(settings.preload_device));
+  const Budget budget = service_.admission.Snapshot().memories[device->memory()];
+  const auto account = std::make_shared<OperatorsAccount>(service_.admission, stop);
+  ASSIGN_OR_RETURN(
+      SharedTensors tensors,
+      ReadSharedTensors(settings.preload, *device,
+                        budget.limit - std::min(budget.limit, budget.resident), stop, account));
+  const uint64_t count = tensors.size();
+  std::shared_ptr<const SharedTensors> old = service_.shared.Get();
+  size_t replaced = 0;
+  for (const auto& entry : *old) replaced += entry.second.buffer->size();
+  RETURN_IF_ERROR(service_.admission.CheckCanReplaceShared(device->memory(), replaced,
+                                                           service_.sessions.SharedBytes()));
+  service_.shared.Replace(std::move(tensors));
+  for (const auto& entry : *old) entry.second.buffer->set_owner(Buffer::Owner::kKeepers);
+  old.reset();
+  service_.sessions.ChargeForReplaced();
+  service_.shared.is_stale = false;
+  Log(Level::kInfo, "preloaded",
+      {{"folder", settings.preload}, {"device", device->name()}, {"tensors", count}});
+  return absl::OkStatus();
+}
+
+}  // namespace tensord

@@ -1,0 +1,113 @@
+// A session's resident tensors.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include "kernels/core/device.h"
+#include "kernels/core/tensor.h"
+#include "proto/metadata.h"
+#include "server/runtime/admission.h"
+#include "server/settings.h"
+
+namespace tensord {
+
+// A copy keeps the elements alive, whatever becomes of the name.
+struct Resident {
+  TensorType type;
+  BufferPtr buffer;
+  Device* device = nullptr;
+  // Unless the elements are all of the buffer, in order.
+  std::optional<View> view;
+};
+
+using Names = std::vector<std::string_view>;
+
+absl::Status CheckNameLength(std::string_view name);
+absl::Status CheckStorable(std::string_view name);
+absl::Status CheckReleasable(const Names& names);
+
+// Thread-safe.
+class Session {
+ public:
+  using Entry = std::pair<std::string, Resident>;
+
+  struct Listing {
+    std::vector<Entry> tensors;  // By name.
+    // Those that share their elements count once.
+    size_t bytes = 0;
+  };
+
+  // What a tenant's sessions have in common.
+  struct Owner {
+    std::string tenant;
+    const Settings& settings;
+    Admission& admission;
+    std::atomic<size_t> tensors = 0;
+  };
+
+  explicit Session(Owner& owner) : owner_(owner) {}
+
+  // Waits while the tensor is being written to, if `permit` agrees to that.
+  absl::StatusOr<Resident> Find(std::string_view name,
+                                absl::FunctionRef<absl::Status()> permit) const;
+  Listing List() const;
+  size_t size() const;
+
+  // Fails if storing `stored` after releasing `released` would pass max-tensors.
+  absl::Status CheckRoom(const Names& stored, const Names& released = {}) const;
+  // All or none. They replace tensors of the same names.
+  absl::Status Store(std::vector<Entry> entries);
+
+  void Release(const Names& names);
+  // The same if `permit` agrees, which is told how much memory that frees at once.
+  absl::Status ReleaseIf(const Names& names, absl::FunctionRef<absl::Status(const Bytes&)> permit);
+
+  bool HasAny(std::string_view prefix) const;
+  // Releases those whose names begin with `prefix`, and leaves it to the caller to free them.
+  void TakeOut(std::string_view prefix, std::vector<Resident>& taken);
+
+  // Adds the size of each of the operator's tensors that it names and that is in force.
+  void ListShared(std::unordered_map<const Buffer*, size_t>& sizes) const;
+  // From now on, its tenant pays for the operator's tensors that it names and that are not in
+  // force.
+  void ChargeForReplaced();
+
+  // Lets the caller write to the tensor, if it and this name are the buffer's only owners. Nobody
+  // else finds it until the result, which is otherwise null, is dropped.
+  std::shared_ptr<void> Claim(std::string_view name, const BufferPtr& buffer);
+
+  void Close();
+
+ private:
+  using Tensors = std::map<std::string, Resident, std::less<>>;
+
+  // These need the mutex.
+  void Count(const Resident& tensor, int change);
+  void ChargeIfReplaced(const Resident& tensor);
+  absl::Status TooManyTensors() const;
+
+  Owner& owner_;
+  mutable std::mutex mutex_;
+  Tensors tensors_;
+  // How many names each buffer has. It counts as resident once.
+  std::unordered_map<const Buffer*, size_t> names_of_;
+  std::unordered_map<const Buffer*, std::shared_ptr<void>> charges_for_replaced_;
+  std::vector<const Buffer*> claimed_;
+  mutable std::condition_variable written_;
+  bool closed_ = false;
+};
+
+}  // namespace tensord

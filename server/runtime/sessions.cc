@@ -1,0 +1,189 @@
+#include "server/runtime/sessions.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include "kernels/core/errors.h"
+#include "server/telemetry/log.h"
+
+namespace tensord {
+
+absl::StatusOr<SessionClient> DecodeClient(std::string_view id, std::string_view lease) {
+  constexpr size_t kLongestId = 64;
+  if (id.size() > kLongestId || !std::ranges::all_of(id, absl::ascii_isalnum)) {
+    return Error(Reason::kMalformed, "{} has at most {} letters or digits, and is {}", kClientKey,
+                 kLongestId, Quote(id));
+  }
+  int64_t milliseconds = 0;
+  if (!lease.empty() &&
+      (!absl::SimpleAtoi({lease.data(), lease.size()}, &milliseconds) || milliseconds < 0)) {
+    return Error(Reason::kMalformed, "{} is a whole number of milliseconds, and not {}", kLeaseKey,
+                 Quote(lease));
+  }
+  return SessionClient{std::string(id), Settings::Duration(milliseconds)};
+}
+
+Settings::Duration Sessions::Granted(Settings::Duration asked) const {
+  return asked.count() > 0 ? std::min(asked, settings_.max_lease) : settings_.default_lease;
+}
+
+std::shared_ptr<Sessions::Entry> Sessions::Find(const std::string& tenant,
+                                                const std::string& id) const {
+  const auto mine = tenants_.find(tenant);
+  if (mine == tenants_.end()) return nullptr;
+  const auto found = mine->second.sessions.find(id);
+  return found == mine->second.sessions.end() ? nullptr : found->second;
+}
+
+std::shared_ptr<Sessions::Entry> Sessions::Remove(const std::string& tenant,
+                                                  const std::string& id) {
+  std::shared_ptr<Entry> entry = Find(tenant, id);
+  if (entry == nullptr) return nullptr;
+  Tenant& mine = tenants_.at(tenant);
+  mine.sessions.erase(id);
+  mine.clients -= entry->clients.size();
+  return entry;
+}
+
+// Every call says who its client is and what lease it wants, so that both hold in a session that
+// another has opened anew after a restart. Returns the client's lease, if it has one.
+Sessions::Lease* Sessions::Renew(Tenant& tenant, Entry& entry, const SessionClient& client) {
+  entry.lease.last_used = uptime_.now();
+  entry.lease.duration =
+      std::max(entry.lease.duration, std::min(client.lease, settings_.max_lease));
+  entry.has_had_others |= client.id != entry.opened_by;
+  // Past the bound, a client's tensors stay as long as the session.
+  const bool has_room = tenant.clients < settings_.max_tensors + settings_.max_sessions;
+  if (client.id.empty() || (!has_room && !entry.clients.contains(client.id))) return nullptr;
+  const auto [found, is_new] = entry.clients.try_emplace(client.id);
+  tenant.clients += is_new;
+  Lease& lease = found->second;
+  lease.duration = Granted(client.lease);
+  lease.last_used = entry.lease.last_used;
+  return &lease;
+}
+
+absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const std::string& id,
+                                                Settings::Duration lease,
+                                                const SessionClient& client) {
+  if (id.size() < 16 || id.size() > 128) {
+    return Error(Reason::kMalformed, "a session's id has 16 to 128 characters, not {}", id.size());
+  }
+  const std::lock_guard lock(mutex_);
+  Tenant& mine = tenants_.try_emplace(tenant, tenant, settings_, admission_).first->second;
+  const bool created = !mine.sessions.contains(id);
+  if (created && mine.sessions.size() >= settings_.max_sessions) {
+    return Error(Reason::kLimit,
+                 "max-sessions is {}, and so many are open; close one, or let its lease end",
+                 settings_.max_sessions);
+  }
+  std::shared_ptr<Entry>& entry = mine.sessions[id];
+  if (created) {
+    entry = std::make_shared<Entry>(mine.owner);
+    entry->opened_by = client.id;
+  }
+  entry->lease.duration = std::max(entry->lease.duration, Granted(std::max(lease, client.lease)));
+  const Lease* own = Renew(mine, *entry, client);
+  return Opened{entry->lease.duration, (own != nullptr ? *own : entry->lease).duration, created};
+}
+
+std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::string& id,
+                                       const SessionClient& client) {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<Entry> entry = Find(tenant, id);
+  if (entry == nullptr) return nullptr;
+  const std::array leases = {&entry->lease, Renew(tenants_.at(tenant), *entry, client)};
+  for (Lease* lease : leases) {
+    if (lease != nullptr) ++lease->calls;
+  }
+  return {&entry->session, [this, entry, leases](Session*) {
+            const std::lock_guard lock(mutex_);
+            for (Lease* lease : leases) {
+              if (lease == nullptr) continue;
+              --lease->calls;
+              lease->last_used = uptime_.now();
+            }
+          }};
+}
+
+void Sessions::Leave(const std::string& tenant, const std::string& id, const std::string& client,
+                     bool close_if_alone) {
+  std::vector<Resident> dropped;  // Freed outside the lock.
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Entry> entry = Find(tenant, id);
+  if (entry == nullptr) return;
+  if (close_if_alone && !entry->has_had_others) {
+    Remove(tenant, id);
+    lock.unlock();
+    return entry->session.Close();
+  }
+  // Expire forgets it once its calls have ended, and drops what those may yet store.
+  if (const auto found = entry->clients.find(client); found != entry->clients.end()) {
+    found->second.duration = {};
+  }
+  entry->session.TakeOut(TemporaryPrefix(client), dropped);
+}
+
+void Sessions::Close(const std::string& tenant, const std::string& id) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Entry> entry = Remove(tenant, id);
+  lock.unlock();
+  if (entry != nullptr) entry->session.Close();
+}
+
+void Sessions::Expire(Clock::time_point now) {
+  std::vector<Resident> dropped;
+  std::vector<std::shared_ptr<Entry>> ended;
+  std::unique_lock lock(mutex_);
+  for (auto& named : tenants_) {
+    Tenant& tenant = named.second;
+    std::erase_if(tenant.sessions, [&](const auto& session) {
+      Entry& entry = *session.second;
+      tenant.clients -= std::erase_if(entry.clients, [&](const auto& client) {
+        if (!client.second.HasEnded(now)) return false;
+        entry.session.TakeOut(TemporaryPrefix(client.first), dropped);
+        return true;
+      });
+      if (!entry.clients.empty() || !entry.lease.HasEnded(now)) return false;
+      Log(Level::kInfo, "lease ended", {{"tenant", named.first}});
+      ended.push_back(session.second);
+      return true;
+    });
+  }
+  lock.unlock();
+  for (const auto& entry : ended) entry->session.Close();
+}
+
+std::map<std::string, size_t> Sessions::SharedBytes() const {
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, size_t> bytes;
+  for (const auto& [name, tenant] : tenants_) {
+    std::unordered_map<const Buffer*, size_t> sizes;
+    for (const auto& entry : tenant.sessions) entry.second->session.ListShared(sizes);
+    for (const auto& entry : sizes) bytes[name] += entry.second;
+  }
+  return bytes;
+}
+
+void Sessions::ChargeForReplaced() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& tenant : tenants_) {
+    for (const auto& entry : tenant.second.sessions) entry.second->session.ChargeForReplaced();
+  }
+}
+
+Sessions::Counts Sessions::Count() const {
+  const std::lock_guard lock(mutex_);
+  Counts counts;
+  for (const auto& tenant : tenants_) {
+    counts.sessions += tenant.second.sessions.size();
+    counts.tensors += tenant.second.owner.tensors;
+  }
+  return counts;
+}
+
+}  // namespace tensord

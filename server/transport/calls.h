@@ -1,0 +1,82 @@
+// Sees each call of the tensor service through: who is calling, when its request is read, where its
+// handler runs, and when the reply is written.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include <absl/functional/function_ref.h>
+
+#include "server/handlers/service.h"
+#include "server/transport/connections.h"
+#include "server/transport/intake.h"
+#include "server/transport/rpc.h"
+#include "server/transport/rpc_server.h"
+#include "server/transport/stalls.h"
+#include "server/transport/workers.h"
+
+namespace tensord {
+
+// Thread-safe. It outlives its coroutines.
+class Calls {
+ public:
+  struct Method {
+    const char* name;
+    Task<absl::Status> (Calls::*flow)(const std::shared_ptr<Rpc>&, Call&, const Method&);
+    // If it has one request and one reply.
+    absl::Status (*handler)(Call&) = nullptr;
+  };
+
+  static std::span<const Method> Methods();
+
+  Calls(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
+        std::stop_source draining);
+
+  Task<> Serve(std::shared_ptr<Rpc> rpc, const Method& method);
+
+  int running() const { return running_; }
+  bool TakeActivity() { return activity_.exchange(false); }
+
+ private:
+  using Handler = absl::FunctionRef<absl::Status(Call&)>;
+  using Flow = Task<absl::Status>;
+
+  // Each finishes the call, and returns the status that it ended with.
+  Flow Unary(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Download(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
+  Flow Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::Status status);
+
+  absl::Status Identify(Rpc& rpc, Call& call) const;
+  absl::StatusOr<std::shared_ptr<void>> CountStream(const std::string& tenant);
+  Task<bool> ReadInTime(Rpc& rpc, Call& call);
+  Flow ReadOnlyRequest(Rpc& rpc, Call& call);
+  Flow Handle(Rpc& rpc, Call& call, Handler handler);
+  Flow WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline);
+  absl::Status TryOnWorker(Rpc& rpc, Call& call, Handler handler);
+  absl::Status Try(Call& call, Handler handler);
+  Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
+  void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& outcome,
+              Clock::time_point start);
+
+  RpcServer::Parts parts_;
+  const Settings& settings_;
+  Connections& connections_;
+  Stalls& stalls_;
+  std::stop_source draining_;
+  Intake intake_;
+  std::atomic<int> running_ = 0;
+  std::atomic<bool> activity_ = false;
+  std::mutex mutex_;
+  std::map<std::string, size_t> streams_;  // By tenant.
+  Workers workers_;
+};
+
+}  // namespace tensord

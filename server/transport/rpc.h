@@ -1,0 +1,144 @@
+// One gRPC call, as a coroutine on a Poller sees it.
+//
+// Every method is served as a stream of raw messages in both directions, which on the wire is the
+// same as any other kind. So a call is known, and can be refused or held back, before gRPC reads
+// its request.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+
+#include <absl/status/status.h>
+#include <grpcpp/alarm.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/async_stream.h>
+#include <grpcpp/support/byte_buffer.h>
+
+#include "kernels/core/errors.h"
+#include "proto/metadata.h"
+#include "server/settings.h"
+#include "server/transport/connections.h"
+#include "server/transport/poller.h"
+#include "tensord/v1/tensor_service.pb.h"
+
+namespace tensord {
+
+// Lets any thread wake one coroutine of a poller.
+class Signal {
+ public:
+  explicit Signal(Poller& poller) : poller_(poller) {}
+
+  void Notify() {
+    const std::lock_guard lock(mutex_);
+    notified_ = true;
+    if (alarm_) alarm_->Cancel();
+  }
+
+  // Until there has been a Notify since the last wait, and at most for `limit`.
+  Task<> Wait(Clock::duration limit) {
+    co_await Completion([&](void* tag) {
+      const std::lock_guard lock(mutex_);
+      const auto nanoseconds = std::chrono::nanoseconds(limit).count();
+      const gpr_timespec deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                                 gpr_time_from_nanos(nanoseconds, GPR_TIMESPAN));
+      alarm_.emplace().Set(poller_.queue(), deadline, tag);
+      if (notified_) alarm_->Cancel();
+    });
+    const std::lock_guard lock(mutex_);
+    alarm_.reset();
+    notified_ = false;
+  }
+
+ private:
+  Poller& poller_;
+  std::mutex mutex_;
+  std::optional<grpc::Alarm> alarm_;
+  bool notified_ = false;
+};
+
+// As a caller is told it.
+inline v1::Error ToWire(const absl::Status& status) {
+  constexpr size_t kMaxErrorBytes = 1024;
+  v1::Error error;
+  error.set_code(static_cast<int>(status.code()));
+  error.set_reason(static_cast<v1::ErrorReason>(ReasonOf(status)));
+  error.set_message(Shorten(std::string(status.message()), kMaxErrorBytes));
+  return error;
+}
+
+inline absl::Status DrainingError() {
+  return Error(Reason::kDraining, "the server is shutting down");
+}
+
+// It lives until both its coroutines have returned and gRPC has said that it is done. Each method
+// that waits returns false if the call has ended; Read also does after the last request.
+struct Rpc final : Tag {
+  explicit Rpc(Poller& poller) : poller(poller) {
+    context.AsyncNotifyWhenDone(static_cast<Tag*>(this));
+  }
+
+  void Complete(bool /*ok*/) override {
+    done.request_stop();
+    const std::shared_ptr<Rpc> last = std::move(until_done);
+  }
+
+  // Empty if there is none.
+  std::string_view Header(const char* key) const {
+    const auto found = context.client_metadata().find(key);
+    if (found == context.client_metadata().end()) return {};
+    return {found->second.data(), found->second.size()};
+  }
+
+  auto Read(grpc::ByteBuffer& request) {
+    return Completion([this, &request](void* tag) { stream.Read(&request, tag); });
+  }
+
+  // After a Read that failed: whether that was the last request, and not a cancellation, of which
+  // `done` hears only later. Before any Write.
+  auto IsAlive() {
+    return Completion([this](void* tag) { stream.SendInitialMetadata(tag); });
+  }
+
+  auto Write(const grpc::ByteBuffer& reply) {
+    return Completion([this, &reply](void* tag) { stream.Write(reply, tag); });
+  }
+
+  auto Finish(const grpc::ByteBuffer& reply) {
+    return Completion(
+        [this, &reply](void* tag) { stream.WriteAndFinish(reply, {}, grpc::Status::OK, tag); });
+  }
+
+  auto Finish(const absl::Status& status) {
+    return Completion([this, &status](void* tag) {
+      const v1::Error error = ToWire(status);
+      if (!status.ok()) {
+        context.AddTrailingMetadata(kReasonKey, v1::ErrorReason_Name(error.reason()));
+      }
+      stream.Finish({static_cast<grpc::StatusCode>(error.code()), error.message()}, tag);
+    });
+  }
+
+  // Waits for the call's end, or for `other`.
+  Task<> DoneOr(std::stop_token other) {
+    Signal either(poller);
+    const auto wake = [&either] { either.Notify(); };
+    const std::stop_callback on_other(other, wake);
+    const std::stop_callback on_done(done.get_token(), wake);
+    while (!other.stop_requested() && !done.stop_requested()) {
+      co_await either.Wait(std::chrono::hours(24));
+    }
+  }
+
+  Poller& poller;
+  grpc::ServerContext context;
+  grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream{&context};
+  // Requested when the call has ended, as when the caller cancels, leaves or passes its deadline.
+  std::stop_source done;
+  std::shared_ptr<Rpc> until_done;
+  // Null until the caller is known, and for a Unix socket.
+  std::shared_ptr<Connections::Connection> connection;
+};
+
+}  // namespace tensord
