@@ -1,5 +1,5 @@
 add_library(tensord_core
-  core/buffer.cc core/dtype.cc core/errors.cc core/files.cc core/layout.cc core/memory.cc
+  core/buffer.cc core/dtype.cc core/errors.cc core/files.cc core/kernel.cc core/layout.cc core/memory.cc
   core/scalar.cc core/shape.cc core/tensor.cc)
 target_include_directories(tensord_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(tensord_core PUBLIC absl::statusor absl::strings absl::cord fmt::fmt)
@@ -11,8 +11,8 @@ add_library(tensord_ops
 target_link_libraries(tensord_ops PUBLIC tensord_core absl::int128)
 
 add_library(tensord_graph
-  graph/dot.cc graph/execute.cc graph/fuse.cc graph/fuse_rows.cc graph/graph.cc graph/plan.cc
-  graph/simplify.cc)
+  graph/assign.cc graph/dot.cc graph/execute.cc graph/frame.cc graph/fuse.cc graph/fuse_rows.cc
+  graph/graph.cc graph/infer.cc graph/input.cc graph/lower.cc graph/plan.cc graph/program.cc graph/schedule.cc)
 target_link_libraries(tensord_graph PUBLIC tensord_ops absl::flat_hash_map absl::flat_hash_set)
 
 set(thread_team cpu/thread_team.cc)
@@ -21,7 +21,7 @@ if(TENSORD_SANITIZE STREQUAL thread)
 endif()
 add_library(tensord_cpu
   cpu/cpu_device.cc cpu/folder.cc cpu/interpreter.cc cpu/loops.cc cpu/map.cc cpu/matmul.cc
-  cpu/reduce.cc cpu/routine.cc cpu/rows.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc
+  cpu/reduce.cc cpu/routine.cc cpu/rows.cc cpu/scan.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc
   cpu/walker.cc cpu/wide_loops.cc ${thread_team})
 target_link_libraries(tensord_cpu PUBLIC tensord_core
   PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb)

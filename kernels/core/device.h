@@ -6,7 +6,7 @@
 #include <span>
 #include <stop_token>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include <absl/status/statusor.h>
 
@@ -16,34 +16,57 @@
 
 namespace tensord {
 
+// A kernel that a device has prepared: it has made each choice that does not depend on the data.
+// Immutable, so any number of that device's streams may run it at once.
+class Executable {
+ public:
+  explicit Executable(Kernel kernel) : kernel_(std::move(kernel)) {}
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  virtual ~Executable() = default;
+
+  const Kernel& kernel() const { return kernel_; }
+
+  // The memory that a run needs beside its inputs and outputs.
+  virtual size_t workspace_bytes() const = 0;
+  // About how much of the host's memory it holds.
+  virtual size_t Footprint() const = 0;
+
+ private:
+  Kernel kernel_;
+};
+
+// What one run of an executable works on: addresses in the device's memory, but for the kernel's
+// `inputs_on_host`.
+struct Addresses {
+  std::span<const std::byte* const> inputs;
+  std::span<std::byte* const> outputs;
+  // Each is null unless it needs one.
+  std::byte* workspace = nullptr;
+  uint64_t* status = nullptr;
+};
+
 // The work of one request, in order. One thread uses it at a time. Work may be deferred until
 // Finish or the destructor; until then, a buffer that Run was given goes only through Drop.
 class Stream {
  public:
-  // A kernel that Run will be given. A null input is one that is yet to be computed.
-  struct Upcoming {
-    const Kernel* kernel;
-    std::vector<const Buffer*> inputs;
-  };
-
   virtual ~Stream() = default;
 
   // Uninitialised memory that the device's kernels can write.
   virtual absl::StatusOr<BufferPtr> Allocate(size_t size) = 0;
 
-  // Between a buffer on the device and one of the same size on the host.
+  // Between buffers of one size, of which at least one is on the device.
   virtual absl::Status Copy(BufferPtr from, BufferPtr to) = 0;
 
   // Lets go of a buffer that queued work may still use.
   virtual void Drop(BufferPtr buffer) = 0;
 
-  // Lets a device that compiles its kernels do so for several at once. Run works without it.
-  virtual absl::Status Prepare(std::span<const Upcoming> /*kernels*/) { return absl::OkStatus(); }
+  // Compiles and loads the code of what is to run next, so that running it cannot fail for lack of
+  // memory. It replaces those that were loaded before.
+  virtual absl::Status Load(std::span<const Executable* const> executables) = 0;
 
-  // Inputs are on the device, except that one of a single element may be on the host. `output`
-  // may be an input of its size that a map reads in order.
-  virtual absl::Status Run(const Kernel& kernel, std::span<const Buffer* const> inputs,
-                           Buffer& output) = 0;
+  // `executable` has been loaded.
+  virtual absl::Status Run(const Executable& executable, const Addresses& addresses) = 0;
 
   // From here on a stop is ignored, so that a tensor is never left half written.
   virtual void Commit() = 0;
@@ -69,6 +92,10 @@ class Device {
   // The longest chunk that a Sort may have.
   virtual int64_t sorted_at_once() const = 0;
 
+  // Quick, since it compiles nothing and never waits for a GPU. The result does not outlive the
+  // device.
+  virtual std::unique_ptr<const Executable> Prepare(Kernel kernel) = 0;
+
   // The kind of host memory that this device reads fastest.
   virtual absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) = 0;
 
@@ -78,6 +105,13 @@ class Device {
 
   // Gives memory that was kept for reuse back to the system, now or soon: it never waits for a GPU.
   virtual void Trim() = 0;
+};
+
+// Where work happens, what ends it early, and who pays for its memory.
+struct RunContext {
+  Device& device;
+  std::stop_token stop;
+  AccountPtr account = Account::Unlimited();
 };
 
 inline absl::Status CancelledError() { return absl::CancelledError("the call was cancelled"); }

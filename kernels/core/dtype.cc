@@ -5,13 +5,13 @@
 namespace tensord {
 namespace {
 
-struct Traits {
+struct Facts {
   std::string_view name;
   Kind kind;
   size_t size;
 };
 
-constexpr std::array<Traits, kDTypeCount> kTraits = {{
+constexpr std::array<Facts, kDTypeCount + 1> kFacts = {{
     {"bool", Kind::kBool, 1},
     {"int8", Kind::kSigned, 1},
     {"int16", Kind::kSigned, 2},
@@ -27,6 +27,7 @@ constexpr std::array<Traits, kDTypeCount> kTraits = {{
     {"float64", Kind::kFloat, 8},
     {"complex64", Kind::kComplex, 8},
     {"complex128", Kind::kComplex, 16},
+    {"record", Kind::kUnsigned, sizeof(WideRecord)},
 }};
 
 // The narrowest type of `kind` with at least `size` bytes; float64 where there is none.
@@ -46,9 +47,9 @@ size_t FloatSize(DType dtype) {
 
 }  // namespace
 
-Kind KindOf(DType dtype) { return kTraits[static_cast<size_t>(dtype)].kind; }
-size_t SizeOf(DType dtype) { return kTraits[static_cast<size_t>(dtype)].size; }
-std::string_view NameOf(DType dtype) { return kTraits[static_cast<size_t>(dtype)].name; }
+Kind KindOf(DType dtype) { return kFacts[static_cast<size_t>(dtype)].kind; }
+size_t SizeOf(DType dtype) { return kFacts[static_cast<size_t>(dtype)].size; }
+std::string_view NameOf(DType dtype) { return kFacts[static_cast<size_t>(dtype)].name; }
 
 std::optional<DType> DTypeNamed(std::string_view name) {
   for (const DType dtype : kAllDTypes) {

@@ -46,9 +46,14 @@ inline constexpr std::array<DType, kDTypeCount> kAllDTypes = [] {
   return all;
 }();
 
+// Stands for WideRecord within a plan. No tensor has it, and it is not visited.
+inline constexpr DType kWideRecord{kDTypeCount};
+
 template <class T, size_t kIndex = 0>
 constexpr DType DTypeOf() {
-  if constexpr (OneOf<T, std::complex<float>, std::complex<double>>) {
+  if constexpr (kSame<T, WideRecord>) {
+    return kWideRecord;
+  } else if constexpr (OneOf<T, std::complex<float>, std::complex<double>>) {
     return DTypeOf<Complex<typename T::value_type>>();
   } else if constexpr (kSame<T, std::tuple_element_t<kIndex, ElementTypes>>) {
     return static_cast<DType>(kIndex);

@@ -36,6 +36,16 @@ struct Complex {
 using Complex64 = Complex<float>;
 using Complex128 = Complex<double>;
 
+// An integer of 128 bits that only sorting uses: a key, and the index that it came with.
+struct alignas(16) WideRecord {
+  uint64_t low;
+  uint64_t high;
+
+  bool operator<(const WideRecord& other) const {
+    return (high < other.high) | ((high == other.high) & (low < other.low));
+  }
+};
+
 template <class T, class U>
 inline constexpr bool kSame = false;
 template <class T>

@@ -269,7 +269,7 @@ struct Gelu {
 };
 
 struct Pow {
-  // The op has refused negative exponents.
+  // The op refuses negative exponents.
   template <Integer T>
   static T Of(T base, T exponent) {
     T power = 1;
@@ -313,15 +313,15 @@ struct OrderKey {
   }
 };
 
-// Two unsigned integers as one of twice the width. 128 bits travel as a complex128, low half first.
+// Two unsigned integers as one of twice the width.
 struct Join {
   template <OneOf<uint32_t> T>
   static uint64_t Of(T high, T low) {
     return uint64_t{high} << 32 | low;
   }
   template <OneOf<uint64_t> T>
-  static Complex128 Of(T high, T low) {
-    return {BitCast<double>(low), BitCast<double>(high)};
+  static WideRecord Of(T high, T low) {
+    return {low, high};
   }
 };
 
@@ -330,7 +330,7 @@ struct LowHalf {
   static int64_t Of(T joined) {
     return static_cast<uint32_t>(joined);
   }
-  static int64_t Of(Complex128 joined) { return BitCast<int64_t>(joined.re); }
+  static int64_t Of(WideRecord joined) { return static_cast<int64_t>(joined.low); }
 };
 
 // Threefry-2x32 with 20 rounds (Salmon et al., 2011). Word 0 is the low half.

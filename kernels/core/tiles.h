@@ -6,8 +6,8 @@
 namespace tensord {
 
 // Elements seen as an array of shape [outer, length, inner]. Work runs along the middle axis, which
-// is cut into chunks that know nothing of each other. The planner joins their results, so a device
-// needs no memory of its own and no order among its threads.
+// is cut into chunks. Each chunk is done by itself, and later kernels combine the results, so a
+// device needs no order among its threads.
 struct Span {
   int64_t outer;
   int64_t length;
@@ -28,7 +28,8 @@ struct Span {
 // the way to a result that fits.
 template <class Fn, class T>
 struct Running {
-  using Total = Either<kSame<T, float>, double, Either<kSame<T, Complex64>, Complex128, T>>;
+  using Wide = Either<kSame<T, float>, double, Either<kSame<T, Complex64>, Complex128, T>>;
+  using Total = Either<kSame<Fn, math::Add>, Wide, T>;
   static Total From(T x) { return CastTo<Total>(x); }
   static T Result(Total total) { return CastTo<T>(total); }
 };
@@ -70,16 +71,6 @@ struct Carry {
 
   // Whether combining with `start` is all that it does.
   bool is_plain() const { return !kRounds || math::Equal::Of(Fn::Of(start, own), end); }
-};
-
-// What the opcode Join makes of two uint64.
-struct alignas(16) WideRecord {
-  uint64_t low;
-  uint64_t high;
-
-  bool operator<(const WideRecord& other) const {
-    return (high < other.high) | ((high == other.high) & (low < other.low));
-  }
 };
 
 // The order of sorted records. Among floats the two zeros tie, and so do NaNs, which come last.

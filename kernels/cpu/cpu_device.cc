@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <optional>
 #include <utility>
 
 #include <sys/mman.h>
 
 #include "kernels/core/errors.h"
-#include "kernels/cpu/primitives.h"
+#include "kernels/cpu/launch.h"
 #include "kernels/cpu/thread_team.h"
 #include "kernels/cpu/vector_kernels.h"
 
@@ -49,6 +50,28 @@ std::string ProcessorName() {
   return "CPU";
 }
 
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(Kernel given, const Processor& processor) : Executable(std::move(given)) {
+    const auto prepare = [&](const auto& primitive) {
+      return Prepare(primitive, kernel(), processor);
+    };
+    prepared_ = kernel().stages.size() > 1 ? PrepareRows(kernel(), processor)
+                                           : std::visit(prepare, kernel().stages[0].primitive);
+  }
+
+  size_t workspace_bytes() const override { return prepared_.workspace_bytes; }
+  size_t Footprint() const override {
+    constexpr size_t kPerStage = 640;  // An interpreter with a short routine.
+    return sizeof *this + kPerStage * kernel().stages.size() + kernel().Footprint() * 3 / 2;
+  }
+
+  void Run(const Launch& launch) const { prepared_.run(launch); }
+
+ private:
+  Prepared prepared_;
+};
+
 class CpuStream final : public Stream {
  public:
   CpuStream(const VectorKernels& kernels, ThreadTeam& team, BufferPool& pool, std::stop_token stop,
@@ -70,37 +93,41 @@ class CpuStream final : public Stream {
 
   void Drop(BufferPtr /*buffer*/) override {}
 
-  absl::Status Run(const Kernel& kernel, std::span<const Buffer* const> inputs,
-                   Buffer& output) override {
-    const auto start = std::chrono::steady_clock::now();
-    Job job{kernel, kernel.stages.back(), {}, output.data(), kernels_, team_, stop_};
-    for (const Buffer* input : inputs) job.buffers.push_back(input->data());
-    if (kernel.stages.size() > 1) {
-      ComputeRows(job);
-    } else {
-      std::visit([&](const auto& primitive) { Compute(primitive, job); }, job.stage.primitive);
-    }
-    computed_ += std::chrono::steady_clock::now() - start;
+  absl::Status Load(std::span<const Executable* const> /*executables*/) override {
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const Executable& executable, const Addresses& addresses) override {
+    if (!start_) start_ = Clock::now();
+    static_cast<const CpuExecutable&>(executable)
+        .Run({executable.kernel().stages.back(), addresses.inputs,
+              addresses.outputs.empty() ? nullptr : addresses.outputs[0], addresses, kernels_,
+              team_, stop_});
     return CheckNotStopped(stop_);
   }
 
   void Commit() override { stop_ = {}; }
 
-  absl::StatusOr<std::chrono::nanoseconds> Finish() override { return computed_; }
+  absl::StatusOr<std::chrono::nanoseconds> Finish() override {
+    return start_ ? Clock::now() - *start_ : Clock::duration();
+  }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   const VectorKernels& kernels_;
   ThreadTeam& team_;
   BufferPool& pool_;
   std::stop_token stop_;
   AccountPtr account_;
-  std::chrono::nanoseconds computed_{};
+  // Of the first kernel. Reading the clock for each would take as long as a small one.
+  std::optional<Clock::time_point> start_;
 };
 
 class CpuDevice final : public Device {
  public:
   CpuDevice(const Options& options, const VectorKernels& kernels)
-      : kernels_(kernels),
+      : processor_{kernels, options.threads},
         description_(fmt::format("{}, {}, {}", ProcessorName(), kernels.instruction_set,
                                  Counted(options.threads, "thread"))),
         memory_limit_(options.memory_limit),
@@ -114,19 +141,24 @@ class CpuDevice final : public Device {
   // Some tens of milliseconds' worth.
   int64_t sorted_at_once() const override { return 1 << 19; }
 
+  std::unique_ptr<const Executable> Prepare(Kernel kernel) override {
+    return std::make_unique<CpuExecutable>(std::move(kernel), processor_);
+  }
+
   absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) override {
     return pool_.Allocate(size, account);
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop,
                                                      AccountPtr account) override {
-    return std::make_unique<CpuStream>(kernels_, team_, pool_, std::move(stop), std::move(account));
+    return std::make_unique<CpuStream>(processor_.kernels, team_, pool_, std::move(stop),
+                                       std::move(account));
   }
 
   void Trim() override { pool_.Trim(); }
 
  private:
-  VectorKernels kernels_;
+  Processor processor_;
   std::string description_;
   size_t memory_limit_;
   ThreadTeam team_;

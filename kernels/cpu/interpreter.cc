@@ -114,13 +114,13 @@ void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* 
   const int64_t block = BlockFor(band != nullptr ? 0 : fetched_ + (streams_ ? 0 : result_size));
   std::byte* const scratch = Scratch<Use::kRegisters>(routine_.place_count * block * widest_);
   const auto home = [=, room = block * widest_](size_t place) { return scratch + place * room; };
-  Few<const std::byte*> place_list;
+  SmallVector<const std::byte*> place_list;
   while (std::ssize(place_list) < routine_.place_count)
     place_list.push_back(home(place_list.size()));
   const std::span places(place_list.data(), place_list.size());
 
-  Few<Source> sources;  // By input.
-  Few<Source*> changing;
+  SmallVector<Source> sources;  // By input.
+  SmallVector<Source*> changing;
   sources.reserve(program_.inputs.size());
   for (const MapInput& input : program_.inputs) {
     const size_t place = sources.size();

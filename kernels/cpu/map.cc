@@ -1,9 +1,9 @@
-// Maps and scatters.
+// Maps, scatters and checks.
 #include <array>
-#include <optional>
+#include <atomic>
 
 #include "kernels/cpu/interpreter.h"
-#include "kernels/cpu/primitives.h"
+#include "kernels/cpu/launch.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/walker.h"
 
@@ -14,12 +14,13 @@ namespace {
 constexpr int64_t kBatch = 1024;
 
 template <class Body>
-void ForEachRange(const Job& job, const Body& body) {
-  const MapProgram& program = job.stage.program;
-  job.InParallel(DivideRoundingUp(program.count, kBatch), kBatch * program.register_count(),
-                 [&](int64_t first, int64_t count) {
-                   body(first * kBatch, std::min(count * kBatch, program.count - first * kBatch));
-                 });
+void ForEachRange(const Launch& launch, const Body& body) {
+  const MapProgram& program = launch.stage.program;
+  launch.InParallel(DivideRoundingUp(program.count, kBatch), kBatch * program.register_count(),
+                    [&](int64_t first, int64_t count) {
+                      body(first * kBatch,
+                           std::min(count * kBatch, program.count - first * kBatch));
+                    });
 }
 
 // Whether it is a gather of whole rows, each with one offset.
@@ -35,53 +36,40 @@ bool TakesRows(const MapProgram& program) {
 }
 
 // Rows come in any order, so the processor cannot tell by itself which to fetch.
-void TakeRows(const MapProgram& program, const Job& job) {
+void TakeRows(const Launch& launch, bool may_stream) {
+  const MapProgram& program = launch.stage.program;
   constexpr int64_t kBytesAhead = 4096;
   const MapInput& table = program.inputs[program.instructions[0].operands[0]];
   const MapInput& offsets = program.inputs[program.instructions[0].operands[1]];
   const int64_t length = table.layout.shape.back();
   const auto size = static_cast<int64_t>(SizeOf(table.dtype));
   const int64_t bytes = length * size;
-  const bool streams = job.IsWorthStreaming() && bytes % kCacheLine == 0;
-  job.InParallel(program.count / length, length + 16, [&](int64_t first, int64_t count) {
+  const bool streams = may_stream && bytes % kCacheLine == 0;
+  launch.InParallel(program.count / length, length + 16, [&](int64_t first, int64_t count) {
     auto* const rows = reinterpret_cast<const std::byte**>(Scratch(count * sizeof(void*)));
     Walker starts(table, first * length);
     Walker moves(offsets, first * length);
     for (int64_t i = 0; i < count; ++i, moves.Advance(length)) {
-      const auto* move = reinterpret_cast<const int64_t*>(job.buffers[offsets.index]);
+      const auto* move = reinterpret_cast<const int64_t*>(launch.buffers[offsets.index]);
       rows[i] =
-          starts.Borrow(job.buffers[table.index], length) + move[moves.Repeated(length)] * size;
+          starts.Borrow(launch.buffers[table.index], length) + move[moves.Repeated(length)] * size;
     }
     const int64_t ahead = std::clamp<int64_t>(kBytesAhead / bytes, 1, 16);
     for (int64_t i = 0; i < count; ++i) {
       if (i + ahead < count) Prefetch(rows[i + ahead], std::min(bytes, kBytesAhead));
-      job.Write((first + i) * bytes, rows[i], bytes, streams);
+      launch.Write((first + i) * bytes, rows[i], bytes, streams);
     }
   });
 }
 
-}  // namespace
-
-void Compute(const Map& /*map*/, const Job& job) {
-  const MapProgram& program = job.stage.program;
-  const size_t size = SizeOf(program.result_dtype());
-  if (IsTransposition(program)) return Transpose(job);
-  if (TakesRows(program)) return TakeRows(program, job);
-  const Interpreter interpreter(program, job.kernels, job.IsWorthStreaming());
-  ForEachRange(job, [&](int64_t begin, int64_t count) {
-    interpreter.Run(job.buffers, begin, count, job.output + begin * size);
-  });
-}
-
-void Compute(const Scatter& /*scatter*/, const Job& job) {
-  const Interpreter interpreter(job.stage.program, job.kernels);
-  const size_t size = SizeOf(job.stage.program.result_dtype());
-  const MapInput& places = job.stage.operands[0];
-  const MapInput* offsets = job.stage.operands.size() > 1 ? &job.stage.operands[1] : nullptr;
-  ForEachRange(job, [&](int64_t begin, int64_t total) {
+void ScatterElements(const Interpreter& interpreter, const Launch& launch) {
+  const size_t size = SizeOf(launch.stage.program.result_dtype());
+  const MapInput& places = launch.stage.operands[0];
+  const MapInput* offsets = launch.stage.operands.size() > 1 ? &launch.stage.operands[1] : nullptr;
+  ForEachRange(launch, [&](int64_t begin, int64_t total) {
     if (offsets == nullptr && places.layout.IsContiguous()) {
-      return interpreter.Run(job.buffers, begin, total,
-                             job.output + (places.layout.offset + begin) * size);
+      return interpreter.Run(launch.buffers, begin, total,
+                             launch.output + (places.layout.offset + begin) * size);
     }
     Walker writer(places, begin);
     std::byte* const room = Scratch(kBatch * size);
@@ -90,13 +78,55 @@ void Compute(const Scatter& /*scatter*/, const Job& job) {
       const int64_t count = std::min(kBatch, begin + total - at);
       if (offsets != nullptr) {
         Walker(*offsets, at)
-            .Read(offsets->in_memory() ? job.buffers[offsets->index] : nullptr,
+            .Read(offsets->in_memory() ? launch.buffers[offsets->index] : nullptr,
                   reinterpret_cast<std::byte*>(moved.data()), count);
       }
-      writer.Write(job.output, offsets != nullptr ? moved.data() : nullptr,
-                   interpreter.Elements(job.buffers, at, count, room), size, count);
+      writer.Write(launch.output, offsets != nullptr ? moved.data() : nullptr,
+                   interpreter.Elements(launch.buffers, at, count, room), size, count);
     }
   });
+}
+
+void CheckElements(const Interpreter& interpreter, uint64_t limit, const Launch& launch) {
+  const Folds& folds = launch.kernels.loops.FoldsFor(Opcode::kMaximum, DType::kUint64);
+  ForEachRange(launch, [&](int64_t begin, int64_t total) {
+    std::byte* const room = Scratch(kBatch * sizeof(uint64_t));
+    for (int64_t at = begin; at < begin + total; at += kBatch) {
+      const int64_t count = std::min(kBatch, begin + total - at);
+      uint64_t largest = 0;
+      folds.rows(&largest, interpreter.Elements(launch.buffers, at, count, room), room, 1, count,
+                 1);
+      if (largest <= limit) continue;
+      const std::atomic_ref status(*launch.addresses.status);
+      for (uint64_t seen = 0; seen < largest && !status.compare_exchange_weak(seen, largest);) {
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Prepared Prepare(const Map& /*map*/, const Kernel& kernel, const Processor& processor) {
+  const MapProgram& program = kernel.stages[0].program;
+  const bool streams = IsWorthStreaming(kernel);
+  if (IsTransposition(program)) return PrepareTransposition(kernel);
+  if (TakesRows(program)) return {[streams](const Launch& launch) { TakeRows(launch, streams); }};
+  return {[interpreter = Interpreter(program, processor.kernels, streams),
+           size = SizeOf(program.result_dtype())](const Launch& launch) {
+    ForEachRange(launch, [&](int64_t begin, int64_t count) {
+      interpreter.Run(launch.buffers, begin, count, launch.output + begin * size);
+    });
+  }};
+}
+
+Prepared Prepare(const Scatter& /*scatter*/, const Kernel& kernel, const Processor& processor) {
+  return {
+      std::bind_front(ScatterElements, Interpreter(kernel.stages[0].program, processor.kernels))};
+}
+
+Prepared Prepare(const Check& check, const Kernel& kernel, const Processor& processor) {
+  return {std::bind_front(CheckElements, Interpreter(kernel.stages[0].program, processor.kernels),
+                          check.limit)};
 }
 
 }  // namespace tensord::cpu

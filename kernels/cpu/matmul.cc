@@ -6,7 +6,7 @@
 #include <cblas.h>
 
 #include "kernels/cpu/interpreter.h"
-#include "kernels/cpu/primitives.h"
+#include "kernels/cpu/launch.h"
 #include "kernels/cpu/scratch.h"
 
 namespace tensord::cpu {
@@ -31,10 +31,10 @@ void Blas(DType dtype, int m, int k, int n, const Panel& a, const Panel& b, void
 
 class Product {
  public:
-  Product(DType dtype, const Job& job)
-      : job_(job),
-        a_(job.stage.operands[0]),
-        b_(job.stage.operands[1]),
+  Product(DType dtype, const Stage& stage, const VectorKernels& kernels)
+      : kernels_(kernels),
+        a_(stage.operands[0]),
+        b_(stage.operands[1]),
         m_(a_.layout.shape.end()[-2]),
         k_(a_.layout.shape.back()),
         n_(b_.layout.shape.back()),
@@ -56,14 +56,14 @@ class Product {
     depth_ = std::min(k_, by_blas_ ? 4096 / size_ : 256);
   }
 
-  void Run() const {
-    job_.InParallel(batch_ * down() * across(), height_ * width_ * k_ + 64,
-                    [&](int64_t first, int64_t count) {
-                      for (int64_t tile = first; tile < first + count; ++tile) {
-                        RunTile(tile / across() / down(), tile / across() % down() * height_,
-                                tile % across() * width_);
-                      }
-                    });
+  void operator()(const Launch& launch) const {
+    launch.InParallel(batch_ * down() * across(), height_ * width_ * k_ + 64,
+                      [&](int64_t first, int64_t count) {
+                        for (int64_t tile = first; tile < first + count; ++tile) {
+                          RunTile(launch, tile / across() / down(),
+                                  tile / across() % down() * height_, tile % across() * width_);
+                        }
+                      });
   }
 
  private:
@@ -85,12 +85,12 @@ class Product {
                std::byte* out) const {
     MapProgram program{{{from, layout.Collapsed()}}, {}, ElementCount(layout.shape)};
     if (from != to) program.instructions.push_back({Opcode::kCast, to, {0}});
-    Interpreter(program, job_.kernels).Run({&data, 1}, 0, program.count, out);
+    Interpreter(program, kernels_).Run({&data, 1}, 0, program.count, out);
   }
 
   // `offset` is that of its first element.
-  Panel PanelOf(const MapInput& x, int64_t offset, int64_t rows, int64_t columns,
-                std::byte* room) const {
+  Panel PanelOf(const Launch& launch, const MapInput& x, int64_t offset, int64_t rows,
+                int64_t columns, std::byte* room) const {
     int64_t outer = x.layout.strides.end()[-2];
     int64_t inner = x.layout.strides.back();
     const bool transposed = by_blas_ && (inner != 1 || outer < x.layout.shape.back());
@@ -98,7 +98,7 @@ class Product {
       std::swap(outer, inner);
       std::swap(rows, columns);
     }
-    const std::byte* data = job_.buffers[x.index] + offset * SizeOf(x.dtype);
+    const std::byte* data = launch.buffers[x.index] + offset * SizeOf(x.dtype);
     if (HasTheBitsOfASum(x.dtype) && inner == 1 &&
         (by_blas_ ? outer <= INT_MAX : outer == columns)) {
       return {data, outer, transposed};
@@ -107,11 +107,11 @@ class Product {
     return {room, columns, transposed};
   }
 
-  void RunTile(int64_t matrix, int64_t row, int64_t column) const {
+  void RunTile(const Launch& launch, int64_t matrix, int64_t row, int64_t column) const {
     const int64_t rows = std::min(height_, m_ - row);
     const int64_t columns = std::min(width_, n_ - column);
     const auto result_size = static_cast<int64_t>(SizeOf(dtype_));
-    std::byte* const out = job_.output + ((matrix * m_ + row) * n_ + column) * result_size;
+    std::byte* const out = launch.output + ((matrix * m_ + row) * n_ + column) * result_size;
     std::byte* const room = Scratch((rows * columns + (rows + columns) * depth_) * size_);
     std::byte* const room_a = room + rows * columns * size_;
     std::byte* const room_b = room_a + rows * depth_ * size_;
@@ -121,24 +121,24 @@ class Product {
     const int64_t lines = stride == columns ? 1 : rows;
     // OpenBLAS is the faster for thin matrices, which ours would pad.
     const bool packs = by_blas_ && std::min(m_, n_) >= 16;
-    const Gemm gemm = packs ? job_.kernels.loops.gemm[static_cast<size_t>(sum_dtype_)] : nullptr;
+    const Gemm gemm = packs ? kernels_.loops.gemm[static_cast<size_t>(sum_dtype_)] : nullptr;
     for (int64_t i = 0; i < lines && gemm == nullptr; ++i) {
       std::memset(sums + i * stride * size_, 0, rows / lines * columns * size_);
     }
 
-    for (int64_t done = 0; done < k_ && !job_.stop.stop_requested(); done += depth_) {
+    for (int64_t done = 0; done < k_ && !launch.stop.stop_requested(); done += depth_) {
       const int64_t depth = std::min(depth_, k_ - done);
-      const Panel a =
-          PanelOf(a_, a_.layout.OffsetOf((matrix * m_ + row) * k_ + done), rows, depth, room_a);
-      const Panel b = PanelOf(b_, b_.layout.OffsetOf((matrix * k_ + done) * n_ + column), depth,
-                              columns, room_b);
+      const Panel a = PanelOf(launch, a_, a_.layout.OffsetOf((matrix * m_ + row) * k_ + done), rows,
+                              depth, room_a);
+      const Panel b = PanelOf(launch, b_, b_.layout.OffsetOf((matrix * k_ + done) * n_ + column),
+                              depth, columns, room_b);
       if (gemm != nullptr) {
         gemm(rows, depth, columns, a, b, sums, stride, /*adds=*/done > 0);
       } else if (by_blas_) {
         Blas(sum_dtype_, rows, depth, columns, a, b, sums, stride);
       } else {
-        job_.kernels.loops.multiply_add[static_cast<size_t>(sum_dtype_)](sums, a.data, b.data, rows,
-                                                                         depth, columns);
+        kernels_.loops.multiply_add[static_cast<size_t>(sum_dtype_)](sums, a.data, b.data, rows,
+                                                                     depth, columns);
       }
     }
     const int64_t pieces = in_place ? 0 : (columns == n_ ? 1 : rows);
@@ -148,7 +148,7 @@ class Product {
     }
   }
 
-  const Job& job_;
+  const VectorKernels& kernels_;
   const MapInput& a_;
   const MapInput& b_;
   int64_t m_;
@@ -167,7 +167,9 @@ class Product {
 
 }  // namespace
 
-void Compute(const Matmul& matmul, const Job& job) { Product(matmul.dtype, job).Run(); }
+Prepared Prepare(const Matmul& matmul, const Kernel& kernel, const Processor& processor) {
+  return {Product(matmul.dtype, kernel.stages[0], processor.kernels)};
+}
 
 void KeepBlasOnItsCallersThread() { openblas_set_num_threads(1); }
 

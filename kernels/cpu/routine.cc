@@ -9,9 +9,9 @@ namespace {
 constexpr size_t Index(DType dtype) { return static_cast<size_t>(dtype); }
 constexpr size_t kFloat = Index(DType::kFloat32);
 
-// What one kernel does. Its operands are the program's inputs and then the steps' results, by
+// What one kernel does. Its operands are the program's inputs and then the operations' results, by
 // number.
-struct Step {
+struct Operation {
   VectorKernel kernel;
   Opcode opcode;
   // Of the last operand, and of the result.
@@ -46,20 +46,20 @@ size_t StandardizingFrom(const MapProgram& program, size_t first) {
 }
 
 // Half types are widened before, and rounded after, each op.
-Few<Step> StepsOf(const MapProgram& program, const VectorKernels& kernels) {
+SmallVector<Operation> OperationsOf(const MapProgram& program, const VectorKernels& kernels) {
   const int input_count = static_cast<int>(program.inputs.size());
-  Few<Step> steps;
-  Few<int> values;  // By register.
+  SmallVector<Operation> operations;
+  SmallVector<int> values;  // By register.
   for (int input = 0; input < input_count; ++input) values.push_back(input);
   const auto add = [&](VectorKernel kernel, Opcode opcode, DType from, DType to,
                        std::span<const int> in) {
-    steps.push_back({kernel,
-                     opcode,
-                     from,
-                     to,
-                     {in[0], in[in.size() / 2], in.back()},
-                     static_cast<int>(in.size())});
-    return input_count + static_cast<int>(steps.size()) - 1;
+    operations.push_back({kernel,
+                          opcode,
+                          from,
+                          to,
+                          {in[0], in[in.size() / 2], in.back()},
+                          static_cast<int>(in.size())});
+    return input_count + static_cast<int>(operations.size()) - 1;
   };
   const auto cast = [&](int value, DType from, DType to, bool to_odd = false) {
     if (from == to) return value;
@@ -71,7 +71,7 @@ Few<Step> StepsOf(const MapProgram& program, const VectorKernels& kernels) {
     const auto& [opcode, dtype, operands] = program.instructions[at];
     const DType given = program.dtype_of(operands.back());
     const VectorKernels::ByDType& row = kernels.math[static_cast<size_t>(opcode)];
-    Few<int> in;
+    SmallVector<int> in;
     for (const int reg : operands) in.push_back(values[reg]);
     if (const size_t count = StandardizingFrom(program, at); count > 0) {
       in[0] = cast(in[0], given, DType::kFloat32);
@@ -92,39 +92,41 @@ Few<Step> StepsOf(const MapProgram& program, const VectorKernels& kernels) {
                                              : add(row[Index(from)], opcode, from, to, in);
     values.push_back(cast(wide, to, dtype));
   }
-  return steps;
+  return operations;
 }
 
 // By value. A dead temporary's place is used again, which keeps them all in cache, but only for the
 // same dtype: a chain writes a block's first elements before it has read the last.
-Few<int> PlacesFor(const Few<Step>& steps, int input_count, int& place_count) {
-  Few<const Step*> last_use(input_count + steps.size());
-  for (const Step& step : steps) {
-    for (const int value : step.in) last_use[value] = &step;
+SmallVector<int> PlacesFor(const SmallVector<Operation>& operations, int input_count,
+                           int& place_count) {
+  SmallVector<const Operation*> last_use(input_count + operations.size());
+  for (const Operation& operation : operations) {
+    for (const int value : operation.in) last_use[value] = &operation;
   }
-  Few<int> places;
+  SmallVector<int> places;
   while (place_count < input_count) places.push_back(place_count++);
-  Few<std::pair<DType, int>> vacant;
-  for (const Step& step : steps) {
-    auto* const found = std::ranges::find(vacant, step.to, &std::pair<DType, int>::first);
-    const bool is_new = found == vacant.end() || &step == &steps.back();
+  SmallVector<std::pair<DType, int>> vacant;
+  for (const Operation& operation : operations) {
+    auto* const found = std::ranges::find(vacant, operation.to, &std::pair<DType, int>::first);
+    const bool is_new = found == vacant.end() || &operation == &operations.back();
     places.push_back(is_new ? place_count++ : found->second);
     if (!is_new) vacant.erase(found);
-    for (const int value : step.in) {
-      if (value < input_count || last_use[value] != &step) continue;
+    for (const int value : operation.in) {
+      if (value < input_count || last_use[value] != &operation) continue;
       last_use[value] = nullptr;
-      vacant.emplace_back(steps[value - input_count].to, places[value]);
+      vacant.emplace_back(operations[value - input_count].to, places[value]);
     }
   }
   return places;
 }
 
-bool CanBeLinked(const Step& step, const LinkCodes& codes) {
-  if (step.opcode != Opcode::kCast) {
-    return Index(step.from) == kFloat && codes.math[static_cast<size_t>(step.opcode)][0] != nullptr;
+bool CanBeLinked(const Operation& operation, const LinkCodes& codes) {
+  if (operation.opcode != Opcode::kCast) {
+    return Index(operation.from) == kFloat &&
+           codes.math[static_cast<size_t>(operation.opcode)][0] != nullptr;
   }
-  return (Index(step.to) == kFloat && codes.load[Index(step.from)] != nullptr) ||
-         (Index(step.from) == kFloat && codes.store[Index(step.to)] != nullptr);
+  return (Index(operation.to) == kFloat && codes.load[Index(operation.from)] != nullptr) ||
+         (Index(operation.from) == kFloat && codes.store[Index(operation.to)] != nullptr);
 }
 
 }  // namespace
@@ -132,22 +134,22 @@ bool CanBeLinked(const Step& step, const LinkCodes& codes) {
 Routine::Routine(const MapProgram& program, const VectorKernels& kernels, bool should_stream) {
   const LinkCodes& codes = kernels.links;
   const int input_count = static_cast<int>(program.inputs.size());
-  const Few<Step> steps = StepsOf(program, kernels);
-  const Few<int> places = PlacesFor(steps, input_count, place_count);
-  Few<int> uses(places.size());
-  for (const Step& step : steps) {
-    for (const int value : std::span(step.in).first(step.operand_count)) ++uses[value];
+  const SmallVector<Operation> operations = OperationsOf(program, kernels);
+  const SmallVector<int> places = PlacesFor(operations, input_count, place_count);
+  SmallVector<int> uses(places.size());
+  for (const Operation& operation : operations) {
+    for (const int value : std::span(operation.in).first(operation.operand_count)) ++uses[value];
   }
 
   int held = -1;  // The value in the chain's registers.
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const auto& [kernel, opcode, from, to, in, operand_count] = steps[i];
+  for (size_t i = 0; i < operations.size(); ++i) {
+    const auto& [kernel, opcode, from, to, in, operand_count] = operations[i];
     const int result = input_count + static_cast<int>(i);
-    const bool is_output = i + 1 == steps.size();
-    const bool goes_on = !is_output && CanBeLinked(steps[i + 1], codes);
+    const bool is_output = i + 1 == operations.size();
+    const bool goes_on = !is_output && CanBeLinked(operations[i + 1], codes);
     // One operation by itself is faster as a plain loop.
     const bool is_alone = held < 0 && !goes_on;
-    if (is_alone || !CanBeLinked(steps[i], codes)) {
+    if (is_alone || !CanBeLinked(operations[i], codes)) {
       calls.push_back({kernel, places[result], {places[in[0]], places[in[1]], places[in[2]]}});
       continue;
     }
@@ -167,7 +169,7 @@ Routine::Routine(const MapProgram& program, const VectorKernels& kernels, bool s
     held = Index(to) == kFloat ? result : in[0];
 
     if (goes_on && held == result && uses[result] == 1 &&
-        std::ranges::count(steps[i + 1].in, result) > 0) {
+        std::ranges::count(operations[i + 1].in, result) > 0) {
       continue;
     }
     streams = is_output && should_stream;

@@ -12,7 +12,7 @@ namespace tensord::cpu {
 
 // A short program is set up without malloc.
 template <class T>
-using Few = absl::InlinedVector<T, 8>;
+using SmallVector = absl::InlinedVector<T, 8>;
 
 // Operands are places: first one per input, then temporaries, and last the output.
 struct Routine {
@@ -28,8 +28,8 @@ struct Routine {
   // If it `should_stream`, a chain at its end writes the output past the cache.
   Routine(const MapProgram& program, const VectorKernels& kernels, bool should_stream);
 
-  Few<Call> calls;
-  Few<Link> links;
+  SmallVector<Call> calls;
+  SmallVector<Link> links;
   int place_count = 0;
   bool streams = false;
 };

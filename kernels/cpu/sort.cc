@@ -1,5 +1,6 @@
 // Sorting chunks of records, and merging them.
 #include <array>
+#include <atomic>
 #include <functional>
 #include <limits>
 #include <utility>
@@ -7,8 +8,7 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include "kernels/cpu/interpreter.h"
-#include "kernels/cpu/primitives.h"
-#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/launch.h"
 
 namespace tensord::cpu {
 namespace {
@@ -58,40 +58,77 @@ void SortBest(Record* records, int64_t count, int64_t keep) {
   SortAll(records, held);
 }
 
+// Threads take batches of chunks in turn. Each has a part of the workspace for its batch's records,
+// unless those can be sorted in the result.
 template <class Record>
-void SortChunks(const Sort& sort, const Job& job) {
-  constexpr int64_t kSlice = 1 << 14;  // Between looks for a stop: the keys may be costly.
-  const Interpreter interpreter(job.stage.program, job.kernels);
-  const Span& span = sort.span;
-  const int64_t chunks = span.chunks();
-  const auto position_of = [&](int64_t index) {
-    return index / chunks * span.length + index % chunks * span.chunk;
-  };
-  job.InParallel(span.outer * chunks, span.chunk * 16, [&](int64_t first, int64_t count) {
-    const int64_t begin = position_of(first);
-    const int64_t total = position_of(first + count) - begin;
-    auto* const out = reinterpret_cast<Record*>(job.output);
-    const bool in_place = sort.keep == span.chunk && !NativeFloat<Record>;
-    Record* records =
-        in_place ? out + begin : reinterpret_cast<Record*>(Scratch(total * sizeof(Record)));
+class ChunkSorter {
+ public:
+  ChunkSorter(const Sort& sort, const MapProgram& program, const Processor& processor)
+      : span_(sort.span),
+        keep_(sort.keep),
+        interpreter_(program, processor.kernels),
+        in_result_(keep_ == span_.chunk && !NativeFloat<Record>),
+        chunks_(span_.outer * span_.chunks()),
+        batch_(std::clamp<int64_t>(kBatchRecords / span_.chunk, 1, chunks_)),
+        threads_(std::min<int64_t>(processor.threads, DivideRoundingUp(chunks_, batch_))) {}
+
+  size_t workspace_bytes() const {
+    return in_result_ ? 0 : threads_ * batch_ * span_.chunk * sizeof(Record);
+  }
+
+  void operator()(const Launch& launch) const {
+    std::atomic<int64_t> next = 0;
+    launch.team.ParallelFor(threads_, [&](int64_t thread, int64_t /*end*/) {
+      for (int64_t first = 0; (first = next.fetch_add(batch_)) < chunks_;) {
+        if (launch.stop.stop_requested()) return;
+        Record* const records = in_result_
+                                    ? reinterpret_cast<Record*>(launch.output) + PositionOf(first)
+                                    : reinterpret_cast<Record*>(launch.addresses.workspace) +
+                                          thread * batch_ * span_.chunk;
+        SortBatch(first, std::min(first + batch_, chunks_), records, launch);
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kBatchRecords = 1 << 13;
+
+  int64_t PositionOf(int64_t chunk) const {
+    return chunk / span_.chunks() * span_.length + chunk % span_.chunks() * span_.chunk;
+  }
+
+  void SortBatch(int64_t first, int64_t end, Record* records, const Launch& launch) const {
+    constexpr int64_t kSlice = 1 << 14;  // Between looks for a stop: the keys may be costly.
+    const int64_t begin = PositionOf(first);
+    const int64_t total = PositionOf(end) - begin;
     for (int64_t done = 0; done < total; done += kSlice) {
-      if (job.stop.stop_requested()) return;
-      interpreter.Run(job.buffers, begin + done, std::min(kSlice, total - done),
-                      reinterpret_cast<std::byte*>(records + done));
+      if (launch.stop.stop_requested()) return;
+      interpreter_.Run(launch.buffers, begin + done, std::min(kSlice, total - done),
+                       reinterpret_cast<std::byte*>(records + done));
     }
-    for (int64_t index = first; index < first + count; ++index) {
-      const int64_t length = span.LengthOf(index % chunks);
-      Record* const kept = out + index / chunks * span.Kept(sort.keep) + index % chunks * sort.keep;
+    const int64_t in_a_row = span_.chunks();
+    for (int64_t index = first; index < end; ++index) {
+      const int64_t length = span_.LengthOf(index % in_a_row);
+      Record* const kept = reinterpret_cast<Record*>(launch.output) +
+                           index / in_a_row * span_.Kept(keep_) + index % in_a_row * keep_;
       if constexpr (NativeFloat<Record>) {
         SortFloats(records, length, kept);
       } else {
-        SortBest(records, length, sort.keep);
-        if (!in_place) std::copy_n(records, std::min(length, sort.keep), kept);
+        SortBest(records, length, keep_);
+        if (!in_result_) std::copy_n(records, std::min(length, keep_), kept);
       }
       records += length;
     }
-  });
-}
+  }
+
+  Span span_;
+  int64_t keep_;
+  Interpreter interpreter_;
+  bool in_result_;
+  int64_t chunks_;
+  int64_t batch_;
+  int64_t threads_;
+};
 
 template <class Record>
 int64_t EndOfNumbers(const Record* in, int64_t begin, int64_t end) {
@@ -132,38 +169,44 @@ void MergeInParts(const MergePiece& piece, const Record* in, Record* out,
 }
 
 template <class Record>
-void MergeChunks(const Merge& merge, const Job& job) {
+void MergeChunks(const Merge& merge, const Launch& launch) {
   constexpr int64_t kPiece = 1 << 15;
   const Span& span = merge.span;
   const int64_t pieces = DivideRoundingUp(merge.keep, kPiece);
   const int64_t work = std::min(merge.keep, kPiece) * 8;
-  job.InParallel(span.outer * span.chunks() * pieces, work, [&](int64_t first, int64_t count) {
+  launch.InParallel(span.outer * span.chunks() * pieces, work, [&](int64_t first, int64_t count) {
     for (int64_t index = first; index < first + count; ++index) {
       const MergePiece piece(span, merge.keep, kPiece, index);
       if (piece.begin >= piece.end) continue;
-      MergeInParts(piece, reinterpret_cast<const Record*>(job.buffers[0]) + piece.in,
-                   reinterpret_cast<Record*>(job.output) + piece.out,
+      MergeInParts(piece, reinterpret_cast<const Record*>(launch.buffers[0]) + piece.in,
+                   reinterpret_cast<Record*>(launch.output) + piece.out,
                    std::make_index_sequence<6>());
     }
   });
 }
 
 template <class Visitor>
-void VisitRecord(DType dtype, const Visitor& visitor) {
-  Visit(dtype, [&]<class T>(T) {
-    if constexpr (kSame<T, Complex128>) visitor(WideRecord{});
-    if constexpr (math::Real<T> && sizeof(T) >= 4) visitor(T{});
+Prepared VisitRecord(DType dtype, const Visitor& visitor) {
+  if (dtype == kWideRecord) return visitor(WideRecord{});
+  return Visit(dtype, [&]<class T>(T) {
+    if constexpr (math::Real<T> && sizeof(T) >= 4) return visitor(T{});
+    return Prepared();
   });
 }
 
 }  // namespace
 
-void Compute(const Sort& sort, const Job& job) {
-  VisitRecord(job.stage.program.result_dtype(), [&]<class T>(T) { SortChunks<T>(sort, job); });
+Prepared Prepare(const Sort& sort, const Kernel& kernel, const Processor& processor) {
+  const MapProgram& program = kernel.stages[0].program;
+  return VisitRecord(program.result_dtype(), [&]<class T>(T) {
+    const ChunkSorter<T> sorter(sort, program, processor);
+    return Prepared{sorter, sorter.workspace_bytes()};
+  });
 }
 
-void Compute(const Merge& merge, const Job& job) {
-  VisitRecord(job.stage.operands[0].dtype, [&]<class T>(T) { MergeChunks<T>(merge, job); });
+Prepared Prepare(const Merge& merge, const Kernel& kernel, const Processor& /*processor*/) {
+  return VisitRecord(kernel.stages[0].operands[0].dtype,
+                     [&]<class T>(T) { return Prepared{std::bind_front(MergeChunks<T>, merge)}; });
 }
 
 }  // namespace tensord::cpu

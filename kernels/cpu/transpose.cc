@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "kernels/cpu/launch.h"
 #include "kernels/cpu/lookahead.h"
-#include "kernels/cpu/primitives.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/walker.h"
 
@@ -65,7 +65,8 @@ void Turn(const T* in, int64_t in_pitch, T* out, int64_t out_pitch, int64_t heig
 }
 
 template <class T>
-void TransposeTiles(const Layout& layout, const Job& job) {
+void TransposeTiles(bool may_stream, const Launch& launch) {
+  const Layout& layout = launch.stage.program.inputs[0].layout;
   constexpr int64_t kSize = sizeof(T);
   constexpr int64_t kHeight = std::min<int64_t>(1024 / kSize, 512);
   constexpr int64_t kWidth = 512 / kSize;
@@ -76,9 +77,9 @@ void TransposeTiles(const Layout& layout, const Job& job) {
   const int64_t across = DivideRoundingUp(columns, kWidth);
   const int64_t down = DivideRoundingUp(rows, kHeight);
   const int64_t matrices = ElementCount(layout.shape) / (rows * columns);
-  const bool streams = job.IsWorthStreaming() && columns * kSize % kCacheLine == 0;
+  const bool streams = may_stream && columns * kSize % kCacheLine == 0;
   const int64_t work = std::min(rows, kHeight) * std::min(columns, kWidth);
-  job.InParallel(matrices * across * down, work, [&](int64_t first, int64_t count) {
+  launch.InParallel(matrices * across * down, work, [&](int64_t first, int64_t count) {
     T* const held = reinterpret_cast<T*>(Scratch(kHeight * kPitch * kSize));
     for (int64_t tile = first; tile < first + count; ++tile) {
       const int64_t row = tile % down * kHeight;
@@ -89,12 +90,12 @@ void TransposeTiles(const Layout& layout, const Job& job) {
       // A sliver at the edge is turned together with some of the tile before it.
       const int64_t above = std::max<int64_t>(kSide<T> - height, 0);
       const int64_t left = std::max<int64_t>(kSide<T> - width, 0);
-      const T* const in = reinterpret_cast<const T*>(job.buffers[0]) +
+      const T* const in = reinterpret_cast<const T*>(launch.buffers[0]) +
                           layout.OffsetOf(start - above * columns - left);
       Turn(in, layout.strides.back(), held, kPitch, above + height, left + width);
       for (int64_t i = 0; i < height; ++i) {
-        job.Write((start + i * columns) * kSize, held + (above + i) * kPitch + left, width * kSize,
-                  streams);
+        launch.Write((start + i * columns) * kSize, held + (above + i) * kPitch + left,
+                     width * kSize, streams);
       }
     }
   });
@@ -109,9 +110,12 @@ bool IsTransposition(const MapProgram& program) {
          layout.shape.end()[-2] >= 16 && layout.shape.back() >= 16;
 }
 
-void Transpose(const Job& job) {
-  const MapInput& input = job.stage.program.inputs[0];
-  VisitSize(SizeOf(input.dtype), [&]<class T>(T) { TransposeTiles<T>(input.layout, job); });
+Prepared PrepareTransposition(const Kernel& kernel) {
+  Prepared prepared;
+  VisitSize(SizeOf(kernel.stages[0].program.inputs[0].dtype), [&]<class T>(T) {
+    prepared.run = std::bind_front(TransposeTiles<T>, IsWorthStreaming(kernel));
+  });
+  return prepared;
 }
 
 }  // namespace tensord::cpu

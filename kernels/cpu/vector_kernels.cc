@@ -181,8 +181,7 @@ constexpr VectorKernel MathKernel() {
     return Loop<FlippingBool, uint8_t>;
   } else if constexpr (kSame<T, bool>) {
     return Loop<Applying<Either<kSame<Fn, math::Add>, math::Or, Fn>>, uint8_t>;
-  } else if constexpr ((kLight && (!ComplexFloat<T> || kComplexAsReal)) ||
-                       kSame<Fn, math::LowHalf>) {
+  } else if constexpr (kLight && (!ComplexFloat<T> || kComplexAsReal)) {
     return Loop<Applying<Fn>, T>;
   } else {
     return ScalarLoop<Fn, T>;
@@ -215,7 +214,9 @@ VectorKernels Tabulate(std::tuple<Ts...> /*types*/) {
     return kernels.math[static_cast<size_t>(opcode)];
   };
   row(Opcode::kWhere) = {WhereLoop<Either<sizeof(Ts) == 16, Complex<uint64_t>, BitsOf<Ts>>>...};
-#define TENSORD_LIGHT(name) row(Opcode::k##name) = {MathKernel<math::name, Ts, true>()...};
+#define TENSORD_LIGHT(name)                                      \
+  row(Opcode::k##name) = {MathKernel<math::name, Ts, true>()..., \
+                          MathKernel<math::name, WideRecord, true>()};
 #define TENSORD_HEAVY(name) row(Opcode::k##name) = {MathKernel<math::name, Ts, false>()...};
   TENSORD_LIGHT_OPCODES(TENSORD_LIGHT)
   TENSORD_HEAVY_OPCODES(TENSORD_HEAVY)

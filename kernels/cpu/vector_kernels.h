@@ -26,7 +26,7 @@ inline constexpr size_t kLaneMultiple = 64;
 using VectorKernel = void (*)(void* out, const void* a, const void* b, const void* c, size_t count);
 
 struct VectorKernels {
-  using ByDType = std::array<VectorKernel, kDTypeCount>;
+  using ByDType = std::array<VectorKernel, kDTypeCount + 1>;  // With kWideRecord.
 
   std::string_view instruction_set;
   // By the last operand's dtype. Half types have hardly any math, and cast only to and from

@@ -31,6 +31,7 @@
   X(cuMemFreeHost)                  \
   X(cuMemcpyHtoDAsync)              \
   X(cuMemcpyDtoHAsync)              \
+  X(cuMemcpyDtoDAsync)              \
   X(cuStreamCreate)                 \
   X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \

@@ -2,12 +2,12 @@
 
 #include <array>
 #include <map>
-#include <mutex>
 
 #include <cublas_v2.h>
 
 #include "kernels/core/device.h"
 #include "kernels/core/errors.h"
+#include "kernels/core/mutex.h"
 #include "kernels/cuda/api.h"
 
 namespace tensord::cuda {
@@ -67,7 +67,7 @@ struct Blas::Library {
 
   // One for each stream, since a handle that serves several may not repeat its results.
   absl::StatusOr<cublasHandle_t> HandleFor(CUstream stream) {
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     if (gemm == nullptr) RETURN_IF_ERROR(Load());
     if (!handles.contains(stream)) {
       cublasHandle_t handle = nullptr;
@@ -86,13 +86,14 @@ struct Blas::Library {
   decltype(&cublasSetStream_v2) set_stream = nullptr;
   decltype(&cublasSetMathMode) set_math_mode = nullptr;
   decltype(&cublasGemmStridedBatchedEx_64) gemm = nullptr;
-  std::mutex mutex;
-  std::map<CUstream, cublasHandle_t> handles;
+  Mutex mutex;
+  std::map<CUstream, cublasHandle_t> handles ABSL_GUARDED_BY(mutex);
 };
 
 Blas::Blas() : library_(std::make_unique<Library>()) {}
 
 Blas::~Blas() {
+  const Lock lock(library_->mutex);
   for (const auto& entry : library_->handles) library_->destroy(entry.second);
 }
 
@@ -110,8 +111,10 @@ bool Blas::Serves(const Stage& stage) {
          (matmul->dtype == given || matmul->dtype == Widened(given));
 }
 
-absl::Status Blas::Multiply(const Stage& stage, std::span<const Buffer* const> inputs,
-                            Buffer& output, CUstream stream, const std::stop_token& stop) {
+absl::Status Blas::Open(CUstream stream) { return library_->HandleFor(stream).status(); }
+
+absl::Status Blas::Multiply(const Stage& stage, const Addresses& addresses, CUstream stream,
+                            const std::stop_token& stop) {
   ASSIGN_OR_RETURN(cublasHandle_t handle, library_->HandleFor(stream));
   const DType given = stage.operands[0].dtype;
   const DType dtype = std::get<Matmul>(stage.primitive).dtype;
@@ -127,7 +130,7 @@ absl::Status Blas::Multiply(const Stage& stage, std::span<const Buffer* const> i
   const auto [op_a, stride_a] = OperationAndStride(a);
   const auto [op_b, stride_b] = OperationAndStride(b);
   const auto at = [&](const MapInput& x, int64_t position) {
-    return inputs[x.index]->data() + x.layout.OffsetOf(position) * SizeOf(given);
+    return addresses.inputs[x.index] + x.layout.OffsetOf(position) * SizeOf(given);
   };
   for (int64_t matrix = 0; matrix < calls * together; matrix += together) {
     RETURN_IF_ERROR(CheckNotStopped(stop));
@@ -136,7 +139,7 @@ absl::Status Blas::Multiply(const Stage& stage, std::span<const Buffer* const> i
         handle, op_b, op_a, n, m, k, wide ? static_cast<const void*>(&wide_one) : &one,
         at(stage.operands[1], matrix * k * n), TypeOf(given), stride_b, strides[1],
         at(stage.operands[0], matrix * m * k), TypeOf(given), stride_a, strides[0], &zero,
-        output.data() + matrix * m * n * SizeOf(dtype), TypeOf(dtype), n, m * n, together,
+        addresses.outputs[0] + matrix * m * n * SizeOf(dtype), TypeOf(dtype), n, m * n, together,
         wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT)));
   }
   return absl::OkStatus();

@@ -2,14 +2,12 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <stop_token>
 
 #include <absl/status/status.h>
 #include <cuda.h>
 
-#include "kernels/core/buffer.h"
-#include "kernels/core/kernel.h"
+#include "kernels/core/device.h"
 
 namespace tensord::cuda {
 
@@ -22,8 +20,11 @@ class Blas {
   // Whether `stage` is a Matmul in dtypes and a batch that suit cuBLAS.
   static bool Serves(const Stage& stage);
 
-  absl::Status Multiply(const Stage& stage, std::span<const Buffer* const> inputs, Buffer& output,
-                        CUstream stream, const std::stop_token& stop);
+  // Loads the library and sets it up for the stream, as Multiply would.
+  absl::Status Open(CUstream stream);
+
+  absl::Status Multiply(const Stage& stage, const Addresses& addresses, CUstream stream,
+                        const std::stop_token& stop);
 
  private:
   struct Library;

@@ -23,9 +23,10 @@ constexpr int kMaxInlinedBulky = 6;
 constexpr int64_t kSmallCount = int64_t{1} << 31;
 
 std::string_view TypeName(DType dtype) {
-  constexpr std::array<std::string_view, kDTypeCount> kNames = {
-      "bool",     "int8_t",  "int16_t",  "int32_t", "int64_t", "uint8_t",   "uint16_t",  "uint32_t",
-      "uint64_t", "Float16", "BFloat16", "float",   "double",  "Complex64", "Complex128"};
+  constexpr std::array<std::string_view, kDTypeCount + 1> kNames = {
+      "bool",     "int8_t",    "int16_t",    "int32_t",   "int64_t",  "uint8_t",
+      "uint16_t", "uint32_t",  "uint64_t",   "Float16",   "BFloat16", "float",
+      "double",   "Complex64", "Complex128", "WideRecord"};
   return kNames[static_cast<size_t>(dtype)];
 }
 
@@ -146,11 +147,10 @@ uint32_t BitsFor(int64_t count, uint32_t most) {
 
 class Writer {
  public:
-  Writer(const Kernel& kernel, std::span<const Buffer* const> inputs, const Buffer& output)
+  explicit Writer(const Kernel& kernel)
       : stages_(kernel.stages),
         last_(stages_.back()),
-        inputs_(inputs),
-        output_(output),
+        inputs_on_host_(kernel.inputs_on_host),
         inline_all_(CountBulky(stages_) <= kMaxInlinedBulky) {
     for (const Stage& stage : stages_) small_ &= stage.program.count < kSmallCount;
     if (const Reduce* reduce = kernel.reduction()) {
@@ -160,10 +160,10 @@ class Writer {
     }
   }
 
-  Launch Finish() && {
+  Code Finish() && {
     // Unless told that one block at a time will do, the assembler spills to fit a few more.
     const std::string_view bounds = stages_.size() > 1 ? "kBlockThreads, 1" : "kBlockThreads";
-    launch_.source = fmt::format(
+    code_.source = fmt::format(
         "#include \"kernels/cuda/tile_kernels.h\"\n"
         "using namespace tensord;\n"
         "using namespace tensord::cuda;\n"
@@ -171,21 +171,32 @@ class Writer {
         "extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}}}\n",
         small_ ? "uint32_t" : "uint64_t", bounds, kKernelName, fmt::join(parameters_, ",\n    "),
         body_);
-    return std::move(launch_);
+    return std::move(code_);
   }
 
  private:
+  using enum Code::Blank::Takes;
+
   void Write(const Map& /*map*/) {
+    PassOutput(TypeName(last_.program.result_dtype()));
     const Reading reading = OnePackEach();
     Line("RunMap<{}>(out, count, {});", reading.lanes, SourceOf(last_, reading));
   }
 
   void Write(const Scatter& /*scatter*/) {
+    PassOutput(TypeName(last_.program.result_dtype()));
     const Reading reading = OnePackEach();
     const std::string values = SourceOf(last_, reading);
     const std::string places = Pass(last_.operands[0], reading);
     Line("RunScatter<{}>(out, count, {}, {}, {});", reading.lanes, values, places,
          last_.operands.size() > 1 ? Pass(last_.operands[1], reading) : "Immediate<int64_t>{0}");
+  }
+
+  void Write(const Check& check) {
+    PassAddress("uint64_t*", "status", kStatusAddress, 0);
+    Pass("uint64_t", "limit", BytesOf(check.limit));
+    const Reading reading = OnePackEach();
+    Line("RunCheck<{}>(status, limit, count, {});", reading.lanes, SourceOf(last_, reading));
   }
 
   // Stages with a value for each row are computed in turn. The others stay functions, and run anew
@@ -209,6 +220,9 @@ class Writer {
         Line("const auto s{} = {};", i, SourceOf(stage, reading));
         if (&stage == &last_) return Line("StoreRow(out, team, s{}, {});", i, reading.aligned);
       }
+      if (!stage.output) continue;
+      PassAddress(fmt::format("{}*", type), fmt::format("out{}", i), kOutputAddress, *stage.output);
+      Line("if (team.leads()) out{0}[team.total] = s{0}.value;", i);
     }
     Line("if (team.leads()) out[team.total] = s{}.value;", stages_.size() - 1);
   }
@@ -218,7 +232,7 @@ class Writer {
     const std::string_view type = TypeName(last_.program.result_dtype());
     const std::string_view combine = NameOf(scan.combine);
     const std::string total = fmt::format("Running<{}, {}>::Total", combine, type);
-    const bool totals_only = scan.writes == Scan::Writes::kChunkTotals;
+    const bool totals_only = scan.gives == Scan::Gives::kChunkTotals;
     PassOutput(totals_only ? total : type);
     const std::string elements = SourceOf(last_, reading);
     if (totals_only) {
@@ -228,47 +242,42 @@ class Writer {
     for (const MapInput& operand : last_.operands) totals.push_back(Pass(operand, {1, true}));
     if (totals.empty()) totals.push_back(fmt::format("Immediate<{}>{{}}", total));
     Line("RunScan<{}, {}>(out, tiling, team, {}, {}, {});", combine,
-         scan.writes == Scan::Writes::kPlacesOfOnes, elements, totals.front(), totals.back());
+         scan.gives == Scan::Gives::kPlacesOfOnes, elements, totals.front(), totals.back());
   }
 
   void Write(const Sort& sort) {
     const Reading reading = InTeams(sort.span, /*packs_each=*/1);
-    PassOutput(RecordName(last_.program.result_dtype()));
+    PassOutput(TypeName(last_.program.result_dtype()));
     Pass("int", "keep", BytesOf(static_cast<int>(sort.keep)));
     Line("RunSort(out, tiling, team, keep, {});", SourceOf(last_, reading));
   }
 
   void Write(const Merge& merge) {
-    const std::string_view record = RecordName(last_.operands[0].dtype);
+    const std::string_view record = TypeName(last_.operands[0].dtype);
     const int64_t pieces = merge.span.chunks() * DivideRoundingUp(merge.keep, kMergedByAThread);
-    launch_.blocks = DivideRoundingUp(merge.span.outer * pieces, kBlockThreads);
+    code_.blocks = DivideRoundingUp(merge.span.outer * pieces, kBlockThreads);
     PassOutput(record);
     Pass("Span", "span", BytesOf(merge.span));
     Pass("int64_t", "keep", BytesOf(merge.keep));
-    Pass(fmt::format("{}*", record), "in", BytesOf(inputs_[0]->data()));
+    PassAddress(fmt::format("{}*", record), "in", kInputAddress, 0);
     Line("RunMerge(out, span, keep, in);");
   }
 
   void Write(const Matmul& matmul) {
     const Shape& shape = last_.operands[0].layout.shape;
     const int64_t m = shape.end()[-2];
-    launch_.blocks = ElementCount(shape) / (m * shape.back()) * DivideRoundingUp(m, kMatmulSide) *
-                     DivideRoundingUp(last_.operands[1].layout.shape.back(), kMatmulSide);
+    code_.blocks = ElementCount(shape) / (m * shape.back()) * DivideRoundingUp(m, kMatmulSide) *
+                   DivideRoundingUp(last_.operands[1].layout.shape.back(), kMatmulSide);
     small_ = false;
     PassOutput(TypeName(matmul.dtype));
     const std::string a = Pass(last_.operands[0], {1, false});
     Line("RunMatmul(out, {}, {});", a, Pass(last_.operands[1], {1, false}));
   }
 
-  static std::string_view RecordName(DType dtype) {
-    return dtype == DType::kComplex128 ? "WideRecord" : TypeName(dtype);
-  }
-
   Reading OnePackEach() {
     const MapProgram& program = last_.program;
     const int64_t lanes = LanesOf(last_);
-    launch_.blocks = DivideRoundingUp(program.count, lanes * kBlockThreads);
-    PassOutput(TypeName(program.result_dtype()));
+    code_.blocks = DivideRoundingUp(program.count, lanes * kBlockThreads);
     Pass("Index", "count",
          small_ ? BytesOf(static_cast<uint32_t>(program.count)) : BytesOf(program.count));
     return {lanes, true};
@@ -283,7 +292,7 @@ class Writer {
         BitsFor(DivideRoundingUp(span.chunk, lanes * packs_each), kBlockBits - column_bits);
     const int64_t across = DivideRoundingUp(span.inner, 1 << column_bits);
     const int64_t tiles = span.outer * span.chunks() * across;
-    launch_.blocks = DivideRoundingUp(tiles, kBlockThreads >> (column_bits + team_bits));
+    code_.blocks = DivideRoundingUp(tiles, kBlockThreads >> (column_bits + team_bits));
     Pass("Tiling", "tiling",
          BytesOf(Tiling{span, tiles, MakeAxis(across, 0), MakeAxis(span.chunks(), 0), column_bits,
                         team_bits}));
@@ -307,16 +316,15 @@ class Writer {
     if (input.source == kStage) return fmt::format("s{}", input.index);
     std::string name = fmt::format("in{}", parameters_.size());
     const std::string_view element = TypeName(input.dtype);
-    const Buffer* buffer = input.in_memory() ? inputs_[input.index] : nullptr;
-    if (buffer != nullptr && buffer->on_host()) {
-      Pass(fmt::format("Immediate<{}>", element), name,
-           {reinterpret_cast<const char*>(buffer->data()), buffer->size()});
+    const auto size = static_cast<int64_t>(SizeOf(input.dtype));
+    if (input.in_memory() && std::ranges::count(inputs_on_host_, input.index) > 0) {
+      LeaveBlank(kInputValue, input.index, size);
+      Pass(fmt::format("Immediate<{}>", element), name, std::string(size, '\0'));
       return name;
     }
     const Layout& layout = input.layout;
-    std::string bytes = buffer != nullptr
-                            ? BytesOf(buffer->data() + layout.offset * SizeOf(input.dtype))
-                            : BytesOf(layout.offset);
+    if (input.in_memory()) LeaveBlank(kInputAddress, input.index, layout.offset * size);
+    std::string bytes = BytesOf(layout.offset);  // Positions start there.
     for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
       bytes += BytesOf(MakeAxis(layout.shape[axis], layout.strides[axis]));
     }
@@ -324,17 +332,29 @@ class Writer {
     Pass(fmt::format("{}<{}, {}, {}, Access::{}>", kKinds[static_cast<int>(input.source)], element,
                      small_ && HasSmallOffsets(layout) ? "int32_t" : "int64_t", layout.shape.size(),
                      AccessName(layout, reading)),
-         name, std::move(bytes));
+         name, bytes);
     return name;
   }
 
-  void Pass(std::string_view type, std::string_view name, std::string bytes) {
+  void Pass(std::string_view type, std::string_view name, const std::string& bytes) {
     parameters_.push_back(fmt::format("{} const {}", type, name));
-    launch_.arguments.push_back(std::move(bytes));
+    code_.starts.push_back(code_.arguments.size());
+    code_.arguments += bytes;
+  }
+
+  // At the start of the next argument.
+  void LeaveBlank(Code::Blank::Takes takes, int index, int64_t bytes) {
+    code_.blanks.push_back({takes, index, code_.arguments.size(), bytes});
+  }
+
+  void PassAddress(std::string_view type, std::string_view name, Code::Blank::Takes takes,
+                   int index) {
+    LeaveBlank(takes, index, 0);
+    Pass(type, name, BytesOf(uintptr_t{0}));
   }
 
   void PassOutput(std::string_view type) {
-    Pass(fmt::format("{}*", type), "out", BytesOf(output_.data()));
+    PassAddress(fmt::format("{}*", type), "out", kOutputAddress, 0);
   }
 
   template <class... Args>
@@ -344,19 +364,32 @@ class Writer {
 
   const std::vector<Stage>& stages_;
   const Stage& last_;
-  std::span<const Buffer* const> inputs_;
-  const Buffer& output_;
+  const std::vector<int>& inputs_on_host_;
   bool small_ = true;
   bool inline_all_;
   std::vector<std::string> parameters_;
   std::string body_;
-  Launch launch_;
+  Code code_;
 };
 
 }  // namespace
 
-Launch Generate(const Kernel& kernel, std::span<const Buffer* const> inputs, const Buffer& output) {
-  return Writer(kernel, inputs, output).Finish();
+std::string Code::ArgumentsFor(const Addresses& addresses) const {
+  using enum Blank::Takes;
+  std::string filled = arguments;
+  for (const auto& [takes, index, at, bytes] : blanks) {
+    if (takes == kInputValue) {
+      std::memcpy(&filled[at], addresses.inputs[index], bytes);
+      continue;
+    }
+    const void* address = addresses.status;
+    if (takes == kInputAddress) address = addresses.inputs[index] + bytes;
+    if (takes == kOutputAddress) address = addresses.outputs[index];
+    std::memcpy(&filled[at], &address, sizeof address);
+  }
+  return filled;
 }
+
+Code Generate(const Kernel& kernel) { return Writer(kernel).Finish(); }
 
 }  // namespace tensord::cuda

@@ -1,13 +1,13 @@
 #include "kernels/cuda/cuda_device.h"
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 
 #include "kernels/core/errors.h"
+#include "kernels/core/mutex.h"
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/gpu.h"
@@ -47,6 +47,10 @@ class CudaDevice final : public Device {
   size_t memory_limit() const override { return memory_limit_; }
   int64_t sorted_at_once() const override { return kSortedAtOnce; }
 
+  std::unique_ptr<const Executable> Prepare(Kernel kernel) override {
+    return cuda::Prepare(std::move(kernel));
+  }
+
   absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) override {
     return pinned_.Allocate(size, account);
   }
@@ -60,20 +64,22 @@ class CudaDevice final : public Device {
   void Trim() override {
     pinned_.Trim();
     boost::asio::post(janitor_, [this] {
-      std::unique_lock lock(mutex_);
-      Context* const context = context_.get();
-      lock.unlock();
-      if (context != nullptr) context->Trim();
+      if (Context* const context = ContextIfOpen()) context->Trim();
     });
   }
 
  private:
   // At first use: a context takes hundreds of megabytes from a GPU that others may want.
   absl::StatusOr<Context*> OpenContext() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (context_ == nullptr) {
       ASSIGN_OR_RETURN(context_, Context::Create(driver_, gpu_.handle, toolchain_));
     }
+    return context_.get();
+  }
+
+  Context* ContextIfOpen() {
+    const Lock lock(mutex_);
     return context_.get();
   }
 
@@ -91,7 +97,7 @@ class CudaDevice final : public Device {
   }
 
   void Unpin(void* data) {
-    context_->MakeCurrent();
+    ContextIfOpen()->MakeCurrent();
     driver_.cuMemFreeHost(data);
   }
 
@@ -101,9 +107,9 @@ class CudaDevice final : public Device {
   Gpu gpu_;
   Toolchain toolchain_;
   size_t memory_limit_;
-  std::mutex mutex_;
+  Mutex mutex_;
   // Each of these four uses those before it until it is destroyed.
-  std::unique_ptr<Context> context_;
+  std::unique_ptr<Context> context_ ABSL_GUARDED_BY(mutex_);
   PinnedBlocks blocks_;
   // Gives memory back, which can wait for the GPU, for threads that must not.
   boost::asio::thread_pool janitor_{1};

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
-#include <mutex>
 #include <utility>
 
 #include <boost/asio/post.hpp>
@@ -11,6 +10,7 @@
 
 #include "kernels/core/device.h"
 #include "kernels/core/errors.h"
+#include "kernels/core/mutex.h"
 #include "kernels/cuda/codegen.h"
 #include "kernels/cuda/compiler.h"
 
@@ -23,21 +23,21 @@ constexpr size_t kLoadedKernels = 2048;
 
 struct KernelCache::Entry {
   const std::string source;
-  std::mutex loading;
+  Mutex loading;
   // Once this is set, `kernel` never changes.
   std::atomic<bool> loaded = false;
-  Kernel kernel;
+  Function kernel;
 };
 
 // What one caller waits for.
 struct KernelCache::Batch {
   std::stop_token stop;
-  std::mutex mutex;
-  std::condition_variable_any changed;
   std::vector<std::shared_ptr<Entry>> missing;
-  size_t begun = 0;
-  size_t ended = 0;
-  absl::Status status;
+  Mutex mutex;
+  std::condition_variable_any changed;
+  size_t begun ABSL_GUARDED_BY(mutex) = 0;
+  size_t ended ABSL_GUARDED_BY(mutex) = 0;
+  absl::Status status ABSL_GUARDED_BY(mutex);
 };
 
 struct KernelCache::Threads : boost::asio::thread_pool {
@@ -57,15 +57,15 @@ KernelCache::~KernelCache() {
   threads_->join();
 }
 
-absl::StatusOr<std::vector<KernelCache::Kernel>> KernelCache::Get(std::vector<std::string> sources,
-                                                                  const std::stop_token& stop) {
+absl::StatusOr<std::vector<KernelCache::Function>> KernelCache::Get(
+    std::span<const std::string_view> sources, const std::stop_token& stop) {
   std::vector<std::shared_ptr<Entry>> wanted;
   std::vector<std::shared_ptr<Entry>> missing;
-  for (std::string& source : sources) {
+  for (const std::string_view source : sources) {
     std::shared_ptr<Entry> entry = entries_.Find(source);
     if (entry == nullptr) {
-      entry = std::shared_ptr<Entry>(new Entry{source});
-      entry = entries_.Insert(std::move(source), entry, 1);
+      entry = std::shared_ptr<Entry>(new Entry{std::string(source)});
+      entry = entries_.Insert(entry->source, entry, 1);
     }
     if (!entry->loaded && std::ranges::count(missing, entry) == 0) missing.push_back(entry);
     wanted.push_back(std::move(entry));
@@ -75,12 +75,14 @@ absl::StatusOr<std::vector<KernelCache::Kernel>> KernelCache::Get(std::vector<st
     batch->stop = stop;
     batch->missing = std::move(missing);
     for (size_t i = 0; i < std::min(count, toolchain_.threads); ++i) QueueNextOf(batch);
-    std::unique_lock lock(batch->mutex);
-    batch->changed.wait(lock, stop, [&] { return batch->ended == count || !batch->status.ok(); });
+    Lock lock(batch->mutex);
+    batch->changed.wait(lock, stop, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(batch->mutex) {
+      return batch->ended == count || !batch->status.ok();
+    });
     RETURN_IF_ERROR(CheckNotStopped(stop));
     RETURN_IF_ERROR(batch->status);
   }
-  std::vector<Kernel> kernels;
+  std::vector<Function> kernels;
   kernels.reserve(wanted.size());
   for (const std::shared_ptr<Entry>& entry : wanted) kernels.push_back(entry->kernel);
   return kernels;
@@ -89,7 +91,7 @@ absl::StatusOr<std::vector<KernelCache::Kernel>> KernelCache::Get(std::vector<st
 // After each kernel the batch goes to the back of the queue, so a long one holds up no other.
 void KernelCache::QueueNextOf(const std::shared_ptr<Batch>& batch) {
   boost::asio::post(threads_->get_executor(), [this, batch] {
-    std::unique_lock lock(batch->mutex);
+    Lock lock(batch->mutex);
     const bool given_up = batch->stop.stop_requested() || !batch->status.ok();
     if (given_up || batch->begun == batch->missing.size()) return;
     Entry& entry = *batch->missing[batch->begun++];
@@ -104,7 +106,7 @@ void KernelCache::QueueNextOf(const std::shared_ptr<Batch>& batch) {
 }
 
 absl::Status KernelCache::Load(Entry& entry) const try {
-  const std::lock_guard lock(entry.loading);
+  const Lock lock(entry.loading);
   if (entry.loaded) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string cubin, CubinOf(entry.source));
   const auto check = [&](CUresult result) { return driver_.Check(result, "loading a kernel"); };
@@ -117,7 +119,7 @@ absl::Status KernelCache::Load(Entry& entry) const try {
   });
   CUfunction function = nullptr;
   RETURN_IF_ERROR(check(driver_.cuModuleGetFunction(&function, module, kKernelName)));
-  entry.kernel = Kernel(owner, function);
+  entry.kernel = Function(owner, function);
   entry.loaded = true;
   return absl::OkStatus();
 } catch (const std::bad_alloc&) {

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -29,7 +31,7 @@ struct Toolchain {
 class KernelCache {
  public:
   // Stays loaded while anyone holds it, so hold it until its launches have run.
-  using Kernel = std::shared_ptr<CUfunc_st>;
+  using Function = std::shared_ptr<CUfunc_st>;
 
   KernelCache(const Driver& driver, CUcontext context, Toolchain toolchain);
   ~KernelCache();
@@ -37,8 +39,8 @@ class KernelCache {
   // A kernel for each source. New ones are compiled side by side, each once, and callers take turns
   // at the threads. A stop ends the wait at once, and no further kernel is begun. Those under way
   // are finished and kept, so that calls whose deadlines are too short still make progress.
-  absl::StatusOr<std::vector<Kernel>> Get(std::vector<std::string> sources,
-                                          const std::stop_token& stop);
+  absl::StatusOr<std::vector<Function>> Get(std::span<const std::string_view> sources,
+                                            const std::stop_token& stop);
 
  private:
   struct Entry;

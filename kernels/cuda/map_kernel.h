@@ -1,4 +1,4 @@
-// The device code of maps and scatters, and of the inputs that all kernels read.
+// The device code of maps, scatters and checks, and of the inputs that all kernels read.
 //
 // A source is anything that, called with (Lanes<k>, first, valid), gives a Pack of the `valid`
 // elements from `first` on. Its other lanes repeat the first, so that they too are safe to compute
@@ -203,6 +203,18 @@ inline void RunScatter(T* out, Index count, Source source, const Places& places,
 #pragma unroll
     for (int k = 0; k < kLanes; ++k) {
       if (k < valid && offset.lane[k] >= 0) out[place.lane[k] + offset.lane[k]] = values.lane[k];
+    }
+  });
+}
+
+// Only a thread that finds a fault touches the status.
+template <int kLanes, class Index, class Source>
+inline void RunCheck(uint64_t* status, uint64_t limit, Index count, Source source) {
+  WithOwnPack<kLanes>(count, [&](Index first, int valid) {
+    const auto pack = source(Lanes<kLanes>(), first, valid);
+#pragma unroll
+    for (int k = 0; k < kLanes; ++k) {
+      if (uint64_t(pack.lane[k]) > limit) atomicMax(status, uint64_t(pack.lane[k]));
     }
   });
 }

@@ -1,10 +1,13 @@
 #include "kernels/cuda/stream.h"
 
 #include <algorithm>
+#include <optional>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
 #include "kernels/core/errors.h"
@@ -14,28 +17,35 @@
 namespace tensord::cuda {
 namespace {
 
-// A launch cannot be taken back, so only about a millisecond's worth is queued ahead of a check for
-// a stop: this many elements, with each launch counted as at least its overhead.
-constexpr int64_t kElementsPerWait = int64_t{1} << 28;
-constexpr int64_t kElementsPerLaunch = kElementsPerWait / 32;
+// A launch cannot be taken back, so only a few milliseconds' worth is queued ahead of a check for a
+// stop: this much Kernel::Work, with each launch counted as at least its overhead.
+constexpr double kWorkPerWait = 0x1p32;
+constexpr double kWorkPerLaunch = kWorkPerWait / 32;
 
 CUdeviceptr AddressOf(const Buffer& buffer) { return reinterpret_cast<CUdeviceptr>(buffer.data()); }
 
-// How many elements a map would get through in the kernel's time.
-int64_t ElementsOf(const Kernel& kernel) {
-  constexpr int64_t kProductsPerElement = 16;
-  int64_t most = 0;
-  for (const Stage& stage : kernel.stages) {
-    const int64_t count = TakesAProgram(stage.primitive)
-                              ? stage.program.count
-                              : ElementCount(stage.operands[0].layout.shape);
-    const bool multiplies = std::holds_alternative<Matmul>(stage.primitive);
-    most = std::max(most, multiplies
-                              ? count * stage.operands[1].layout.shape.back() / kProductsPerElement
-                              : count);
+// It names its code by the source, so that a cached plan keeps nothing loaded on the GPU.
+class CudaExecutable final : public Executable {
+ public:
+  explicit CudaExecutable(Kernel given)
+      : Executable(std::move(given)), work_(std::max(kernel().Work(), kWorkPerLaunch)) {
+    if (!Blas::Serves(kernel().stages.front())) code_ = Generate(kernel());
   }
-  return most;
-}
+
+  size_t workspace_bytes() const override { return 0; }
+  size_t Footprint() const override {
+    const size_t code = code_ ? code_->source.capacity() + 4 * code_->arguments.capacity() : 0;
+    return sizeof *this + kernel().Footprint() + code;
+  }
+
+  // None if cuBLAS does the work.
+  const std::optional<Code>& code() const { return code_; }
+  double work() const { return work_; }
+
+ private:
+  double work_;
+  std::optional<Code> code_;
+};
 
 class CudaStream final : public Stream {
  public:
@@ -49,7 +59,7 @@ class CudaStream final : public Stream {
         account_(std::move(account)) {}
 
   ~CudaStream() override {
-    if (!in_use_.empty() || queued_elements_ > 0) Wait().IgnoreError();
+    if (!in_use_.empty() || queued_work_ > 0) Wait().IgnoreError();
     context_.ReturnQueue(queue_);
   }
 
@@ -80,6 +90,11 @@ class CudaStream final : public Stream {
           "copying to the GPU");
     }
     in_use_.insert(in_use_.end(), {from, to});
+    if (!to->on_host()) {
+      return driver_.Check(
+          driver_.cuMemcpyDtoDAsync(AddressOf(*to), AddressOf(*from), to->size(), queue_.stream),
+          "copying within the GPU");
+    }
     return driver_.Check(
         driver_.cuMemcpyDtoHAsync(to->data(), AddressOf(*from), to->size(), queue_.stream),
         "copying from the GPU");
@@ -91,40 +106,46 @@ class CudaStream final : public Stream {
     in_use_.push_back(std::move(buffer));
   }
 
-  absl::Status Prepare(std::span<const Upcoming> kernels) override {
-    if (kernels.size() < 2) return absl::OkStatus();  // Run would only repeat the work.
-    // The source does not depend on where in the GPU's memory a buffer is.
-    const Buffer on_device(BitCast<void*>(CUdeviceptr{1} << 48), 0, Buffer::Place::kDevice, [] {});
-    std::vector<std::string> sources;
-    for (auto [kernel, inputs] : kernels) {
-      if (Blas::Serves(kernel->stages.front())) continue;
-      std::ranges::replace(inputs, nullptr, &on_device);
-      sources.push_back(Generate(*kernel, inputs, on_device).source);
+  absl::Status Load(std::span<const Executable* const> executables) override {
+    std::vector<const Executable*> compiled;
+    std::vector<std::string_view> sources;
+    for (const Executable* executable : executables) {
+      const std::optional<Code>& code = static_cast<const CudaExecutable*>(executable)->code();
+      if (!code) {
+        RETURN_IF_ERROR(context_.blas().Open(queue_.stream));
+        continue;
+      }
+      if (code->blocks > INT32_MAX) {
+        return Error(Reason::kLimit, "the work is too large for one launch");
+      }
+      compiled.push_back(executable);
+      sources.push_back(code->source);
     }
-    return context_.kernels().Get(std::move(sources), stop_).status();
+    ASSIGN_OR_RETURN(auto functions, context_.kernels().Get(sources, stop_));
+    loaded_.clear();
+    for (size_t i = 0; i < compiled.size(); ++i) loaded_[compiled[i]] = std::move(functions[i]);
+    return absl::OkStatus();
   }
 
-  absl::Status Run(const Kernel& kernel, std::span<const Buffer* const> inputs,
-                   Buffer& output) override {
-    const Stage& stage = kernel.stages.front();
-    if (queued_elements_ >= kElementsPerWait) RETURN_IF_ERROR(Wait());
-    queued_elements_ += std::max(ElementsOf(kernel), kElementsPerLaunch);
+  absl::Status Run(const Executable& executable, const Addresses& addresses) override {
+    const auto& prepared = static_cast<const CudaExecutable&>(executable);
+    if (queued_work_ >= kWorkPerWait) RETURN_IF_ERROR(Wait());
+    queued_work_ += prepared.work();
     RETURN_IF_ERROR(CheckNotStopped(stop_));
-    if (Blas::Serves(stage)) {
+    const std::optional<Code>& code = prepared.code();
+    if (!code) {
+      const Stage& stage = executable.kernel().stages.front();
       return Timed(
-          [&] { return context_.blas().Multiply(stage, inputs, output, queue_.stream, stop_); });
+          [&] { return context_.blas().Multiply(stage, addresses, queue_.stream, stop_); });
     }
-    Launch launch = Generate(kernel, inputs, output);
-    if (launch.blocks > INT32_MAX)
-      return Error(Reason::kLimit, "the work is too large for one launch");
-    ASSIGN_OR_RETURN(const auto loaded, context_.kernels().Get({std::move(launch.source)}, stop_));
-    const KernelCache::Kernel& function = loaded.front();
+    const KernelCache::Function& function = loaded_.at(&executable);
     in_use_.push_back(function);
-    std::vector<void*> arguments;
-    for (std::string& argument : launch.arguments) arguments.push_back(argument.data());
+    std::string bytes = code->ArgumentsFor(addresses);
+    absl::InlinedVector<void*, 16> arguments;
+    for (const size_t start : code->starts) arguments.push_back(&bytes[start]);
     return Timed([&] {
       return driver_.Check(
-          driver_.cuLaunchKernel(function.get(), launch.blocks, 1, 1, kBlockThreads, 1, 1, 0,
+          driver_.cuLaunchKernel(function.get(), code->blocks, 1, 1, kBlockThreads, 1, 1, 0,
                                  queue_.stream, arguments.data(), nullptr),
           "launching a kernel");
     });
@@ -157,7 +178,7 @@ class CudaStream final : public Stream {
   absl::Status Wait() {
     const CUresult result = context_.Wait(queue_.stream);
     in_use_.clear();
-    queued_elements_ = 0;
+    queued_work_ = 0;
     return driver_.Check(result, "waiting for the GPU");
   }
 
@@ -168,13 +189,18 @@ class CudaStream final : public Stream {
   std::stop_token stop_;
   AccountPtr account_;
   std::unordered_set<CUdeviceptr> allocated_;
+  std::unordered_map<const Executable*, KernelCache::Function> loaded_;
   // The kernels, host buffers and other streams' buffers that queued work refers to.
   std::vector<std::shared_ptr<const void>> in_use_;
   int64_t launches_ = 0;
-  int64_t queued_elements_ = 0;
+  double queued_work_ = 0;
 };
 
 }  // namespace
+
+std::unique_ptr<const Executable> Prepare(Kernel kernel) {
+  return std::make_unique<CudaExecutable>(std::move(kernel));
+}
 
 absl::StatusOr<std::unique_ptr<Stream>> OpenStream(Context& context, int memory,
                                                    std::stop_token stop, AccountPtr account) {

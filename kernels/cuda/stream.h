@@ -11,6 +11,9 @@
 
 namespace tensord::cuda {
 
+// For any GPU, since it compiles nothing.
+std::unique_ptr<const Executable> Prepare(Kernel kernel);
+
 // `memory` is the GPU's number in `account`.
 absl::StatusOr<std::unique_ptr<Stream>> OpenStream(Context& context, int memory,
                                                    std::stop_token stop, AccountPtr account);

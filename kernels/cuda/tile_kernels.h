@@ -202,8 +202,7 @@ inline void RunSort(Record* out, const Tiling& tiling, const Team<kRowLanes, Ind
   Record* to = from + (records[1] - records[0]);
   team.ForEachPack([&](Index first, int valid) {
     const auto pack = source(Lanes<kRowLanes>(), first, valid);
-    Store(from + own, Fill<kRowLanes>([&](int k) { return BitCast<Record>(pack.lane[k]); }), valid,
-          false);
+    Store(from + own, pack, valid, false);
   });
   for (int run = 1; run < int(tiling.span.chunk); run *= 2) {
     __syncthreads();

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "kernels/core/errors.h"
+#include "kernels/graph/fuse.h"
 #include "kernels/graph/plan.h"
 
 namespace tensord {
@@ -19,36 +20,43 @@ std::string Label(std::string_view name) {
 std::string ToDot(const Graph& graph, const Plan& plan) {
   std::string dot = "digraph plan {\n";
   const auto out = std::back_inserter(dot);
-  for (const Plan::Input& input : plan.inputs) {
-    fmt::format_to(out, "  s{} [label=\"{}\"];\n", input.slot, Label(graph.inputs[input.index]));
-  }
-  const auto draw_constant = [&](int slot) {
-    fmt::format_to(out, "  s{} [label=\"constant\", shape=plaintext];\n", slot);
+  IdVector<SlotId, std::string> drawn(plan.slots.size());  // What each holds by now.
+  const auto source_of = [&](SlotId slot) {
+    if (drawn[slot].empty()) {
+      drawn[slot] = fmt::format("constant{}", static_cast<int>(slot));
+      fmt::format_to(out, "  {} [label=\"constant\", shape=plaintext];\n", drawn[slot]);
+    }
+    return drawn[slot];
   };
-  std::vector<bool> used(plan.slots.size());
-  for (const Plan::Step& step : plan.steps) {
+  for (const Plan::Input& input : plan.inputs) {
+    drawn[input.slot] = fmt::format("in{}", static_cast<int>(input.slot));
+    fmt::format_to(out, "  {} [label=\"{}\"];\n", drawn[input.slot],
+                   Label(graph.inputs[input.index]));
+  }
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const Plan::Step& step = plan.steps[i];
+    const Traits& traits = step.executable->kernel().traits();
     std::vector<std::string_view> ops;
     for (const int node : step.nodes) ops.push_back(graph.nodes[node].op->name);
-    fmt::format_to(out, "  s{} [label=\"{}\\n{} x {}\", shape=box];\n", step.writes,
-                   fmt::join(ops, ", "), plan.slots[step.writes].count,
-                   NameOf(plan.slots[step.writes].dtype));
-    for (const int read : step.reads) {
-      used[read] = true;
-      fmt::format_to(out, "  s{} -> s{};\n", read, step.writes);
+    size_t bytes = 0;
+    for (const SlotId slot : step.writes) bytes += plan.slots[slot].bytes;
+    fmt::format_to(out, "  step{} [label=\"{}\\n{}, {}\", shape=box];\n", i, fmt::join(ops, ", "),
+                   traits.name, FormatBytes(bytes));
+    std::vector<SlotId> sources = step.reads;
+    if (traits.writes == Writes::kIntoBase && step.executable->kernel().in_place) {
+      IndexIn(sources, step.writes[0]);
     }
+    for (const SlotId slot : sources) {
+      const std::string source = source_of(slot);
+      fmt::format_to(out, "  {} -> step{};\n", source, i);
+    }
+    for (const SlotId slot : step.writes) drawn[slot] = fmt::format("step{}", i);
   }
   const std::vector<std::string_view> names = graph.ValueNames();
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    used[plan.outputs[i].term] = true;
-    fmt::format_to(out, "  out{0} [label=\"{1}\\n{2}\", peripheries=2];\n  s{3} -> out{0};\n", i,
-                   Label(names[graph.outputs[i]]), ToString(plan.outputs[i].type),
-                   plan.outputs[i].term);
-  }
-  for (const Plan::Constant& constant : plan.constants) {
-    if (used[constant.slot]) draw_constant(constant.slot);
-  }
-  for (const Plan::Step& step : plan.folded_steps) {
-    if (used[step.writes]) draw_constant(step.writes);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const std::string source = source_of(plan.outputs[i].slot);
+    fmt::format_to(out, "  out{0} [label=\"{1}\\n{2}\", peripheries=2];\n  {3} -> out{0};\n", i,
+                   Label(names[graph.outputs[i].value]), ToString(plan.outputs[i].type), source);
   }
   return dot + "}\n";
 }

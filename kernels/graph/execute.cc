@@ -1,7 +1,8 @@
 #include "kernels/graph/execute.h"
 
 #include <algorithm>
-#include <list>
+#include <cstring>
+#include <map>
 #include <utility>
 
 #include <absl/container/inlined_vector.h>
@@ -11,142 +12,226 @@
 namespace tensord {
 namespace {
 
+using Steps = std::span<const Plan::Step>;
+
 // A device keeps only so many kernels loaded, and a plan may have any number of steps.
-constexpr size_t kStepsPreparedAtOnce = 256;
+constexpr size_t kStepsLoadedAtOnce = 256;
 
-bool IsSoleOwner(const BufferPtr& buffer) {
-  // Unlike use_count, dropping a copy orders this after the reads of those who let go before.
-  if (buffer.use_count() != 1) return false;
-  BufferPtr(buffer).reset();
-  return true;
-}
+class Executor {
+ public:
+  Executor(const Graph& graph, const Plan& plan, Slots slots, const RunContext& context)
+      : graph_(graph),
+        plan_(plan),
+        context_(context),
+        on_host_(context.device.is_host()),
+        slots_(std::move(slots)) {}
 
-// Replaces `buffer` by a copy in the device's memory.
-absl::Status Upload(BufferPtr& buffer, Stream& stream) {
-  ASSIGN_OR_RETURN(BufferPtr copy, stream.Allocate(buffer->size()));
-  RETURN_IF_ERROR(stream.Copy(buffer, copy));
-  buffer = std::move(copy);
-  return absl::OkStatus();
-}
+  // Returns a buffer on the host for each folded step's result.
+  absl::StatusOr<std::vector<BufferPtr>> Fold() {
+    RETURN_IF_ERROR(Begin(plan_.folded_steps));
+    RETURN_IF_ERROR(LoadAndRun(plan_.folded_steps));
+    std::vector<BufferPtr> results;
+    for (const Plan::Step& step : plan_.folded_steps) {
+      const BufferPtr& result = slots_[step.writes[0]];
+      ASSIGN_OR_RETURN(results.emplace_back(), RoomOnHost(result));
+      if (!on_host_) RETURN_IF_ERROR(stream_->Copy(result, results.back()));
+    }
+    RETURN_IF_ERROR(stream_->Finish().status());
+    return results;
+  }
 
-// Readable once the stream has finished.
-absl::StatusOr<BufferPtr> OnHost(const BufferPtr& buffer, Stream& stream, const Site& site) {
-  if (buffer->on_host()) return buffer;
-  ASSIGN_OR_RETURN(BufferPtr copy, site.device.AllocateHost(buffer->size(), site.account));
-  RETURN_IF_ERROR(stream.Copy(buffer, copy));
-  return copy;
-}
+  absl::StatusOr<Execution> Execute(std::span<const Destination> destinations,
+                                    const Commit& commit) {
+    const Steps stoppable = Steps(plan_.steps).first(plan_.commit.value_or(plan_.steps.size()));
+    const Steps committed = Steps(plan_.steps).subspan(stoppable.size());
+    RETURN_IF_ERROR(Begin(plan_.steps));
+    RETURN_IF_ERROR(ClearStatuses());
+    RETURN_IF_ERROR(LoadAndRun(stoppable));
+    RETURN_IF_ERROR(FetchStatuses());
+    if (!committed.empty()) RETURN_IF_ERROR(Allocate(committed[0]));
+    ASSIGN_OR_RETURN(Execution execution, MakeRoomForOutputs(destinations));
 
-// All uploads come first, so that the kernels are timed without them.
-absl::Status UploadInputs(const Plan& plan, const std::vector<Plan::Step>& steps,
-                          std::vector<BufferPtr>& slots, Stream& stream) {
-  for (const Plan::Step& step : steps) {
-    for (const int slot : step.reads) {
-      BufferPtr& buffer = slots[slot];
-      if (buffer != nullptr && buffer->on_host() && plan.slots[slot].count > 1) {
-        RETURN_IF_ERROR(Upload(buffer, stream));
+    if (!committed.empty()) {
+      RETURN_IF_ERROR(Load(committed));
+      RETURN_IF_ERROR(Finish().status());
+      RETURN_IF_ERROR(CheckNotStopped(context_.stop));
+      RETURN_IF_ERROR(commit(slots_));
+      stream_->Commit();
+      for (const Plan::Step& step : committed) RETURN_IF_ERROR(Run(step));
+    }
+
+    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const BufferPtr& result = slots_[plan_.outputs[i].slot];
+      auto& [on_host, on_device] = execution.outputs[i];
+      if (destinations[i].device && on_device == nullptr) on_device = result;
+      if (!destinations[i].host) continue;
+      if (result->on_host()) {
+        on_host = result;
+      } else {
+        RETURN_IF_ERROR(stream_->Copy(result, on_host));
       }
     }
+    ASSIGN_OR_RETURN(execution.computed, Finish());
+    return execution;
   }
-  return absl::OkStatus();
-}
 
-// Fills a step's result with its base, if it cannot take that over.
-Kernel CopyingTheBase(const Plan& plan, const Plan::Step& step) {
-  const auto [dtype, count] = plan.slots[step.writes];
-  return Kernel::Copying(dtype, Layout::RowMajor({count}));
-}
-
-// Ahead of the steps, so that their kernels compile side by side and before the clock starts.
-absl::Status Prepare(const Plan& plan, std::span<const Plan::Step> steps,
-                     const std::vector<BufferPtr>& slots, Stream& stream) {
-  std::list<Kernel> copies;
-  std::vector<Stream::Upcoming> kernels;
-  for (const Plan::Step& step : steps) {
-    if (step.check) continue;
-    std::vector<const Buffer*> inputs;
-    inputs.reserve(step.reads.size());
-    for (const int slot : step.reads) inputs.push_back(slots[slot].get());
-    if (step.has_base) {
-      kernels.push_back({&copies.emplace_back(CopyingTheBase(plan, step)), {inputs.back()}});
+ private:
+  // All uploads come first, so that the kernels are timed without them.
+  absl::Status Begin(Steps steps) {
+    ASSIGN_OR_RETURN(stream_, context_.device.OpenStream(context_.stop, context_.account));
+    for (const Plan::Constant& constant : plan_.constants)
+      slots_[constant.slot] = constant.In(graph_);
+    if (on_host_) return absl::OkStatus();
+    for (const Plan::Step& step : steps) {
+      for (const auto* slots : {&step.reads, &step.writes}) {
+        for (const SlotId slot : *slots) {
+          BufferPtr& buffer = slots_[slot];
+          if (buffer == nullptr || !buffer->on_host() || plan_.slots[slot].stays_on_host) continue;
+          ASSIGN_OR_RETURN(buffer, Upload(buffer));
+        }
+      }
     }
-    kernels.push_back({&step.kernel, std::move(inputs)});
+    return absl::OkStatus();
   }
-  return stream.Prepare(kernels);
-}
 
-// On the host, so that no kernel ever meets a bad index.
-absl::Status Check(const Requirement& requirement, DType dtype, const BufferPtr& integer,
-                   Stream& stream, const Site& site) {
-  ASSIGN_OR_RETURN(const BufferPtr on_host, OnHost(integer, stream, site));
-  if (on_host != integer) RETURN_IF_ERROR(stream.Finish().status());
-  return requirement.Check(dtype, on_host->data());
-}
-
-absl::Status Compute(const Plan& plan, const Plan::Step& step, std::vector<BufferPtr>& slots,
-                     Stream& stream, const Site& site) {
-  absl::InlinedVector<const Buffer*, 4> inputs;
-  for (const int slot : step.reads) inputs.push_back(slots[slot].get());
-  BufferPtr& result = slots[step.writes];
-  if (step.overwrites && IsSoleOwner(slots[*step.overwrites])) {
-    result = std::move(slots[*step.overwrites]);
-  } else if (step.overwrites && site.claim && step.writes == plan.outputs[0].term &&
-             site.claim(slots[*step.overwrites])) {
-    RETURN_IF_ERROR(CheckNotStopped(site.stop));
-    stream.Commit();
-    result = std::move(slots[*step.overwrites]);
-  } else {
-    ASSIGN_OR_RETURN(result, stream.Allocate(plan.BytesOf(step.writes)));
-    if (step.has_base) {
-      RETURN_IF_ERROR(stream.Run(CopyingTheBase(plan, step), {&inputs.back(), 1}, *result));
-    }
+  absl::StatusOr<BufferPtr> Upload(const BufferPtr& buffer) {
+    ASSIGN_OR_RETURN(BufferPtr copy, stream_->Allocate(buffer->size()));
+    RETURN_IF_ERROR(stream_->Copy(buffer, copy));
+    return copy;
   }
-  return stream.Run(step.kernel, inputs, *result);
-}
 
-// `slots` outlives the stream.
-absl::Status RunSteps(const Graph& graph, const Plan& plan, const std::vector<Plan::Step>& steps,
-                      std::vector<BufferPtr>& slots, Stream& stream, const Site& site) {
-  for (const Plan::Constant& constant : plan.constants) slots[constant.slot] = constant.In(graph);
-  if (!site.device.is_host()) RETURN_IF_ERROR(UploadInputs(plan, steps, slots, stream));
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (!site.device.is_host() && i % kStepsPreparedAtOnce == 0) {
-      const size_t count = std::min(kStepsPreparedAtOnce, steps.size() - i);
-      RETURN_IF_ERROR(Prepare(plan, {&steps[i], count}, slots, stream));
-    }
-    const Plan::Step& step = steps[i];
-    if (step.check) {
-      const int slot = step.reads[0];
-      const absl::Status status =
-          Check(*step.check, plan.slots[slot].dtype, slots[slot], stream, site);
-      if (absl::IsInvalidArgument(status)) return InContext(graph.Describe(step.nodes[0]), status);
-      RETURN_IF_ERROR(status);
-    } else {
-      RETURN_IF_ERROR(Compute(plan, step, slots, stream, site));
-    }
-    for (const int slot : step.frees) {
-      if (slots[slot] != nullptr) stream.Drop(std::move(slots[slot]));
-    }
+  // The buffer itself, if it is on the host.
+  absl::StatusOr<BufferPtr> RoomOnHost(const BufferPtr& buffer) {
+    if (buffer->on_host()) return buffer;
+    return context_.device.AllocateHost(buffer->size(), context_.account);
   }
-  return absl::OkStatus();
-}
+
+  absl::Status Load(Steps steps) {
+    absl::InlinedVector<const Executable*, 8> executables;
+    for (const Plan::Step& step : steps) executables.push_back(step.executable.get());
+    return stream_->Load({executables.data(), executables.size()});
+  }
+
+  absl::Status LoadAndRun(Steps steps) {
+    while (!steps.empty()) {
+      const Steps loaded = steps.first(std::min(kStepsLoadedAtOnce, steps.size()));
+      RETURN_IF_ERROR(Load(loaded));
+      for (const Plan::Step& step : loaded) {
+        RETURN_IF_ERROR(Allocate(step));
+        RETURN_IF_ERROR(Run(step));
+      }
+      steps = steps.subspan(loaded.size());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Allocate(const Plan::Step& step) {
+    for (const SlotId slot : step.allocates) {
+      ASSIGN_OR_RETURN(slots_[slot], stream_->Allocate(plan_.slots[slot].bytes));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const Plan::Step& step) {
+    inputs_.resize(step.reads.size());
+    outputs_.resize(step.writes.size());
+    const auto address = [&](SlotId slot) { return slots_[slot]->data(); };
+    std::ranges::transform(step.reads, inputs_.begin(), address);
+    std::ranges::transform(step.writes, outputs_.begin(), address);
+    Addresses addresses{{inputs_.data(), inputs_.size()}, {outputs_.data(), outputs_.size()}};
+    if (step.workspace) addresses.workspace = address(*step.workspace);
+    if (step.status)
+      addresses.status = reinterpret_cast<uint64_t*>(statuses_->data()) + *step.status;
+    RETURN_IF_ERROR(stream_->Run(*step.executable, addresses));
+    // Here it costs no wait to look at once.
+    if (step.status && on_host_) RETURN_IF_ERROR(Diagnose(*step.status));
+    for (const SlotId slot : step.frees) stream_->Drop(std::move(slots_[slot]));
+    return absl::OkStatus();
+  }
+
+  absl::Status ClearStatuses() {
+    if (plan_.statuses.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(statuses_on_host_,
+                     context_.device.AllocateHost(plan_.status_bytes(), context_.account));
+    std::memset(statuses_on_host_->data(), 0, plan_.status_bytes());
+    ASSIGN_OR_RETURN(statuses_, on_host_ ? statuses_on_host_ : Upload(statuses_on_host_));
+    return absl::OkStatus();
+  }
+
+  absl::Status FetchStatuses() {
+    if (statuses_ == statuses_on_host_) return absl::OkStatus();
+    return stream_->Copy(statuses_, statuses_on_host_);
+  }
+
+  absl::Status Diagnose(size_t index) const {
+    const uint64_t status = reinterpret_cast<const uint64_t*>(statuses_on_host_->data())[index];
+    if (status == 0) return absl::OkStatus();
+    const auto& [diagnosis, node] = plan_.statuses[index];
+    return InContext(graph_.nodes[node].Describe(), diagnosis(status));
+  }
+
+  // Waits for the device, and fails as the first kernel that has. The statuses have been fetched.
+  absl::StatusOr<std::chrono::nanoseconds> Finish() {
+    ASSIGN_OR_RETURN(const std::chrono::nanoseconds computed, stream_->Finish());
+    for (size_t i = 0; i < plan_.statuses.size(); ++i) RETURN_IF_ERROR(Diagnose(i));
+    return computed;
+  }
+
+  // All that delivering the outputs allocates. Each has its buffer by now, if not yet its elements.
+  absl::StatusOr<Execution> MakeRoomForOutputs(std::span<const Destination> destinations) {
+    const auto home = on_host_ ? Buffer::Place::kHost : Buffer::Place::kDevice;
+    Execution execution{std::vector<Execution::Output>(plan_.outputs.size())};
+    std::map<SlotId, BufferPtr> uploads;
+    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const SlotId slot = plan_.outputs[i].slot;
+      BufferPtr& buffer = slots_[slot];
+      if (destinations[i].host && !buffer->on_host()) {
+        ASSIGN_OR_RETURN(execution.outputs[i].on_host, RoomOnHost(buffer));
+      }
+      // A large constant, which the caller may hold on to for longer than the plan is paid for.
+      if (destinations[i].host && buffer->place() == Buffer::Place::kHeap &&
+          buffer->size() > kSmallConstantBytes) {
+        ASSIGN_OR_RETURN(BufferPtr paid,
+                         context_.device.AllocateHost(buffer->size(), context_.account));
+        std::copy_n(buffer->data(), buffer->size(), paid->data());
+        buffer = std::move(paid);
+      }
+      // An input, a scalar or a constant that no kernel has touched.
+      if (destinations[i].device && buffer->place() != home && buffer->size() > 0) {
+        if (!uploads.contains(slot)) {
+          ASSIGN_OR_RETURN(uploads[slot], Upload(buffer));
+        }
+        execution.outputs[i].on_device = uploads[slot];
+      }
+    }
+    return execution;
+  }
+
+  const Graph& graph_;
+  const Plan& plan_;
+  const RunContext& context_;
+  bool on_host_;
+  Slots slots_;
+  // A word for each step that can fail. On the CPU they are one buffer.
+  BufferPtr statuses_;
+  BufferPtr statuses_on_host_;
+  absl::InlinedVector<const std::byte*, 8> inputs_;
+  absl::InlinedVector<std::byte*, 2> outputs_;
+  // Last, so that it waits for its work before the buffers go.
+  std::unique_ptr<Stream> stream_;
+};
 
 }  // namespace
 
-absl::Status FoldConstants(const Graph& graph, Plan& plan, const Site& site) {
+absl::Status FoldConstants(const Graph& graph, Plan& plan, const RunContext& context) {
   if (plan.folded_steps.empty()) return absl::OkStatus();
-  std::vector<BufferPtr> slots(plan.slots.size());
-  ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
-  RETURN_IF_ERROR(RunSteps(graph, plan, plan.folded_steps, slots, *stream, site));
-  for (const Plan::Step& step : plan.folded_steps) {
-    ASSIGN_OR_RETURN(slots[step.writes], OnHost(slots[step.writes], *stream, site));
-  }
-  RETURN_IF_ERROR(stream->Finish().status());
-  for (const Plan::Step& step : plan.folded_steps) {
+  ASSIGN_OR_RETURN(const std::vector<BufferPtr> results,
+                   Executor(graph, plan, Slots(plan.slots.size()), context).Fold());
+  for (size_t i = 0; i < results.size(); ++i) {
     // The plan outlives the run that paid for these.
-    BufferPtr copy = Buffer::OnHeap(plan.BytesOf(step.writes));
-    std::copy_n(slots[step.writes]->data(), copy->size(), copy->data());
-    plan.constants.push_back({step.writes, std::move(copy)});
+    BufferPtr copy = Buffer::OnHeap(results[i]->size());
+    std::copy_n(results[i]->data(), copy->size(), copy->data());
+    plan.constants.push_back({plan.folded_steps[i].writes[0], std::move(copy)});
   }
   plan.folded_steps = std::vector<Plan::Step>();
   return absl::OkStatus();
@@ -155,60 +240,16 @@ absl::Status FoldConstants(const Graph& graph, Plan& plan, const Site& site) {
 size_t FoldingBytes(const Plan& plan) {
   size_t bytes = 0;
   for (const Plan::Step& step : plan.folded_steps) {
-    bytes += 2 * plan.BytesOf(step.writes);
-    for (const int slot : step.reads) bytes += plan.BytesOf(slot);
+    bytes += 2 * plan.slots[step.writes[0]].bytes;
+    for (const SlotId slot : step.reads) bytes += plan.slots[slot].bytes;
   }
   return bytes;
 }
 
-absl::StatusOr<BufferPtr> Convert(const Scalar& scalar, const Graph& graph,
-                                  const Plan::Input& input) {
-  const absl::StatusOr<Tensor> converted = scalar.ToTensor(input.dtype);
-  // Only a node can ask for a dtype other than the default, which always fits.
-  if (!converted.ok()) return InContext(graph.Describe(input.node), converted.status());
-  return converted->buffer();
-}
-
-absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan,
-                                            std::vector<Argument> arguments) {
-  std::vector<BufferPtr> slots(plan.slots.size());
-  for (const Plan::Input& input : plan.inputs) {
-    Argument& argument = arguments[input.index];
-    if (auto* buffer = std::get_if<BufferPtr>(&argument)) {
-      slots[input.slot] = std::move(*buffer);
-      continue;
-    }
-    ASSIGN_OR_RETURN(slots[input.slot], Convert(std::get<Scalar>(argument), graph, input));
-  }
-  return slots;
-}
-
-absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan,
-                                  std::vector<BufferPtr> slots,
-                                  std::span<const Destination> destinations, const Site& site) {
-  ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
-  RETURN_IF_ERROR(RunSteps(graph, plan, plan.steps, slots, *stream, site));
-  const auto home = site.device.is_host() ? Buffer::Place::kHost : Buffer::Place::kDevice;
-  Execution execution{std::vector<Execution::Output>(plan.outputs.size())};
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    BufferPtr& buffer = slots[plan.outputs[i].term];
-    if (destinations[i].host) {
-      // A large constant, which the caller may hold on to for longer than the plan is paid for.
-      if (buffer->place() == Buffer::Place::kHeap && buffer->size() > kSmallConstantBytes) {
-        ASSIGN_OR_RETURN(BufferPtr paid, site.device.AllocateHost(buffer->size(), site.account));
-        std::copy_n(buffer->data(), buffer->size(), paid->data());
-        buffer = std::move(paid);
-      }
-      ASSIGN_OR_RETURN(execution.outputs[i].on_host, OnHost(buffer, *stream, site));
-    }
-    if (destinations[i].device) {
-      // An input, a scalar or a constant that no kernel has touched.
-      if (buffer->place() != home && buffer->size() > 0) RETURN_IF_ERROR(Upload(buffer, *stream));
-      execution.outputs[i].on_device = buffer;
-    }
-  }
-  ASSIGN_OR_RETURN(execution.computed, stream->Finish());
-  return execution;
+absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan, Slots slots,
+                                  std::span<const Destination> destinations,
+                                  const RunContext& context, const Commit& commit) {
+  return Executor(graph, plan, std::move(slots), context).Execute(destinations, commit);
 }
 
 }  // namespace tensord

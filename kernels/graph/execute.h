@@ -3,32 +3,17 @@
 
 #include <chrono>
 #include <functional>
-#include <stop_token>
-#include <variant>
+#include <span>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "kernels/core/device.h"
-#include "kernels/core/scalar.h"
-#include "kernels/core/tensor.h"
 #include "kernels/graph/plan.h"
 
 namespace tensord {
 
-// A graph input: a tensor's elements, on the host or on the device, or a scalar. A buffer that has
-// no other owner may be overwritten.
-using Argument = std::variant<BufferPtr, Scalar>;
-
-// Where a run happens, what ends it early, and who pays for its memory.
-struct Site {
-  Device& device;
-  std::stop_token stop;
-  AccountPtr account = Account::Unlimited();
-  // Asked, once all has been checked, whether the last step may write over a buffer that has
-  // another owner. If so, that step cannot be cancelled.
-  std::function<bool(const BufferPtr&)> claim;
-};
+using Slots = IdVector<SlotId, BufferPtr>;
 
 // Where an output is wanted.
 struct Destination {
@@ -47,24 +32,21 @@ struct Execution {
   std::chrono::nanoseconds computed{};
 };
 
+// Called at the plan's commit, when all has been checked and allocated. It sees to it that the
+// replaced inputs which the plan overwrites have no other reader, if need be by putting copies in
+// their slots. Once it has succeeded, the run cannot be stopped.
+using Commit = std::function<absl::Status(Slots& slots)>;
+
 // Turns the plan's folded steps into constants. They run on the device that the plan is for, so
-// that they give the bits that it would give eagerly.
-absl::Status FoldConstants(const Graph& graph, Plan& plan, const Site& site);
+// that they give the bits that it would give op by op.
+absl::Status FoldConstants(const Graph& graph, Plan& plan, const RunContext& context);
 // The most that this takes, of the device's memory and of the host's.
 size_t FoldingBytes(const Plan& plan);
 
-// A scalar as the plan takes that input. Fails if it does not fit the dtype.
-absl::StatusOr<BufferPtr> Convert(const Scalar& scalar, const Graph& graph,
-                                  const Plan::Input& input);
-
-// Fills a buffer for each slot of `plan.inputs`, and leaves the others null. Fails if a scalar
-// does not fit its dtype. The arguments have the types that the plan was made for.
-absl::StatusOr<std::vector<BufferPtr>> Bind(const Graph& graph, const Plan& plan,
-                                            std::vector<Argument> arguments);
-
-// The plan's constants have been folded, `slots` come from Bind, and each output has a destination.
-absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan,
-                                  std::vector<BufferPtr> slots,
-                                  std::span<const Destination> destinations, const Site& site);
+// The plan's constants have been folded, and each output has a destination. `slots` hold the plan's
+// inputs, of which those that are donated have no other owner.
+absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan, Slots slots,
+                                  std::span<const Destination> destinations,
+                                  const RunContext& context, const Commit& commit = nullptr);
 
 }  // namespace tensord

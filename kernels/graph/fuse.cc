@@ -9,9 +9,9 @@ namespace tensord {
 namespace {
 
 struct Group {
-  int root;
+  TermId root;
   // The maps of its program, last first. The root is one of them if it is a map.
-  std::vector<int> members;
+  std::vector<TermId> members;
   int max_inputs = 1;
   bool foldable = false;
   bool seldom_runs = false;
@@ -21,16 +21,16 @@ struct Group {
 struct Users {
   bool need_memory = false;
   absl::InlinedVector<int, 2> groups;
+  // The first update so far that has it as its base.
+  std::optional<TermId> update;
 };
 
-std::vector<bool> FindFoldable(const std::vector<Term>& terms) {
-  std::vector<bool> foldable;
+IdVector<TermId, bool> FindFoldable(const Terms& terms) {
+  IdVector<TermId, bool> foldable;
   foldable.reserve(terms.size());
   for (const Term& term : terms) {
-    // A gather must wait for its checks.
-    const bool pure = term.is_map() ? term.opcode != Opcode::kGather && !term.is_copy()
-                                    : term.source == Term::Source::kConstant ||
-                                          term.source == Term::Source::kPositions;
+    const bool pure = term.As<Term::Elementwise>() != nullptr ||
+                      term.As<Term::Constant>() != nullptr || term.As<Term::Positions>() != nullptr;
     foldable.push_back(pure && term.bytes() <= kSmallConstantBytes &&
                        std::all_of(term.operands.begin(), term.operands.end(),
                                    [&](const Term::Operand& x) { return foldable[x.term]; }));
@@ -40,37 +40,57 @@ std::vector<bool> FindFoldable(const std::vector<Term>& terms) {
 
 // Whether the operand's elements go through the program of the term's kernel.
 bool IsFusable(const Term& term, size_t operand) {
-  if (term.is_map()) return term.opcode != Opcode::kGather || operand > 0;
-  return term.source == Term::Source::kComputed && TakesAProgram(term.primitive) && operand == 0;
+  if (const auto* call = term.As<Term::Call>()) {
+    return TraitsOf(call->primitive).reads == Reads::kProgram && operand == 0;
+  }
+  return !term.Is(Opcode::kGather) || operand > 0;
+}
+
+bool IsBorrowed(const Term& term) {
+  const auto* input = term.As<Term::Input>();
+  return input != nullptr ? input->ownership == Ownership::kBorrowed
+                          : term.As<Term::Constant>() != nullptr;
 }
 
 // Walks backwards, so that all users of a term have their groups before it gets one.
 std::vector<Group> FormGroups(const Terms& terms) {
-  std::vector<Users> users(terms.terms.size());
-  for (const Output& output : terms.outputs) users[output.term].need_memory = true;
-  const std::vector<bool> foldable = FindFoldable(terms.terms);
+  IdVector<TermId, Users> users(terms.size());
+  for (const Terms::Output& output : terms.outputs) users[output.term].need_memory = true;
+  const IdVector<TermId, bool> foldable = FindFoldable(terms);
 
   std::vector<Group> groups;
-  for (int id = static_cast<int>(terms.terms.size()) - 1; id >= 0; --id) {
-    const Term& term = terms.terms[id];
-    auto& [need_memory, own] = users[id];
-    const bool is_needed = term.source == Term::Source::kComputed && (need_memory || !own.empty());
-    if (!is_needed && term.source != Term::Source::kCheck) continue;
+  for (size_t index = terms.size(); index-- > 0;) {
+    const auto id = static_cast<TermId>(index);
+    const Term& term = terms[id];
+    const auto* call = term.As<Term::Call>();
+    const bool need_memory = users[id].need_memory;
+    auto& own = users[id].groups;
+    const bool is_needed = need_memory || !own.empty() || (call != nullptr && call->diagnosis);
+    if (!is_needed) continue;
+    if (const auto* result = term.As<Term::OtherResult>()) users[result->call].need_memory = true;
+    if (call == nullptr && !term.is_map()) continue;
+
     std::ranges::sort(own);
     own.erase(std::unique(own.begin(), own.end()), own.end());
     const int added_inputs = static_cast<int>(term.operands.size()) - 1;
-    const auto has_room = [&](int group) {
-      return groups[group].foldable == foldable[id] &&
-             groups[group].members.size() < MapProgram::kMaxInstructions &&
-             groups[group].max_inputs + added_inputs <= MapProgram::kMaxInputs;
+    const auto can_join = [&](int index) {
+      const Group& group = groups[index];
+      // Read that late, an operand would have to outlive its update, which then copies all of it.
+      const auto is_updated_before = [&](const Term::Operand& x) {
+        return users[x.term].update.value_or(group.root) < group.root;
+      };
+      return group.foldable == foldable[id] &&
+             group.members.size() < MapProgram::kMaxInstructions &&
+             group.max_inputs + added_inputs <= MapProgram::kMaxInputs &&
+             std::ranges::none_of(term.operands, is_updated_before);
     };
-    const bool is_cheap = term.opcode == Opcode::kCast &&
-                          SizeOf(terms.terms[term.operands[0].term].dtype) < SizeOf(term.dtype);
+    const bool is_cheap =
+        term.Is(Opcode::kCast) && SizeOf(terms[term.operands[0].term].dtype) < SizeOf(term.dtype);
     const auto runs = std::ranges::count_if(own, [&](int g) { return !groups[g].seldom_runs; });
-    if (need_memory || !term.is_map() || term.is_copy() || (runs > 1 && !is_cheap) ||
-        !std::ranges::all_of(own, has_room)) {
+    if (need_memory || term.As<Term::Elementwise>() == nullptr || (runs > 1 && !is_cheap) ||
+        !std::ranges::all_of(own, can_join)) {
       own = {static_cast<int>(groups.size())};
-      const auto* reduce = std::get_if<Reduce>(&term.primitive);
+      const auto* reduce = call != nullptr ? std::get_if<Reduce>(&call->primitive) : nullptr;
       groups.push_back({.root = id,
                         .foldable = foldable[id],
                         .seldom_runs = reduce != nullptr && reduce->masked});
@@ -84,7 +104,9 @@ std::vector<Group> FormGroups(const Terms& terms) {
       theirs.need_memory |= !IsFusable(term, i) || !terms.IsWhole(term.operands[i]);
       theirs.groups.insert(theirs.groups.end(), own.begin(), own.end());
     }
-    if (term.base >= 0) users[term.base].need_memory = true;
+    if (call == nullptr || !call->base) continue;
+    users[*call->base].need_memory = true;
+    if (!IsBorrowed(terms[*call->base])) users[*call->base].update = id;
   }
   return groups;
 }
@@ -92,30 +114,28 @@ std::vector<Group> FormGroups(const Terms& terms) {
 class Assembler {
  public:
   Assembler(const Terms& terms, Group group)
-      : terms_(terms.terms),
+      : terms_(terms),
         members_(group.members.rbegin(), group.members.rend()),
-        fused_{.writes = group.root, .foldable = group.foldable} {
+        fused_{.foldable = group.foldable} {
     const Term& root = terms_[group.root];
-    if (root.source == Term::Source::kCheck) {
-      fused_.check = terms.requirements[root.index];
-      fused_.reads = {root.operands[0].term};
+    const auto* call = root.As<Term::Call>();
+    if (call == nullptr) {
+      fused_.kernel.stages.push_back({Map(), ProgramOf(root.count)});
+      fused_.writes = {group.root};
     } else {
-      fused_.kernel.stages.push_back(StageOf(root));
+      fused_.kernel.stages.push_back(StageOf(call->primitive, root));
+      for (int i = 0; i < call->results; ++i) fused_.writes.push_back(group.root + i);
+      fused_.base = call->base;
+      fused_.diagnosis = call->diagnosis;
     }
-    if (root.base >= 0) fused_.reads.push_back(root.base);
-    fused_.has_base = root.base >= 0;
     Note(root);
   }
 
   Fused Take() && { return std::move(fused_); }
 
  private:
-  Stage StageOf(const Term& root) {
-    Stage stage{root.primitive};
-    if (root.is_map()) {
-      stage.program = ProgramOf(root.count);
-      return stage;
-    }
+  Stage StageOf(const Primitive& primitive, const Term& root) {
+    Stage stage{primitive};
     for (size_t i = 0; i < root.operands.size(); ++i) {
       if (!IsFusable(root, i)) {
         stage.operands.push_back(InputOf(root, i));
@@ -132,7 +152,7 @@ class Assembler {
   MapProgram ProgramOf(int64_t count) {
     MapProgram program{.count = count};
     std::vector<int> inputs;  // For each operand that is no member, in turn.
-    for (const int member : members_) {
+    for (const TermId member : members_) {
       for (size_t i = 0; i < terms_[member].operands.size(); ++i) {
         if (std::ranges::binary_search(members_, terms_[member].operands[i].term)) continue;
         MapInput input = InputOf(terms_[member], i);
@@ -145,16 +165,18 @@ class Assembler {
       }
     }
     auto next_input = inputs.begin();
-    absl::flat_hash_map<int, int> registers;  // By member.
-    for (const int member : members_) {
+    absl::flat_hash_map<TermId, int> registers;  // By member.
+    for (const TermId member : members_) {
       const Term& term = terms_[member];
       Note(term);
-      Instruction instruction{term.opcode, term.dtype, {}};
+      const auto* map = term.As<Term::Elementwise>();
+      Instruction instruction{map != nullptr ? map->opcode : Opcode::kCast, term.dtype, {}};
       for (const Term::Operand& operand : term.operands) {
         const auto found = registers.find(operand.term);
         instruction.operands.push_back(found != registers.end() ? found->second : *next_input++);
       }
-      if (term.opcode == Opcode::kCast && program.dtype_of(instruction.operands[0]) == term.dtype) {
+      if (instruction.opcode == Opcode::kCast &&
+          program.dtype_of(instruction.operands[0]) == term.dtype) {
         registers[member] = instruction.operands[0];  // Reading the input was the copy.
       } else {
         registers[member] = program.register_count();
@@ -168,23 +190,29 @@ class Assembler {
     using enum MapInput::Source;
     const auto& [id, layout] = user.operands[index];
     const Term& term = terms_[id];
-    if (term.source == Term::Source::kPositions) return {term.dtype, layout, kPositions};
+    if (term.As<Term::Positions>() != nullptr) return {term.dtype, layout, kPositions};
     const bool is_table = user.is_map() && !IsFusable(user, index);
     return {term.dtype, layout, is_table ? kTable : kBuffer, IndexIn(fused_.reads, id)};
   }
 
   void Note(const Term& term) {
-    if (term.node >= 0 && (fused_.nodes.empty() || fused_.nodes.back() != term.node)) {
+    if (term.node != kNoNode && (fused_.nodes.empty() || fused_.nodes.back() != term.node)) {
       fused_.nodes.push_back(term.node);
     }
   }
 
-  const std::vector<Term>& terms_;
-  std::vector<int> members_;
+  const Terms& terms_;
+  std::vector<TermId> members_;
   Fused fused_;
 };
 
 }  // namespace
+
+std::vector<TermId> Fused::Needs() const {
+  std::vector<TermId> terms = reads;
+  if (base) IndexIn(terms, *base);
+  return terms;
+}
 
 std::vector<Fused> Fuse(const Terms& terms) {
   std::vector<Group> groups = FormGroups(terms);

@@ -6,28 +6,34 @@
 #include <vector>
 
 #include "kernels/core/kernel.h"
-#include "kernels/graph/simplify.h"
+#include "kernels/graph/terms.h"
 
 namespace tensord {
 
-// A kernel, or else a check of the one element that it reads.
 struct Fused {
   Kernel kernel;
-  std::optional<Requirement> check;
-  // The term behind each of the kernel's buffers.
-  std::vector<int> reads;
-  int writes = 0;
-  // Whether the result starts as a copy of the last of `reads`.
-  bool has_base = false;
-  // The graph's nodes that it serves, in order.
+  // The term behind each of the kernel's inputs, and each of its outputs.
+  std::vector<TermId> reads;
+  std::vector<TermId> writes;
+  // What its first result starts as.
+  std::optional<TermId> base;
+  // Null unless it can fail.
+  Diagnosis diagnosis;
+  // The graph's nodes that it serves, in order. The last is to blame if it fails.
   std::vector<int> nodes;
   // Whether it makes a small constant from constants, and so needs to run only once.
   bool foldable = false;
+  // A term that nothing needs afterwards, whose memory its first result takes. See MakeSchedule.
+  std::optional<TermId> donor;
+
+  // What it reads and its base, each once.
+  std::vector<TermId> Needs() const;
 };
 
-// What the outputs and the checks need, in running order. A map joins the kernel that uses it if no
-// other does, and that one reads it whole. So nothing is computed twice, but for a cast to a wider
-// type, which costs less than reading its result would, and for what a masked reduction needs.
+// What the outputs need, and all that can fail, in running order. A map joins the kernel that uses
+// it if no other does, and that one reads it whole. So nothing is computed twice, but for a cast to
+// a wider type, which costs less than reading its result would, and for what a masked reduction
+// needs.
 std::vector<Fused> Fuse(const Terms& terms);
 
 // Makes one kernel of those that take turns over the same rows, as the steps of a softmax do.

@@ -14,7 +14,7 @@ constexpr size_t kMaxAxes = 256;
 constexpr int kMaxWideResults = 3;
 
 // Kernels that could be the stages of one.
-struct Team {
+struct RowGroup {
   std::vector<int> members;  // Last first.
   // Both 0 until a member shows them.
   int64_t rows = 0;
@@ -27,7 +27,7 @@ struct Team {
 const Stage& StageOf(const Fused& fused) { return fused.kernel.stages[0]; }
 
 bool CanBeAStage(const Fused& fused) {
-  if (fused.check || fused.foldable) return false;
+  if (fused.foldable) return false;
   if (const Reduce* reduce = fused.kernel.reduction()) {
     return reduce->span.inner == 1 && reduce->span.chunks() == 1;
   }
@@ -37,30 +37,34 @@ bool CanBeAStage(const Fused& fused) {
 class RowFuser {
  public:
   RowFuser(const Terms& terms, std::vector<Fused> kernels)
-      : terms_(terms.terms), kernels_(std::move(kernels)), reader_(terms_.size(), kNobody) {
-    for (const Output& output : terms.outputs) reader_[output.term] = kSeveral;
+      : terms_(terms),
+        kernels_(std::move(kernels)),
+        is_output_(terms_.size()),
+        reader_(terms_.size(), kNobody) {
+    for (const Terms::Output& output : terms.outputs) is_output_[output.term] = true;
   }
 
-  // Walks backwards, so that the readers of a result have their teams before its kernel gets one.
+  // Walks backwards, so that the readers of a result have their groups before its kernel gets one.
   std::vector<Fused> Run() && {
-    std::vector<int> team_of(kernels_.size());
+    std::vector<int> group_of(kernels_.size());
     for (int index = static_cast<int>(kernels_.size()) - 1; index >= 0; --index) {
-      int team = reader_[kernels_[index].writes];
-      if (team < 0 || terms_[kernels_[index].writes].is_copy() || !Join(teams_[team], index)) {
-        team = CanBeAStage(kernels_[index]) ? static_cast<int>(teams_.size()) : kSeveral;
-        if (team >= 0) Join(teams_.emplace_back(), index);
+      int group = CanBeAStage(kernels_[index]) ? reader_[kernels_[index].writes[0]] : kNobody;
+      if (group < 0 || terms_[kernels_[index].writes[0]].As<Term::Copy>() != nullptr ||
+          !Join(groups_[group], index)) {
+        group = CanBeAStage(kernels_[index]) ? static_cast<int>(groups_.size()) : kSeveral;
+        if (group >= 0) Join(groups_.emplace_back(), index);
       }
-      team_of[index] = team;
-      for (const int term : kernels_[index].reads) {
-        reader_[term] = reader_[term] == kNobody || reader_[term] == team ? team : kSeveral;
+      group_of[index] = group;
+      for (const TermId term : kernels_[index].Needs()) {
+        reader_[term] = reader_[term] == kNobody || reader_[term] == group ? group : kSeveral;
       }
     }
     std::vector<Fused> result;
     for (int index = 0; index < std::ssize(kernels_); ++index) {
-      if (team_of[index] < 0 || !teams_[team_of[index]].reduces) {
+      if (group_of[index] < 0 || !groups_[group_of[index]].reduces) {
         result.push_back(std::move(kernels_[index]));
-      } else if (const Team& team = teams_[team_of[index]]; team.members[0] == index) {
-        result.push_back(Combine(team));
+      } else if (const RowGroup& group = groups_[group_of[index]]; group.members[0] == index) {
+        result.push_back(Combine(group));
       }
     }
     return result;
@@ -70,75 +74,80 @@ class RowFuser {
   static constexpr int kNobody = -1;
   static constexpr int kSeveral = -2;
 
-  bool Join(Team& team, int index) const {
+  bool Join(RowGroup& group, int index) const {
     const Fused& fused = kernels_[index];
-    if (!CanBeAStage(fused)) return false;
-    const int64_t results = terms_[fused.writes].count;
-    Team next = team;
+    const int64_t results = terms_[fused.writes[0]].count;
+    RowGroup next = group;
     if (const Reduce* reduce = fused.kernel.reduction()) {
-      if (team.rows > 0 && (team.rows != results || team.length != reduce->span.length))
+      if (group.rows > 0 && (group.rows != results || group.length != reduce->span.length))
         return false;
       next.rows = results;
       next.length = reduce->span.length;
       next.reduces = true;
-    } else if (team.rows == 0 && !team.members.empty()) {
+    } else if (group.rows == 0 && !group.members.empty()) {
       next.rows = results;
-      next.length = StageOf(kernels_[team.members[0]]).program.count / results;
+      next.length = StageOf(kernels_[group.members[0]]).program.count / results;
       if (next.length < 2 || next.length > kLongestRow) return false;
     }
     for (const MapInput& input : StageOf(fused).program.inputs)
       next.axes += input.layout.shape.size();
-    next.wide_results += !team.members.empty() && results != next.rows ? 1 : 0;
+    if (!group.members.empty() && results != next.rows) {
+      if (is_output_[fused.writes[0]]) return false;
+      ++next.wide_results;
+    }
     next.members.push_back(index);
-    const auto agrees = [&](int member) { return Agrees(next, kernels_[member], fused.writes); };
-    if (!team.members.empty() &&
+    const auto agrees = [&](int member) { return Agrees(next, kernels_[member], fused.writes[0]); };
+    if (!group.members.empty() &&
         (next.members.size() > kMaxStages || next.axes > kMaxAxes ||
          next.wide_results > kMaxWideResults || !std::ranges::all_of(next.members, agrees))) {
       return false;
     }
-    team = std::move(next);
+    group = std::move(next);
     return true;
   }
 
-  // Whether `member` works on the team's rows, and reads `term` only within each.
-  bool Agrees(const Team& team, const Fused& member, int term) const {
+  // Whether `member` works on the group's rows, and reads `term` only within each.
+  bool Agrees(const RowGroup& group, const Fused& member, TermId term) const {
     const MapProgram& program = StageOf(member).program;
-    if (program.count != team.rows && program.count != team.rows * team.length) return false;
+    if (program.count != group.rows && program.count != group.rows * group.length) return false;
     const Layout in_order = Layout::RowMajor({terms_[term].count});
-    const Layout spread = Layout{{team.rows, team.length}, {1, 0}}.Collapsed();
+    const Layout spread = Layout{{group.rows, group.length}, {1, 0}}.Collapsed();
     return std::ranges::all_of(program.inputs, [&](const MapInput& input) {
       if (!input.in_memory() || member.reads[input.index] != term) return true;
       return input.source == MapInput::Source::kBuffer &&
              (input.layout == in_order ||
-              (input.layout == spread && terms_[term].count == team.rows));
+              (input.layout == spread && terms_[term].count == group.rows));
     });
   }
 
-  Fused Combine(const Team& team) {
-    Fused all;
-    std::vector<int> results;  // By stage.
-    for (auto member = team.members.rbegin(); member != team.members.rend(); ++member) {
+  Fused Combine(const RowGroup& group) {
+    Fused all{.writes = kernels_[group.members[0]].writes};
+    std::vector<TermId> results;  // By stage.
+    for (auto member = group.members.rbegin(); member != group.members.rend(); ++member) {
       Fused& fused = kernels_[*member];
       Stage& stage = all.kernel.stages.emplace_back(std::move(fused.kernel.stages[0]));
       for (MapInput& input : stage.program.inputs) {
         if (!input.in_memory()) continue;
-        const int term = fused.reads[input.index];
+        const TermId term = fused.reads[input.index];
         if (std::ranges::count(results, term) > 0) input.source = MapInput::Source::kStage;
         input.index = IndexIn(input.in_memory() ? all.reads : results, term);
       }
-      results.push_back(fused.writes);
+      results.push_back(fused.writes[0]);
+      if (is_output_[results.back()] && *member != group.members[0]) {
+        stage.output = IndexIn(all.writes, results.back());
+      }
       all.nodes.insert(all.nodes.end(), fused.nodes.begin(), fused.nodes.end());
     }
-    all.writes = results.back();
     std::ranges::sort(all.nodes);
     all.nodes.erase(std::unique(all.nodes.begin(), all.nodes.end()), all.nodes.end());
     return all;
   }
 
-  const std::vector<Term>& terms_;
+  const Terms& terms_;
   std::vector<Fused> kernels_;
-  std::vector<int> reader_;  // By term: the one team that reads it.
-  std::vector<Team> teams_;
+  IdVector<TermId, bool> is_output_;
+  IdVector<TermId, int> reader_;  // The one group that reads it.
+  std::vector<RowGroup> groups_;
 };
 
 }  // namespace

@@ -6,16 +6,34 @@
 
 namespace tensord {
 
-absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, size_t operand_count, Attributes attributes) {
-  absl::StatusOr<Attributes> checked = CheckSignature(op, operand_count, std::move(attributes));
+absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, const std::vector<bool>& given,
+                                     Attributes attributes) {
+  absl::StatusOr<Attributes> checked = CheckSignature(op, given.size(), std::move(attributes));
   if (!checked.ok()) return InContext(op.name, checked.status());
-  Graph graph;
-  Node& node = graph.nodes.emplace_back(Node{&op, {}, *std::move(checked), {}});
-  for (size_t i = 0; i < operand_count; ++i) {
-    graph.inputs.push_back(op.NameOfOperand(i, operand_count));
-    node.operands.emplace_back(Reference{i});
+  Graph graph{.name = op.name};
+  Node& node = graph.nodes.emplace_back(Node{&op, {}, *std::move(checked)});
+  node.operands.reserve(given.size());
+  graph.inputs.reserve(given.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i]) {
+      node.operands.emplace_back(Reference{graph.inputs.size()});
+      graph.inputs.push_back(op.NameOfOperand(i, given.size()));
+    } else if (op.IsOptional(i)) {
+      node.operands.emplace_back(std::monostate());
+    } else {
+      const std::string name = Quote(op.NameOfOperand(i, given.size()));
+      return InContext(fmt::format("{}: input {}", op.name, name), MissingOperand());
+    }
   }
   return graph;
+}
+
+bool Graph::Node::needs_measuring() const {
+  if (op->measure == nullptr) return false;
+  const auto* constant = std::get_if<Tensor>(&operands.back());
+  const bool is_a_number = std::holds_alternative<Scalar>(operands.back()) ||
+                           (constant != nullptr && constant->type().count() == 1);
+  return !op->last_operand_may_be_extent || !is_a_number;
 }
 
 const std::string* Graph::Node::target_device() const {
@@ -34,21 +52,26 @@ absl::Status MissingOperand() {
   return Error(Reason::kMalformed, "it has no tensor, name or scalar, and is not optional");
 }
 
-std::string Graph::Describe(size_t node) const {
-  const std::string_view op = nodes[node].op->name;
-  if (is_eager()) return std::string(op);
-  return fmt::format("node {} ({} = {})", node, Quote(nodes[node].names[0]), op);
+std::string Graph::Node::Describe() const {
+  if (names.empty()) return std::string(op->name);
+  return fmt::format("node {} ({} = {})", position, Quote(names[0]), op->name);
 }
 
 std::vector<std::string_view> Graph::ValueNames() const {
   std::vector<std::string_view> names(inputs.begin(), inputs.end());
-  for (const Node& node : nodes) names.insert(names.end(), node.names.begin(), node.names.end());
+  for (const Node& node : nodes) {
+    if (node.only_measures) {
+      names.insert(names.end(), node.result_count(), node.op->name);
+    } else {
+      names.insert(names.end(), node.names.begin(), node.names.end());
+    }
+  }
   return names;
 }
 
 size_t Graph::Footprint() const {
   constexpr size_t kPerAllocation = 96;
-  size_t bytes = sizeof(Graph) + outputs.capacity() * sizeof(size_t);
+  size_t bytes = sizeof(Graph) + outputs.capacity() * sizeof(Output);
   for (const std::string& input : inputs) bytes += kPerAllocation + input.size();
   for (const Node& node : nodes) {
     bytes += sizeof(Node) + kPerAllocation;
@@ -79,13 +102,13 @@ absl::Status GraphChecker::AddNode(std::string_view op_name, std::vector<NamedOp
   const size_t index = graph_.nodes.size();
   const absl::StatusOr<const Op*> op = FindOp(op_name);
   if (!op.ok()) return InContext(fmt::format("node {}", index), op.status());
-  Graph::Node& node = graph_.nodes.emplace_back(Graph::Node{*op, {}, {}, {}});
+  Graph::Node& node = graph_.nodes.emplace_back(Graph::Node{.op = *op, .position = index});
   node.names.assign(results.begin(), results.end());
   absl::Status status = CompleteNode(node, std::move(operands), std::move(attributes));
   if (status.ok()) return status;
   return InContext(results.empty() || results[0].empty()
                        ? fmt::format("node {} ({})", index, node.op->name)
-                       : graph_.Describe(index),
+                       : node.Describe(),
                    status);
 }
 
@@ -93,7 +116,6 @@ absl::Status GraphChecker::CompleteNode(Graph::Node& node, std::vector<NamedOper
                                         Attributes attributes) {
   ASSIGN_OR_RETURN(node.attributes,
                    CheckSignature(*node.op, operands.size(), std::move(attributes)));
-  if (const std::string* device = node.target_device()) graph_.target_devices.insert(*device);
   if (!node.op->outputs[0].variadic || node.names.empty()) {
     RETURN_IF_ERROR(node.CheckResultCount(node.op->outputs.size()));
   }
@@ -121,7 +143,7 @@ absl::Status GraphChecker::CompleteNode(Graph::Node& node, std::vector<NamedOper
 absl::Status GraphChecker::AddOutput(std::string_view name) {
   const absl::StatusOr<size_t> value = Resolve(name);
   if (!value.ok()) return InContext("graph outputs", value.status());
-  graph_.outputs.push_back(*value);
+  graph_.outputs.push_back({*value});
   return absl::OkStatus();
 }
 

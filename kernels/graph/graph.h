@@ -1,7 +1,6 @@
 // A graph whose ops, attributes and names have been checked. It has no dtypes or shapes yet.
 #pragma once
 
-#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -29,30 +28,51 @@ struct Graph {
   using Operand = std::variant<Reference, Tensor, Scalar, std::monostate>;
 
   struct Node {
+    // An extent, and what is kept with it.
+    static constexpr size_t kMeasurementValues = 1 + Measurement::kMaxKept;
+
     const Op* op;
     std::vector<Operand> operands;
     Attributes attributes;
-    // Of its results. None in an eager call, whose outputs are all that the op gives.
+    // Of its results. If there are none, all that the op gives follow the graph's outputs.
     std::vector<std::string> names;
+    // In the graph that the caller sent.
+    size_t position = 0;
 
-    // The device that the node asks for its result to be on, or null.
-    const std::string* target_device() const;
+    // A Program cuts a node that needs measuring in two. The results of the first half are the
+    // values that the second half takes as its `measurement`.
+    bool only_measures = false;
+    std::vector<size_t> measurement;
+
+    // Whether its results' shape depends on data that is not in the node.
+    bool needs_measuring() const;
+    // How many values it adds to the graph's numbering.
+    size_t result_count() const { return only_measures ? kMeasurementValues : names.size(); }
     absl::Status CheckResultCount(size_t count) const;
+    // The device that it asks for its result to be on, or null.
+    const std::string* target_device() const;
+    // How an error names it.
+    std::string Describe() const;
+  };
+
+  // What an output is for: the caller, a later segment's kernels, or the planning of those.
+  enum class Use { kResult, kCarried, kExtent };
+
+  struct Output {
+    size_t value;
+    Use use = Use::kResult;
   };
 
   std::vector<std::string> inputs;
   std::vector<Node> nodes;
-  std::vector<size_t> outputs;
-  // Those that its nodes ask for. A graph runs on one device, so each must be that one.
-  std::set<std::string> target_devices;
+  std::vector<Output> outputs;
+  // For errors that are no node's. It may be empty.
+  std::string_view name;
 
-  // An eager call: one node, whose operands are the graph's inputs.
-  static absl::StatusOr<Graph> OfOneOp(const Op& op, size_t operand_count, Attributes attributes);
-
-  bool is_eager() const { return nodes.size() == 1 && nodes[0].names.empty(); }
-
-  // How an error names a node.
-  std::string Describe(size_t node) const;
+  // A graph of one node. `given` has a flag for each operand: those that are given are its inputs,
+  // and the others are left out.
+  static absl::StatusOr<Graph> OfOneOp(const Op& op, const std::vector<bool>& given,
+                                       Attributes attributes);
 
   // By number.
   std::vector<std::string_view> ValueNames() const;

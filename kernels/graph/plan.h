@@ -1,6 +1,7 @@
-// Everything that running a graph needs, for one set of input types.
+// Everything that running one segment needs, on one device and for one set of input types.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,31 +9,37 @@
 
 #include <absl/status/statusor.h>
 
-#include "kernels/graph/fuse.h"
-#include "kernels/graph/graph.h"
-#include "kernels/graph/simplify.h"
+#include "kernels/core/device.h"
+#include "kernels/graph/lower.h"
 
 namespace tensord {
 
-// Buffers live in numbered slots. Where a Fused or an Output names a term, here it names a slot.
+// Each slot holds one buffer during a run. Several values may take turns in it.
 struct Plan {
   struct Slot {
-    DType dtype;
-    int64_t count;
-
-    size_t bytes() const { return static_cast<size_t>(count) * SizeOf(dtype); }
+    size_t bytes;
+    // A single element that a GPU's kernels take as an argument, and so is not uploaded.
+    bool stays_on_host = false;
   };
 
-  struct Input {
-    size_t index;
-    int slot;
-    // The dtype that a scalar is converted to, and the node to blame if it does not fit, or -1.
+  struct Input : Term::Input {
+    SlotId slot;
+    // The dtype that a scalar is converted to, and the node to blame if it does not fit.
     DType dtype;
+    int node;
+    // Whether a step writes over it, so that it must have no other owner by then.
+    bool is_overwritten = false;
+  };
+
+  struct Precondition {
+    SlotId slot;
+    DType dtype;
+    Requirement requirement;
     int node;
   };
 
   struct Constant {
-    int slot;
+    SlotId slot;
     // Null for an operand of the graph, which all the graph's plans share and none pays for.
     BufferPtr own;
     size_t node = 0;
@@ -44,49 +51,60 @@ struct Plan {
     }
   };
 
-  struct Step : Fused {
-    // Slots that nothing needs afterwards.
-    std::vector<int> frees;
-    // One of them that can take the result, unless its buffer turns out to be shared.
-    std::optional<int> overwrites;
+  struct Step {
+    std::unique_ptr<const Executable> executable;
+    // By the kernel's inputs and outputs.
+    std::vector<SlotId> reads;
+    std::vector<SlotId> writes;
+    std::optional<SlotId> workspace;
+    // Which of the plan's statuses is its own.
+    std::optional<size_t> status;
+    // The slots that get a buffer before it runs, and those that lose theirs afterwards.
+    std::vector<SlotId> allocates;
+    std::vector<SlotId> frees;
+    // The graph's nodes that it serves, in order.
+    std::vector<int> nodes;
   };
 
-  std::vector<Slot> slots;
+  struct Status {
+    Diagnosis diagnosis;
+    int node;
+  };
+
+  struct Output {
+    SlotId slot;
+    TensorType type;
+    std::optional<View> view;
+    // The input that it is, or is a view of.
+    std::optional<size_t> input;
+  };
+
+  IdVector<SlotId, Slot> slots;
   std::vector<Input> inputs;
+  std::vector<Precondition> preconditions;
   std::vector<Constant> constants;
   // Steps that FoldConstants runs once, ahead of all others.
   std::vector<Step> folded_steps;
   std::vector<Step> steps;
+  // The first step that writes over a replaced input. It allocates for all that follow, and none of
+  // them has a status.
+  std::optional<size_t> commit;
+  std::vector<Status> statuses;
   std::vector<Output> outputs;
-  // Terms::measures
-  bool measures = false;
 
-  // The most memory that its tensors hold at once, inputs included.
+  // The most that a run holds at once of the device's memory, without inputs that are paid for.
   size_t peak_bytes = 0;
   // About how many operations on one element a run takes.
   double work = 0;
 
-  size_t BytesOf(int slot) const { return slots[slot].bytes(); }
-
+  size_t status_bytes() const { return statuses.size() * sizeof(uint64_t); }
   // About how much memory the plan itself holds.
   size_t Footprint() const;
 };
 
-// Whose memory a graph input is in.
-enum class Tenure {
-  // The run's own, as a tensor that came with the request is.
-  kOwned,
-  // Paid for already, and the run may write over it.
-  kGiven,
-  // Paid for already, and needed afterwards.
-  kBorrowed,
-};
-
-// The most memory that a run has to find, with one of `inputs` per graph input.
-size_t PeakBytes(const Plan& plan, std::span<const Tenure> inputs);
-
-// There is one of `inputs` per graph input. Takes about linear time, and needs no device.
-absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs,
+// Lowers, fuses, schedules and assigns slots, in about linear time. The graph is a segment of a
+// Program, with one of `inputs` for each of its own. The device only prepares the kernels.
+absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs, Device& device,
                               const PlanOptions& options = {});
 
 // The plan as a Graphviz picture.

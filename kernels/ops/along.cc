@@ -31,7 +31,11 @@ int64_t ReductionChunk(const Span& span) {
   return std::clamp(PowerOfTwoFrom(span.outer * span.length / 512), kTile / 4, kTile);
 }
 
-int64_t ScanChunk(const Span& span) { return std::max<int64_t>(4096 / span.inner, 256); }
+Span ChunksOfAScan(const Shape& shape, int64_t axis) {
+  Span span = SpanOf(shape, axis, axis + 1);
+  span.chunk = std::min(span.length, std::max<int64_t>(4096 / span.inner, 256));
+  return span;
+}
 
 Shape ShapeOfTotals(const Span& span) { return {span.outer, span.chunks(), span.inner}; }
 
@@ -74,14 +78,13 @@ Value ScanChunks(Opcode combine, const Value& x, const Span& span, std::vector<V
 
 // Calls itself on the chunks' totals, which are at least 256 times fewer.
 Value Scanned(Opcode combine, const Value& x, int64_t axis) {
-  Span span = SpanOf(x.shape(), axis, axis + 1);
-  span.chunk = std::min(span.length, ScanChunk(span));
+  const Span span = ChunksOfAScan(x.shape(), axis);
   if (span.chunks() == 1) return ScanChunks(combine, x, span);
-  if (!IsInexact(x.dtype)) {
+  if (!IsInexact(x.dtype) || combine != Opcode::kAdd) {  // Nothing rounds.
     return ScanChunks(combine, x, span, {Scanned(combine, ReduceChunks(combine, x, span), 1)});
   }
   const DType running = x.dtype == DType::kFloat32 ? DType::kFloat64 : DType::kComplex128;
-  const Value own = x.emit->Run(Scan{span, combine, Scan::Writes::kChunkTotals},
+  const Value own = x.emit->Run(Scan{span, combine, Scan::Gives::kChunkTotals},
                                 {running, ShapeOfTotals(span)}, {&x, 1});
   return ScanChunks(combine, x, span, {Scanned(combine, own, 1), own});
 }
@@ -120,8 +123,8 @@ struct Unbounded {
   }
 
   Unbounded RunningProducts(int64_t axis) const {
-    Span span = SpanOf(significand.shape(), axis, axis + 1);
-    span.chunk = std::min({span.length, ScanChunk(span), kFactors});
+    Span span = ChunksOfAScan(significand.shape(), axis);
+    span.chunk = std::min(span.chunk, kFactors);
     if (span.chunks() == 1) {
       return {ScanChunks(Opcode::kMultiply, significand, span),
               ScanChunks(Opcode::kAdd, exponent, span)};
@@ -232,38 +235,47 @@ Value ScanAlong(Opcode combine, const Value& x, int64_t axis) {
   return PartByPart(x, [&](const Value& part) { return Scanned(combine, part, axis); });
 }
 
-absl::StatusOr<Value> ListTrue(const Value& mask, std::vector<Value*> kept) {
-  Emitter& emit = *mask.emit;
-  Span span = SpanOf(mask.shape(), 0, 1);
-  if (span.length == 0) return Counting(emit, 0);
-  span.chunk = std::min(span.length, ScanChunk(span));
-  Value bools = mask;
-  Value totals = Flatten(
-      ScanAlong(Opcode::kAdd, ReduceChunks(Opcode::kAdd, Cast(bools, DType::kInt64), span), 1));
-  kept.insert(kept.end(), {&bools, &totals});
-  ASSIGN_OR_RETURN(const int64_t count, emit.Measure(Slice(totals, 0, span.chunks() - 1, 1), kept));
-  if (count == 0) return Counting(emit, 0);
-  std::vector operands = {Cast(bools, DType::kInt64)};
-  if (span.chunks() > 1) operands.push_back(totals);
-  return emit.Run(Scan{span, Opcode::kAdd, Scan::Writes::kPlacesOfOnes}, {DType::kInt64, {count}},
-                  operands);
+TrueCounts CountTrue(const Value& mask) {
+  if (mask.count() == 0) {
+    const Value zero = Filled(*mask.emit, {DType::kInt64, {}}, 0);
+    return {zero, zero};
+  }
+  const Span span = ChunksOfAScan(mask.shape(), 0);
+  const Value so_far = Flatten(
+      ScanAlong(Opcode::kAdd, ReduceChunks(Opcode::kAdd, Cast(mask, DType::kInt64), span), 1));
+  return {so_far, Slice(so_far, 0, span.chunks() - 1, 1)};
 }
 
-absl::Status RequireAll(const Value& integers, const Requirement& requirement) {
-  if (integers.count() == 0) return absl::OkStatus();
+Value ListTrue(const Value& mask, const Value& so_far, int64_t total) {
+  if (total == 0) return Counting(*mask.emit, 0);
+  const Span span = ChunksOfAScan(mask.shape(), 0);
+  std::vector operands = {Cast(mask, DType::kInt64)};
+  if (span.chunks() > 1) operands.push_back(so_far);
+  return mask.emit->Run(Scan{span, Opcode::kAdd, Scan::Gives::kPlacesOfOnes},
+                        {DType::kInt64, {total}}, operands);
+}
+
+// Counted from the least and without a sign, those below the range lie above it too.
+absl::StatusOr<bool> RequireAll(const Value& integers, const Requirement& requirement) {
   Value distinct = integers;  // What a broadcast repeats needs looking at only once.
   for (int64_t axis = 0; axis < integers.rank(); ++axis) {
     if (integers.layout.strides[axis] == 0) distinct.layout.shape[axis] = 1;
   }
-  const auto require = [&](Opcode extreme) {
-    return integers.emit->Require(ReduceOver(extreme, distinct, Axes(integers.rank(), true)),
-                                  requirement);
-  };
+  if (integers.count() == 0) return true;
+  ASSIGN_OR_RETURN(const bool settled, integers.emit->RequireOnHost(distinct, requirement));
+  if (settled) return true;
+
   const bool is_signed = KindOf(integers.dtype) == Kind::kSigned;
-  if (is_signed) RETURN_IF_ERROR(require(Opcode::kMinimum));
-  if (is_signed && (distinct.count() == 1 || requirement.most == INT64_MAX))
-    return absl::OkStatus();
-  return require(Opcode::kMaximum);
+  const DType wide = is_signed ? DType::kInt64 : DType::kUint64;
+  const int64_t least = is_signed ? requirement.least : std::max<int64_t>(requirement.least, 0);
+  const Value above_least = least == 0 ? Cast(distinct, wide) : Cast(distinct, wide) - least;
+  const auto diagnosis = [=](uint64_t status) {
+    const uint64_t integer = status + least;
+    return requirement.Check(wide, reinterpret_cast<const std::byte*>(&integer));
+  };
+  integers.emit->RunForAll(Check{static_cast<uint64_t>(requirement.most - least)}, {},
+                           {&above_least, 1}, diagnosis);
+  return false;
 }
 
 // A key joined with its index is a record that no other equals.

@@ -36,11 +36,19 @@ int64_t CountOver(const Shape& shape, const Axes& axes);
 // Running totals, for int64, float32, float64 and the complex types. A product is as ProductOver's.
 Value ScanAlong(Opcode combine, const Value& x, int64_t axis);
 
-// Where a mask of one axis is true. Calls Emitter::Measure.
-absl::StatusOr<Value> ListTrue(const Value& mask, std::vector<Value*> kept = {});
+// How many of a mask of one axis are true: up to the end of each chunk, and in all.
+struct TrueCounts {
+  Value so_far;
+  Value total;
+};
+TrueCounts CountTrue(const Value& mask);
+// Where they are, once their total is known.
+Value ListTrue(const Value& mask, const Value& so_far, int64_t total);
 
-// Fails the run unless every element of `integers` is within the requirement's range.
-absl::Status RequireAll(const Value& integers, const Requirement& requirement);
+// Fails the run unless every element of `integers` is within the requirement's range. Returns
+// whether that is settled before any kernel runs. If not, those that follow may still meet the bad
+// ones.
+absl::StatusOr<bool> RequireAll(const Value& integers, const Requirement& requirement);
 
 // Along the last axis, the indices of the `keep` smallest keys, in order and with ties in theirs.
 // Keys come from the opcode OrderKey.

@@ -149,7 +149,8 @@ Lowered Pow(const OpCall& call) {
   if (const Value& x2 = call.operands[1]; IsInteger(dtype) && KindOf(x2.dtype) == Kind::kSigned) {
     ASSIGN_OR_RETURN(const Value exponent, Strong(x2));
     RETURN_IF_ERROR(RequireAll(exponent, {0, INT64_MAX, Reason::kValue, "the exponent ",
-                                          " is negative; cast the integers to a float dtype"}));
+                                          " is negative; cast the integers to a float dtype"})
+                        .status());
   }
   return By<kPow, kBoolToInt8>(call);
 }
@@ -219,7 +220,7 @@ Lowered CastOp(const OpCall& call) { return Cast(call.operands[0], call.Get<DTyp
 
 using Lowering = Lowered (*)(const OpCall&);
 
-Op Promoting(std::string_view name, std::string_view summary, std::vector<Slot> inputs,
+Op Promoting(std::string_view name, std::string_view summary, std::vector<Parameter> inputs,
              Lowering lower, Domain dtypes, std::vector<AttributeSpec> attributes = {}) {
   Op op{name, summary, std::move(inputs), std::move(attributes), lower, dtypes};
   op.promotes = true;

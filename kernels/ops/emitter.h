@@ -1,9 +1,11 @@
 // What an op lowers to: views, which are plain arithmetic on a Value, and the primitives.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <absl/status/statusor.h>
 
@@ -39,7 +41,10 @@ struct Value {
   Value ViewedAs(Layout view) const { return {emit, id, dtype, std::move(view)}; }
 };
 
-// The range that an integer must lie in, and the error if it does not.
+// Turns a primitive's status that is not 0 into the error that it stands for.
+using Diagnosis = std::function<absl::Status(uint64_t status)>;
+
+// The range that integers must lie in, and the error for one that does not.
 struct Requirement {
   int64_t least;
   int64_t most;
@@ -59,14 +64,19 @@ class Emitter {
   // A row-major array of `dtype`. The operands have its shape.
   virtual Value Map(Opcode opcode, DType dtype, std::span<const Value> operands) = 0;
 
-  // A row-major result that is not empty. The first operand gives the elements to a primitive that
-  // takes a program.
-  virtual Value Run(const Primitive& primitive, const TensorType& result,
-                    std::span<const Value> operands) = 0;
+  // Row-major results, none of them empty. The first operand gives the elements to a primitive that
+  // reads a program. One that can fail has a diagnosis, and runs even if its results are not used.
+  virtual std::vector<Value> RunForAll(const Primitive& primitive,
+                                       std::span<const TensorType> results,
+                                       std::span<const Value> operands, Diagnosis diagnosis) = 0;
 
-  // The same for a Scatter, whose result is `base` with some elements replaced. If that is not
+  Value Run(const Primitive& primitive, const TensorType& result, std::span<const Value> operands) {
+    return std::move(RunForAll(primitive, {&result, 1}, operands, nullptr)[0]);
+  }
+
+  // The same for a primitive whose result is `base` with some elements replaced. If that is not
   // given, the others are undefined.
-  virtual Value Scatter(const Value& base, const TensorType& result,
+  virtual Value RunInto(const Value& base, const Primitive& primitive, const TensorType& result,
                         std::span<const Value> operands) = 0;
 
   // Each element is the offset that `layout` gives it. `dtype` is an integer of 32 or 64 bits.
@@ -80,13 +90,10 @@ class Emitter {
   // Gives a weak value its dtype. Fails if it does not fit.
   virtual absl::StatusOr<Value> Convert(const Value& weak, DType dtype) = 0;
 
-  // Checks a single integer before anything that is emitted later can run.
-  virtual absl::Status Require(const Value& integer, Requirement requirement) = 0;
-
-  // The value of a single integer, for a shape that depends on it. An op may ask once, and passes
-  // on a failure: that is how the planner gets to compute it first. What was computed for `kept` is
-  // not computed again afterwards.
-  virtual absl::StatusOr<int64_t> Measure(const Value& integer, std::span<Value* const> kept) = 0;
+  // Checks integers that the host will know before the run: a small constant now, and a scalar
+  // input before the request is admitted. Returns false for any others.
+  virtual absl::StatusOr<bool> RequireOnHost(const Value& integers,
+                                             const Requirement& requirement) = 0;
 
   // Device::sorted_at_once
   virtual int64_t sorted_at_once() const = 0;

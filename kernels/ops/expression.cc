@@ -7,33 +7,34 @@
 namespace tensord {
 namespace {
 
-DType ResultDType(Opcode opcode, DType operand) {
-  using enum Opcode;
-  switch (opcode) {
-    case kEqual:
-    case kNotEqual:
-    case kLess:
-    case kLessEqual:
-    case kSignBit:
-    case kIsFinite:
-    case kIsInfinite:
-      return DType::kBool;
-    case kAbs:
-    case kRealPart:
-    case kImaginaryPart:
-      return PartOf(operand);
-    case kMakeComplex:
-      return Promote(operand, DType::kComplex64);
-    case kOrderKey:
-      return SizeOf(operand) == 8 ? DType::kUint64 : DType::kUint32;
-    case kJoin:
-      return operand == DType::kUint32 ? DType::kUint64 : DType::kComplex128;
-    case kLowHalf:
-    case kExponent:
-      return DType::kInt64;
-    default:
-      return operand;
+// The dtype that math::Apply gives.
+template <class Fn, class T>
+constexpr DType ResultDType() {
+  if constexpr (math::Defines<Fn, T>) {
+    return DTypeOf<decltype(Fn::Of(T()))>();
+  } else if constexpr (math::Defines<Fn, T, T>) {
+    return DTypeOf<decltype(Fn::Of(T(), T()))>();
+  } else if constexpr (HalfFloat<T> || kSame<T, Complex64>) {
+    using Wide = Either<HalfFloat<T>, float, Complex128>;
+    constexpr DType kWide = ResultDType<Fn, Wide>();
+    if (kWide == DTypeOf<Wide>()) return DTypeOf<T>();
+    return kWide == DType::kFloat64 ? DType::kFloat32 : kWide;
+  } else {
+    return DTypeOf<T>();  // It is not defined for T.
   }
+}
+
+template <class Fn, class... Ts>
+constexpr auto ResultDTypes(std::tuple<Ts...> /*types*/) {
+  return std::array{ResultDType<Fn, Ts>()..., ResultDType<Fn, WideRecord>()};
+}
+
+DType ResultDType(Opcode opcode, DType operand) {
+#define TENSORD_ROW(name) ResultDTypes<math::name>(ElementTypes()),
+  static constexpr std::array kRows = {TENSORD_MATH_OPCODES(TENSORD_ROW)};
+#undef TENSORD_ROW
+  constexpr size_t kFirst = kOpcodeCount - kRows.size();
+  return kRows[static_cast<size_t>(opcode) - kFirst][static_cast<size_t>(operand)];
 }
 
 template <size_t kCount>
@@ -158,7 +159,7 @@ Value Replace(const Value& base, const Layout& places, const Value& values, cons
   std::vector operands = {Cast(BroadcastTo(values, places.shape), base.dtype),
                           base.emit->Positions(places, DType::kInt64)};
   if (offsets.given()) operands.push_back(BroadcastTo(offsets, places.shape));
-  return base.emit->Scatter(RowMajor(base), {base.dtype, base.shape()}, operands);
+  return base.emit->RunInto(RowMajor(base), Scatter(), {base.dtype, base.shape()}, operands);
 }
 
 Value Concat(std::span<const Value> parts, int64_t axis, DType dtype) {
@@ -173,7 +174,7 @@ Value Concat(std::span<const Value> parts, int64_t axis, DType dtype) {
     if (extent == type.shape[axis]) return Cast(part, dtype);
     if (part.count() == 0) continue;
     const Value places = emit.Positions(whole.Sliced(axis, start, extent), DType::kInt64);
-    result = emit.Scatter(result, type, std::array{Cast(part, dtype), places});
+    result = emit.RunInto(result, Scatter(), type, std::array{Cast(part, dtype), places});
     start += extent;
   }
   return result.given() ? result : Filled(emit, type, 0);

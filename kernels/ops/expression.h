@@ -71,6 +71,9 @@ TENSORD_SHORT_FORM(Maximum, Maximum)
 TENSORD_SHORT_FORM(Minimum, Minimum)
 #undef TENSORD_SHORT_FORM
 inline Value operator-(const Value& x) { return Apply(Opcode::kNegative, x); }
+inline Value Clamp(const Value& x, int64_t least, int64_t most) {
+  return Minimum(Maximum(x, least), most);
+}
 
 // Of real numbers too.
 Value RealPart(const Value& x);

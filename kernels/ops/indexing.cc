@@ -159,11 +159,23 @@ absl::StatusOr<Shape> RowsUnder(const Value& mask, const Value& x) {
   return rows;
 }
 
+Measurement MeasureMask(const Value& mask) {
+  const auto [so_far, total] = CountTrue(mask);
+  return {total, {mask, so_far}};
+}
+
+// Where the mask that was measured is true.
+Value TruePlaces(const OpCall& call) { return ListTrue(call.kept[0], call.kept[1], call.extent); }
+
+Measured MeasureSelection(const OpCall& call) {
+  RETURN_IF_ERROR(RowsUnder(call.operands[1], call.operands[0]).status());
+  return MeasureMask(Flatten(call.operands[1]));
+}
+
 Lowered SelectMask(const OpCall& call) {
   const Value& x = call.operands[0];
   ASSIGN_OR_RETURN(const Shape rows, RowsUnder(call.operands[1], x));
-  ASSIGN_OR_RETURN(const Value indices, ListTrue(Flatten(call.operands[1])));
-  return Take(Reshape(x, rows), indices);
+  return Take(Reshape(x, rows), TruePlaces(call));
 }
 
 Lowered UpdateMask(const OpCall& call) {
@@ -177,11 +189,11 @@ Lowered UpdateMask(const OpCall& call) {
   values = BroadcastTo(values, selected);
   if (const int64_t count = selected[0]; count != 1) {
     const Value ones = Cast(Flatten(mask), DType::kInt64);
-    RETURN_IF_ERROR(call.emit.Require(ReduceOver(Opcode::kAdd, ones, {true}),
-                                      {count, count, Reason::kShape, "the mask selects ",
-                                       fmt::format(", but there are values for {}", count)}));
+    const Requirement as_many{count, count, Reason::kShape, "the mask selects ",
+                              fmt::format(", but there are values for {}", count)};
+    RETURN_IF_ERROR(RequireAll(ReduceOver(Opcode::kAdd, ones, {true}), as_many).status());
     if (count == 0) return x;
-    values = Take(values, Maximum(ScanAlong(Opcode::kAdd, ones, 0) - 1, 0));
+    values = Take(values, Clamp(ScanAlong(Opcode::kAdd, ones, 0) - 1, 0, count - 1));
   }
   Shape column(rows.size(), 1);
   column[0] = rows[0];
@@ -190,10 +202,14 @@ Lowered UpdateMask(const OpCall& call) {
   return Reshape(updated, x.shape());
 }
 
+Measured MeasureNonzero(const OpCall& call) {
+  RETURN_IF_ERROR(CheckRankAtLeast(call.operands[0], 1));
+  return MeasureMask(Flatten(Cast(call.operands[0], DType::kBool)));
+}
+
 Lowered Nonzero(const OpCall& call) {
   const Value& x = call.operands[0];
-  RETURN_IF_ERROR(CheckRankAtLeast(x, 1));
-  ASSIGN_OR_RETURN(Value flat, ListTrue(Flatten(Cast(x, DType::kBool))));
+  Value flat = TruePlaces(call);
   Values indices(x.rank());
   for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
     const Value outer = Apply(Opcode::kFloorDivide, flat, x.shape()[axis]);
@@ -204,8 +220,8 @@ Lowered Nonzero(const OpCall& call) {
   return indices;
 }
 
-Op Updating(Op op) {
-  op.promotes = op.updates = true;
+Op Promoting(Op op) {
+  op.promotes = true;
   return op;
 }
 
@@ -238,34 +254,33 @@ std::vector<Op> IndexingOps() {
        {"x", "indices..."},
        {first_axis},
        SelectIndex},
-      {"select_mask",
-       "x[mask], for a bool mask of the shape of x's first axes.",
-       {"x", "mask"},
-       {},
-       SelectMask},
-      {"nonzero",
-       "The indices of the nonzero elements, as a tensor for each axis.",
-       {"x"},
-       {},
-       Nonzero,
-       Domain::kAny,
-       {"indices..."}},
-      Updating({"update_slice",
-                "x with values in place of what slice selects.",
-                {"x", "values"},
-                slices,
-                UpdateSlice}),
-      Updating({"update_index",
-                "x with values in place of what select_index selects. Of repeated indices, the "
-                "last wins.",
-                {"x", "indices...", "values"},
-                {first_axis},
-                UpdateIndex}),
-      Updating({"update_mask",
-                "x with values in place of what select_mask selects.",
-                {"x", "mask", "values"},
-                {},
-                UpdateMask}),
+      {.name = "select_mask",
+       .summary = "x[mask], for a bool mask of the shape of x's first axes.",
+       .inputs = {"x", "mask"},
+       .lower = SelectMask,
+       .measure = MeasureSelection},
+      {.name = "nonzero",
+       .summary = "The indices of the nonzero elements, as a tensor for each axis.",
+       .inputs = {"x"},
+       .lower = Nonzero,
+       .outputs = {"indices..."},
+       .measure = MeasureNonzero},
+      Promoting({"update_slice",
+                 "x with values in place of what slice selects.",
+                 {"x", "values"},
+                 slices,
+                 UpdateSlice}),
+      Promoting({"update_index",
+                 "x with values in place of what select_index selects. Of repeated indices, the "
+                 "last wins.",
+                 {"x", "indices...", "values"},
+                 {first_axis},
+                 UpdateIndex}),
+      Promoting({"update_mask",
+                 "x with values in place of what select_mask selects.",
+                 {"x", "mask", "values"},
+                 {},
+                 UpdateMask}),
   };
 }
 

@@ -52,8 +52,8 @@ Lowered Unstack(const OpCall& call) {
   const Value& x = call.operands[0];
   ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
   const int64_t count = x.shape()[axis];
-  if (count > kMaxSlots) {
-    return Error(Reason::kLimit, "would give {} results, and the limit is {}", count, kMaxSlots);
+  if (count > kMaxArity) {
+    return Error(Reason::kLimit, "would give {} results, and the limit is {}", count, kMaxArity);
   }
   Shape shape = x.shape();
   shape.erase(shape.begin() + axis);
@@ -87,41 +87,47 @@ Lowered Roll(const OpCall& call) {
 
 // The index that each place of the result takes its element from: each run's own is written where
 // that begins, and a running maximum carries it on.
-absl::StatusOr<Value> RepeatedIndices(Emitter& emit, const Value& repeats) {
-  const Value counts = Cast(repeats, DType::kInt64);
-  Value ends = ScanAlong(Opcode::kAdd, counts, 0);
-  ASSIGN_OR_RETURN(const int64_t total,
-                   emit.Measure(Slice(ends, 0, ends.count() - 1, 1), std::array{&ends}));
-  const Value zeros = Filled(emit, {DType::kInt64, {total}}, 0);
+Value RepeatedIndices(const Value& counts, const Value& ends, int64_t total) {
+  Emitter& emit = *counts.emit;
+  Value zeros = Filled(emit, {DType::kInt64, {total}}, 0);
   if (total == 0) return zeros;
   const Value marks = Replace(zeros, {counts.shape(), {0}}, Counting(emit, counts.count()),
                               Where(Less(0, counts), ends - counts, -1));
   return ScanAlong(Opcode::kMaximum, marks, 0);
 }
 
+bool RepeatsFlat(const OpCall& call) { return call.Find<int64_t>("axis") == nullptr; }
+
+// The extent is the count if there is only one, and else their sum.
+Measured MeasureRepeats(const OpCall& call) {
+  const Shape shape =
+      RepeatsFlat(call) ? Shape{call.operands[0].count()} : call.operands[0].shape();
+  const Value& repeats = call.operands[1];
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(std::ssize(shape)));
+  RETURN_IF_ERROR(CheckIntegers("repeats", repeats));
+  RETURN_IF_ERROR(InContext("repeats", CheckBroadcast(repeats.shape(), {shape[axis]})));
+  const int64_t most = kMaxElements / std::max<int64_t>(shape[axis], 1);
+  RETURN_IF_ERROR(
+      RequireAll(repeats, {0, most, Reason::kValue, "cannot repeat ", " times"}).status());
+  if (repeats.count() == 0) return Measurement{Filled(call.emit, {DType::kInt64, {}}, 0)};
+  if (repeats.count() == 1) return Measurement{repeats};
+  const Value ends = ScanAlong(Opcode::kAdd, Cast(repeats, DType::kInt64), 0);
+  return Measurement{Slice(ends, 0, ends.count() - 1, 1), {ends}};
+}
+
 Lowered Repeat(const OpCall& call) {
-  const bool flat = call.Find<int64_t>("axis") == nullptr;
-  const Value x = flat ? Flatten(call.operands[0]) : call.operands[0];
+  const Value x = RepeatsFlat(call) ? Flatten(call.operands[0]) : call.operands[0];
   const Value& repeats = call.operands[1];
   ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
-  const int64_t extent = x.shape()[axis];
-  RETURN_IF_ERROR(CheckIntegers("repeats", repeats));
-  RETURN_IF_ERROR(InContext("repeats", CheckBroadcast(repeats.shape(), {extent})));
-  const int64_t most = kMaxElements / std::max<int64_t>(extent, 1);
-  RETURN_IF_ERROR(RequireAll(repeats, {0, most, Reason::kValue, "cannot repeat ", " times"}));
-  if (extent == 0) return x;
-
   Shape shape = x.shape();
-  if (repeats.count() > 1) {
-    ASSIGN_OR_RETURN(const Value indices, RepeatedIndices(call.emit, repeats));
-    shape[axis] = indices.count();
-    RETURN_IF_ERROR(CheckShape(shape));
-    return Take(x, indices, axis);
-  }
-  ASSIGN_OR_RETURN(const int64_t times, call.emit.Measure(repeats, {}));
-  shape[axis] *= times;
+  if (shape[axis] == 0) return x;
+  const int64_t too_often = kMaxElements / shape[axis] + 1;
+  shape[axis] = repeats.count() > 1 ? call.extent : shape[axis] * std::min(call.extent, too_often);
   RETURN_IF_ERROR(CheckShape(shape));
-  return Reshape(x.ViewedAs(x.layout.WithAxesReplaced(axis + 1, axis + 1, {times})), shape);
+  if (repeats.count() > 1) {
+    return Take(x, RepeatedIndices(Cast(repeats, DType::kInt64), call.kept[0], call.extent), axis);
+  }
+  return Reshape(x.ViewedAs(x.layout.WithAxesReplaced(axis + 1, axis + 1, {call.extent})), shape);
 }
 
 // Each order is a pass over the tensor, and a step of the plan.
@@ -182,11 +188,14 @@ std::vector<Op> JoiningOps() {
        {Spec::Required("shift", AttributeType::kInts),
         Spec::Optional("axis", AttributeType::kInts)},
        Roll},
-      {"repeat",
-       "Each slice along an axis, or each element of the flattened x, as often as repeats says.",
-       {"x", "repeats"},
-       {Spec::Optional("axis", AttributeType::kInt)},
-       Repeat},
+      {.name = "repeat",
+       .summary = "Each slice along an axis, or each element of the flattened x, as often as "
+                  "repeats says.",
+       .inputs = {"x", "repeats"},
+       .attributes = {Spec::Optional("axis", AttributeType::kInt)},
+       .lower = Repeat,
+       .measure = MeasureRepeats,
+       .last_operand_may_be_extent = true},
       {.name = "diff",
        .summary = "The differences of neighbours along an axis, taken n times.",
        .inputs = {"x", "prepend?", "append?"},

@@ -46,13 +46,13 @@ std::string JoinNames(std::span<const Row> rows) {
 }
 
 absl::Status CheckOperandCount(const Op& op, size_t count) {
-  const size_t least = op.inputs.size() - std::ranges::count_if(op.inputs, &Slot::optional);
-  const bool variadic = std::ranges::any_of(op.inputs, &Slot::variadic);
-  const size_t most = variadic ? kMaxSlots : op.inputs.size();
+  const size_t least = op.inputs.size() - std::ranges::count_if(op.inputs, &Parameter::optional);
+  const bool variadic = std::ranges::any_of(op.inputs, &Parameter::variadic);
+  const size_t most = variadic ? kMaxArity : op.inputs.size();
   if (count >= least && count <= most) return absl::OkStatus();
   return Error(Reason::kMalformed, "takes {}{} ({}), but {} came",
                least == most ? "" : fmt::format("{} to ", least), Counted(most, "operand"),
-               JoinNames<Slot>(op.inputs), count);
+               JoinNames<Parameter>(op.inputs), count);
 }
 
 // The ops whose names have the longest stretch in common with `name`.
@@ -74,13 +74,13 @@ std::vector<std::string_view> NamesLike(std::string_view name) {
 
 }  // namespace
 
-Slot::Slot(const char* text)
+Parameter::Parameter(const char* text)
     : name(text), optional(name.ends_with('?')), variadic(name.ends_with("...")) {
   name = name.substr(0, name.find_first_of("?."));
 }
 
 std::string Op::NameOfOperand(size_t index, size_t operand_count) const {
-  const size_t many = std::ranges::find_if(inputs, &Slot::variadic) - inputs.begin();
+  const size_t many = std::ranges::find_if(inputs, &Parameter::variadic) - inputs.begin();
   if (index < many) return std::string(inputs[index].name);
   const size_t extra = operand_count - inputs.size();
   if (index > many + extra) return std::string(inputs[index - extra].name);
@@ -119,9 +119,9 @@ absl::StatusOr<Attributes> CheckSignature(const Op& op, size_t operand_count,
     const auto spec = std::find_if(op.attributes.begin(), op.attributes.end(),
                                    [&](const AttributeSpec& s) { return s.name == entry.first; });
     if (spec == op.attributes.end() &&
-        std::ranges::count(op.inputs, entry.first, &Slot::name) > 0) {
+        std::ranges::count(op.inputs, entry.first, &Parameter::name) > 0) {
       return Error(Reason::kMalformed, "{} is an operand, not an attribute; the operands are: {}",
-                   Quote(entry.first), JoinNames<Slot>(op.inputs));
+                   Quote(entry.first), JoinNames<Parameter>(op.inputs));
     }
     if (spec == op.attributes.end()) {
       return Error(Reason::kMalformed, "has no attribute {}; it has: {}", Quote(entry.first),

@@ -16,11 +16,11 @@
 namespace tensord {
 
 // The most operands, and the most results, that one use of an op may have.
-inline constexpr int64_t kMaxSlots = 100'000;
+inline constexpr int64_t kMaxArity = 100'000;
 
 // An operand or a result: "x", or "min?" if it may be left out, or "arrays..." for one or more.
-struct Slot {
-  Slot(const char* text);
+struct Parameter {
+  Parameter(const char* text);
 
   std::string_view name;
   bool optional;
@@ -61,6 +61,9 @@ struct OpCall {
   Emitter& emit;
   std::span<const Value> operands;
   const Attributes& attributes;
+  // For the lowering of an op that measures: what its Measurement has come to.
+  int64_t extent = 0;
+  std::span<const Value> kept;
 
   // Null if the attribute is absent.
   template <class T>
@@ -97,22 +100,36 @@ struct Values : std::vector<Value> {
 
 using Lowered = absl::StatusOr<Values>;
 
+// The first half of an op whose results' shape depends on its data.
+struct Measurement {
+  static constexpr size_t kMaxKept = 3;
+
+  // A single integer, which the host reads before the second half is planned.
+  Value extent;
+  // What was computed on the way, and the second half needs again.
+  std::vector<Value> kept;
+};
+
+using Measured = absl::StatusOr<Measurement>;
+
 struct Op {
   std::string_view name;
   std::string_view summary;
-  std::vector<Slot> inputs;
+  std::vector<Parameter> inputs;
   std::vector<AttributeSpec> attributes;
   // The dtype rule, the shape rule and the lowering. Errors need not name the op.
   Lowered (*lower)(const OpCall&);
   // Of the first operand; of all together if it promotes; of the result if it has no operands.
   Domain dtypes = Domain::kAny;
-  std::vector<Slot> outputs = {"out"};
+  std::vector<Parameter> outputs = {"out"};
   // Whether `lower` takes scalars weak. Otherwise they arrive in their default dtypes.
   bool promotes = false;
-  // Whether, in an eager call, its operand may be on another device.
+  // Whether its operand may be on another device.
   bool crosses_devices = false;
-  // Whether its result is its first operand with some elements changed.
-  bool updates = false;
+  // Null unless its results' shape depends on its data.
+  Measured (*measure)(const OpCall&) = nullptr;
+  // Whether a single number there is the extent, so that a constant needs no measuring.
+  bool last_operand_may_be_extent = false;
 
   // Such as "x1", or "arrays[2]".
   std::string NameOfOperand(size_t index, size_t operand_count) const;

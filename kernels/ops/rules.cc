@@ -124,10 +124,11 @@ absl::StatusOr<Value> CheckIndices(const Value& indices, const Shape& shape, int
   const std::string range =
       fmt::format(" is out of range for axis {} of shape {}", axis, ToString(shape));
   if (extent == 0 && given.count() > 0) return Error(Reason::kIndex, "every index{}", range);
-  RETURN_IF_ERROR(RequireAll(given, {-extent, extent - 1, Reason::kIndex, "index ", range}));
-  const Value index = Cast(given, DType::kInt64);
-  if (KindOf(given.dtype) == Kind::kUnsigned) return index;
-  return Where(Less(index, 0), index + extent, index);
+  ASSIGN_OR_RETURN(const bool settled,
+                   RequireAll(given, {-extent, extent - 1, Reason::kIndex, "index ", range}));
+  Value index = Cast(given, DType::kInt64);
+  if (KindOf(given.dtype) == Kind::kSigned) index = Where(Less(index, 0), index + extent, index);
+  return settled ? index : Clamp(index, 0, extent - 1);
 }
 
 absl::StatusOr<Shape> CommonShape(std::span<const Value> values) {

@@ -138,19 +138,28 @@ Lowered IsIn(const OpCall& call) {
   return call.Get<bool>("invert") ? Apply(kNot, found) : found;
 }
 
+Measured MeasureUnique(const OpCall& call) {
+  const Value flat = Flatten(call.operands[0]);
+  const int64_t count = flat.count();
+  RETURN_IF_ERROR(CheckRanksFit(flat));
+  const Value order = OrderOfAll(KeysAmong(flat, flat));
+  const Value sorted = Take(flat, order);
+  const int64_t pairs = std::max<int64_t>(count - 1, 0);
+  const Value is_first =
+      Concat(std::array{Filled(call.emit, {DType::kBool, {count - pairs}}, true),
+                        NotEqual(Slice(sorted, 0, 1, pairs), Slice(sorted, 0, 0, pairs))},
+             0, DType::kBool);
+  const auto [so_far, total] = CountTrue(is_first);
+  return Measurement{total, {order, is_first, so_far}};
+}
+
 // Gives those of values, indices, inverse_indices and counts that the op's row names.
 Lowered Unique(const OpCall& call) {
   const Value flat = Flatten(call.operands[0]);
   const int64_t count = flat.count();
-  RETURN_IF_ERROR(CheckRanksFit(flat));
-  Value order = OrderOfAll(KeysAmong(flat, flat));
-  const Value sorted = Take(flat, order);
-  const int64_t pairs = std::max<int64_t>(count - 1, 0);
-  Value is_first =
-      Concat(std::array{Filled(call.emit, {DType::kBool, {count - pairs}}, true),
-                        NotEqual(Slice(sorted, 0, 1, pairs), Slice(sorted, 0, 0, pairs))},
-             0, DType::kBool);
-  ASSIGN_OR_RETURN(const Value starts, ListTrue(is_first, {&order, &is_first}));
+  const Value& order = call.kept[0];
+  const Value& is_first = call.kept[1];
+  const Value starts = ListTrue(is_first, call.kept[2], call.extent);
   const Value indices = Take(order, starts);
 
   const auto inverse = [&] {
@@ -163,13 +172,22 @@ Lowered Unique(const OpCall& call) {
     return Slice(Concat(std::array{starts, end}, 0, DType::kInt64), 0, 1, starts.count()) - starts;
   };
   Values results;
-  for (const Slot& output : call.op.outputs) {
+  for (const Parameter& output : call.op.outputs) {
     if (output.name == "values") results.push_back(Take(flat, indices));
     if (output.name == "indices") results.push_back(indices);
     if (output.name == "inverse_indices") results.push_back(inverse());
     if (output.name == "counts") results.push_back(counts());
   }
   return results;
+}
+
+Op UniqueOp(std::string_view name, std::string_view summary, std::vector<Parameter> outputs) {
+  return {.name = name,
+          .summary = summary,
+          .inputs = {"x"},
+          .lower = Unique,
+          .outputs = std::move(outputs),
+          .measure = MeasureUnique};
 }
 
 }  // namespace
@@ -210,34 +228,15 @@ std::vector<Op> SortingOps() {
        .attributes = {Spec::Defaulted("invert", false)},
        .lower = IsIn,
        .promotes = true},
-      {"unique_values",
-       "The distinct elements of x, sorted. Each NaN is distinct.",
-       {"x"},
-       {},
-       Unique,
-       kAny,
-       {"values"}},
-      {"unique_counts",
-       "unique_values, and how often each comes.",
-       {"x"},
-       {},
-       Unique,
-       kAny,
-       {"values", "counts"}},
-      {"unique_inverse",
-       "unique_values, and which of them each element is.",
-       {"x"},
-       {},
-       Unique,
-       kAny,
-       {"values", "inverse_indices"}},
-      {"unique_all",
-       "unique_values, where each first comes in the flattened x, its inverse and its counts.",
-       {"x"},
-       {},
-       Unique,
-       kAny,
-       {"values", "indices", "inverse_indices", "counts"}},
+      UniqueOp("unique_values", "The distinct elements of x, sorted. Each NaN is distinct.",
+               {"values"}),
+      UniqueOp("unique_counts", "unique_values, and how often each comes.", {"values", "counts"}),
+      UniqueOp("unique_inverse", "unique_values, and which of them each element is.",
+               {"values", "inverse_indices"}),
+      UniqueOp(
+          "unique_all",
+          "unique_values, where each first comes in the flattened x, its inverse and its counts.",
+          {"values", "indices", "inverse_indices", "counts"}),
   };
 }
 

@@ -27,7 +27,9 @@ EMULATOR_UNARY(exp) EMULATOR_UNARY(expm1) EMULATOR_UNARY(log) EMULATOR_UNARY(log
 EMULATOR_UNARY(log2) EMULATOR_UNARY(log10) EMULATOR_UNARY(erf) EMULATOR_UNARY(erfc)
 EMULATOR_UNARY(sqrt) EMULATOR_UNARY(fabs) EMULATOR_UNARY(floor) EMULATOR_UNARY(ceil)
 EMULATOR_UNARY(trunc) EMULATOR_UNARY(rint) EMULATOR_BINARY(copysign) EMULATOR_BINARY(fmod)
-EMULATOR_BINARY(hypot) EMULATOR_BINARY(atan2) EMULATOR_BINARY(pow)
+EMULATOR_BINARY(hypot) EMULATOR_BINARY(atan2) EMULATOR_BINARY(pow) EMULATOR_UNARY(cbrt)
+EMULATOR_UNARY(exp2) EMULATOR_UNARY(logb) EMULATOR_UNARY(lgamma) EMULATOR_UNARY(tgamma)
+EMULATOR_UNARY(round) EMULATOR_BINARY(fdim) EMULATOR_BINARY(remainder)
 
 // Boost.Context's switch between stacks, which has C++ names in its current releases.
 struct Transfer { void* context; void* data; };
@@ -63,6 +65,11 @@ static struct { unsigned x; } blockIdx, threadIdx;
 
 inline unsigned __umulhi(unsigned a, unsigned b) {
   return static_cast<unsigned>(static_cast<unsigned long long>(a) * b >> 32);
+}
+
+// Threads take turns, and change only at barriers.
+inline void atomicMax(unsigned long long* at, unsigned long long value) {
+  if (value > *at) *at = value;
 }
 
 // Where a thread that has a stack of its own goes to wait.

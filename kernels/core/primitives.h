@@ -1,0 +1,170 @@
+// The primitives: all that a device has to compute. Each says here what the planner needs to know
+// of it, and nothing elsewhere has a default for one that is new.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <variant>
+
+#include "kernels/core/map_program.h"
+#include "kernels/core/tiles.h"
+
+namespace tensord {
+
+// What a primitive reads.
+enum class Reads {
+  // Its elements come from a map program, so that what comes before it is fused. Any operands
+  // besides are in memory.
+  kProgram,
+  // Operands in memory, with collapsed layouts.
+  kOperands,
+  // Operands in memory, whose layouts keep their axes.
+  kMatrices,
+};
+
+// What it writes. Results are row-major.
+enum class Writes {
+  // Each element of a result after it has read the same element of its inputs, so one of those may
+  // give its memory.
+  kInOrder,
+  // Results in memory of their own.
+  kApart,
+  // Some elements of a result that starts as another tensor, its base.
+  kIntoBase,
+};
+
+// Whether it can fail on its data. If so it has a status: a word that starts as 0, which it sets to
+// tell the cause. The run may go on after that, so its results must still be safe to use.
+enum class Fails { kNever, kWithStatus };
+
+struct Traits {
+  constexpr Traits(std::string_view name, Reads reads, Writes writes, Fails fails)
+      : name(name), reads(reads), writes(writes), fails(fails) {}
+
+  std::string_view name;
+  Reads reads;
+  Writes writes;
+  Fails fails;
+};
+
+// Each primitive has `kTraits`, and `Work`: about how many operations on one element it takes,
+// besides those of its program.
+using MapInputs = std::span<const MapInput>;
+
+// Writes the elements in order.
+struct Map {
+  static constexpr Traits kTraits{"map", Reads::kProgram, Writes::kInOrder, Fails::kNever};
+  static double Work(MapInputs /*operands*/) { return 0; }
+
+  bool operator==(const Map&) const = default;
+};
+
+// Writes each element to a place of its own, and leaves the rest of the result alone. The places
+// are the first operand, which is positions, plus the second if there is one: int64 offsets, of
+// which a negative one skips its element.
+struct Scatter {
+  static constexpr Traits kTraits{"scatter", Reads::kProgram, Writes::kIntoBase, Fails::kNever};
+  static double Work(MapInputs /*operands*/) { return 0; }
+
+  bool operator==(const Scatter&) const = default;
+};
+
+// Has no result. Its elements have 64 bits and count as unsigned. If any is above `limit`, the
+// status is the largest.
+struct Check {
+  static constexpr Traits kTraits{"check", Reads::kProgram, Writes::kApart, Fails::kWithStatus};
+  static double Work(MapInputs /*operands*/) { return 0; }
+
+  uint64_t limit;
+  bool operator==(const Check&) const = default;
+};
+
+// Combines each chunk to one element, in an order that follows from the span and the dtype alone.
+struct Reduce {
+  static constexpr Traits kTraits{"reduce", Reads::kProgram, Writes::kApart, Fails::kNever};
+  static double Work(MapInputs /*operands*/) { return 0; }
+
+  Span span;
+  // kAdd, kMultiply, kMaximum or kMinimum.
+  Opcode combine;
+  // Whether the elements are where(mask, ..., 0) for a mask that is the same throughout each chunk,
+  // and seldom true. A device need not compute the other chunks.
+  bool masked = false;
+  bool operator==(const Reduce&) const = default;
+};
+
+// Running totals along the span. Within a chunk, a sum never moves against the sign of a term. With
+// several chunks, the first operand holds the row's total at the end of each and, for a sum of
+// floats, the second holds each one's own. Both are in the type Running::Total.
+struct Scan {
+  static constexpr Traits kTraits{"scan", Reads::kProgram, Writes::kApart, Fails::kNever};
+  static double Work(MapInputs /*operands*/) { return 0; }
+
+  enum class Gives : uint8_t {
+    kAll,
+    // Of several chunks: each one's own total, with the bits that kAll would reach.
+    kChunkTotals,
+    // For one row of int64 zeros and ones: where each one is.
+    kPlacesOfOnes,
+  };
+
+  Span span;
+  // As for Reduce. The elements are int64, or floats that are not half types, and of those only
+  // float64 and complex128 are multiplied.
+  Opcode combine;
+  Gives gives = Gives::kAll;
+  bool operator==(const Scan&) const = default;
+};
+
+inline constexpr double kWorkPerSortedRecord = 32;
+
+// The first `keep` records of each chunk, sorted stably by `Precedes`.
+// Records come from the opcode Join, or are real numbers of 32 or 64 bits, of which all are kept.
+// The span's `inner` is 1.
+struct Sort {
+  static constexpr Traits kTraits{"sort", Reads::kProgram, Writes::kApart, Fails::kNever};
+  double Work(MapInputs /*operands*/) const {
+    return kWorkPerSortedRecord * static_cast<double>(span.outer * span.length);
+  }
+
+  Span span;
+  int64_t keep;
+  bool operator==(const Sort&) const = default;
+};
+
+// The same for chunks of any length whose halves are sorted. The records are its operand.
+struct Merge {
+  static constexpr Traits kTraits{"merge", Reads::kOperands, Writes::kApart, Fails::kNever};
+  double Work(MapInputs /*operands*/) const {
+    return kWorkPerSortedRecord * static_cast<double>(span.outer * span.Kept(keep));
+  }
+
+  Span span;
+  int64_t keep;
+  bool operator==(const Merge&) const = default;
+};
+
+// Multiplies operands of shapes [batch..., m, k] and [batch..., k, n]. Each matrix is row-major or
+// column-major, with gaps or without, and m, n and k are all above 1. Elements are cast to the
+// result's dtype as they are read.
+struct Matmul {
+  static constexpr Traits kTraits{"matmul", Reads::kMatrices, Writes::kApart, Fails::kNever};
+  static double Work(MapInputs operands) {
+    return static_cast<double>(ElementCount(operands[0].layout.shape)) *
+           static_cast<double>(operands[1].layout.shape.back());
+  }
+
+  DType dtype;
+  bool operator==(const Matmul&) const = default;
+};
+
+using Primitive = std::variant<Map, Scatter, Check, Reduce, Scan, Sort, Merge, Matmul>;
+
+inline const Traits& TraitsOf(const Primitive& primitive) {
+  return *std::visit([]<class T>(const T&) { return &T::kTraits; }, primitive);
+}
+
+// The longest row that a reduction takes as one chunk.
+inline constexpr int64_t kLongestRow = 1 << 16;
+
+}  // namespace tensord

@@ -1,0 +1,24 @@
+// The types of a graph's outputs where extents depend on data, and so no whole plan can be made.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/graph/lower.h"
+
+namespace tensord {
+
+inline constexpr int64_t kUnknownExtent = -1;
+
+// The inputs may have unknown extents too.
+//
+// Ops state their shape rules only for numbers. So a node with unknown extents is lowered for
+// several that might matter to it: the smallest, some large ones, and those that its other operands
+// and its attributes suggest. An extent of a result is known if all that it accepts agree on it.
+absl::StatusOr<std::vector<TensorType>> InferTypes(const Graph& graph,
+                                                   std::span<const InputType> inputs,
+                                                   const PlanOptions& options = {});
+
+}  // namespace tensord
