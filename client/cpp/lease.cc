@@ -31,7 +31,7 @@ Lease::Lease(Connection connection, const v1::OpenSessionResponse& opened, bool 
       closes_session_(closes_session) {}
 
 Lease::~Lease() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   ending_ = true;
   lock.unlock();
   changed_.notify_one();
@@ -44,7 +44,7 @@ Lease::~Lease() {
 std::pair<std::string, std::shared_ptr<void>> Lease::NewTemporary() {
   std::string name = prefix_ + std::to_string(++temporaries_);
   std::shared_ptr<void> owner(this, [lease = shared_from_this(), name](void*) {
-    const std::lock_guard lock(lease->mutex_);
+    const Lock lock(lease->mutex_);
     if (lease->dropped_.empty()) lease->changed_.notify_one();
     lease->dropped_.insert(name);
   });
@@ -52,12 +52,12 @@ std::pair<std::string, std::shared_ptr<void>> Lease::NewTemporary() {
 }
 
 std::vector<std::string> Lease::Dropped() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return {dropped_.begin(), std::next(dropped_.begin(), std::min(dropped_.size(), kNamesPerCall))};
 }
 
 void Lease::MarkReleased(const std::vector<std::string>& names) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const std::string& name : names) dropped_.erase(name);
 }
 
@@ -77,18 +77,20 @@ absl::Status Lease::Flush(Timeout timeout) {
 
 void Lease::Keep() {
   auto pause = 20ms;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
+  const auto is_ending = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return ending_; };
+  const auto has_work = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return ending_ || !dropped_.empty();
+  };
   while (true) {
-    changed_.wait_for(lock, period_, [&] { return ending_ || !dropped_.empty(); });
+    changed_.wait_for(lock.native(), period_, has_work);
     const bool is_due = dropped_.empty();
     // A request may take the names along meanwhile, and that renews the lease as well.
-    if (changed_.wait_for(lock, is_due ? 0ms : std::min(pause, period_), [&] { return ending_; })) {
-      return;
-    }
+    const auto delay = is_due ? 0ms : std::min(pause, period_);
+    if (changed_.wait_for(lock.native(), delay, is_ending)) return;
     if (!is_due && dropped_.empty()) continue;
-    lock.unlock();
+    const Unlock unlock(mutex_);
     pause = Flush(kPatience).ok() ? 20ms : 1000ms;
-    lock.lock();
   }
 }
 

@@ -5,13 +5,13 @@
 #include <chrono>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "client/cpp/connection.h"
+#include "kernels/core/mutex.h"
 #include "proto/metadata.h"
 #include "tensord/client.h"
 
@@ -48,10 +48,10 @@ class Lease : public std::enable_shared_from_this<Lease> {
   const std::string prefix_ = TemporaryPrefix(connection_.member().client);
   std::atomic<uint64_t> temporaries_ = 0;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
-  std::set<std::string> dropped_;
-  bool ending_ = false;
+  std::set<std::string> dropped_ ABSL_GUARDED_BY(mutex_);
+  bool ending_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread keeper_{[this] { Keep(); }};
 };
 

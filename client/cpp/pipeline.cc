@@ -1,10 +1,10 @@
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <thread>
 #include <utility>
 
 #include "client/cpp/request.h"
+#include "kernels/core/mutex.h"
 #include "proto/stack_arena.h"
 #include "tensord/client.h"
 
@@ -24,7 +24,7 @@ class Pipeline::State {
 
   ~State() {
     if (stream_ == nullptr) return;
-    if (const std::lock_guard lock(write_mutex_); end_.ok()) stream_->EndWrites();
+    if (const Lock lock(write_mutex_); end_.ok()) stream_->EndWrites();
     reader_.join();
   }
 
@@ -43,14 +43,14 @@ class Pipeline::State {
     // One that fails goes in its place, for the sake of the next one's `needs_previous`.
     if (!pending.unsendable.ok()) bytes = Serialize(v1::StreamRequest());
 
-    const std::lock_guard in_order(write_mutex_);
+    const Lock in_order(write_mutex_);
     if (!end_.ok()) {
       pending.reply.set_value(end_);
       return reply;
     }
-    std::unique_lock lock(pending_mutex_);
+    Lock lock(pending_mutex_);
     pending.bytes = kFraming + bytes.Length();
-    answered_.wait(lock, [&] { return !is_reading_ || HasRoomFor(pending.bytes); });
+    while (is_reading_ && !HasRoomFor(pending.bytes)) answered_.wait(lock.native());
     pending_bytes_ += pending.bytes;
     pending_.push_back(std::move(pending));
     lock.unlock();
@@ -76,7 +76,7 @@ class Pipeline::State {
   static constexpr size_t kWindow = 60 << 10;
   static constexpr size_t kFraming = 5;
 
-  bool HasRoomFor(size_t bytes) const {
+  bool HasRoomFor(size_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pending_mutex_) {
     return pending_.empty() || pending_bytes_ - pending_.front().bytes + bytes <= kWindow;
   }
 
@@ -91,7 +91,7 @@ class Pipeline::State {
   }
 
   std::optional<Pending> TakeOldest() {
-    const std::lock_guard lock(pending_mutex_);
+    const Lock lock(pending_mutex_);
     if (pending_.empty()) return std::nullopt;
     std::optional<Pending> oldest = std::move(pending_.front());
     pending_.pop_front();
@@ -109,11 +109,11 @@ class Pipeline::State {
       pending->reply.set_value(pending->unsendable.ok() ? std::move(result) : pending->unsendable);
     }
     {
-      const std::lock_guard lock(pending_mutex_);
+      const Lock lock(pending_mutex_);
       is_reading_ = false;
       answered_.notify_one();
     }
-    const std::lock_guard lock(write_mutex_);
+    const Lock lock(write_mutex_);
     end_ = stream_->Finish();
     if (end_.ok()) end_ = absl::UnavailableError("the stream has ended");
     while (auto pending = TakeOldest()) pending->reply.set_value(end_);
@@ -121,12 +121,12 @@ class Pipeline::State {
 
   std::shared_ptr<detail::Lease> lease_;
   std::unique_ptr<detail::ByteStream> stream_;
-  std::mutex write_mutex_;
-  absl::Status end_;  // OK while the stream is open. Guarded by `write_mutex_`.
-  std::mutex pending_mutex_;
-  std::deque<Pending> pending_;
-  size_t pending_bytes_ = 0;
-  bool is_reading_ = true;
+  Mutex write_mutex_;
+  absl::Status end_ ABSL_GUARDED_BY(write_mutex_);  // OK while the stream is open.
+  Mutex pending_mutex_;
+  std::deque<Pending> pending_ ABSL_GUARDED_BY(pending_mutex_);
+  size_t pending_bytes_ ABSL_GUARDED_BY(pending_mutex_) = 0;
+  bool is_reading_ ABSL_GUARDED_BY(pending_mutex_) = true;
   std::condition_variable answered_;
   std::thread reader_;
 };

@@ -47,7 +47,7 @@ absl::StatusOr<BufferPtr> BufferPool::Allocate(size_t size, const AccountPtr& ac
 }
 
 absl::StatusOr<void*> BufferPool::Take(size_t capacity) {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   auto spare = spares_.lower_bound(capacity);
   const auto fits = [&] { return ClassOf(spare->first) == ClassOf(capacity); };
   if ((spare == spares_.end() || !fits()) && spare != spares_.begin()) --spare;
@@ -65,7 +65,7 @@ absl::StatusOr<void*> BufferPool::Take(size_t capacity) {
 
 void BufferPool::Return(void* data, size_t capacity) {
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     spares_.emplace(capacity, data);
     spare_bytes_ += capacity;
   }
@@ -73,13 +73,12 @@ void BufferPool::Return(void* data, size_t capacity) {
 }
 
 void BufferPool::KeepAtMost(size_t bytes) {
-  std::unique_lock lock(mutex_);
+  const Lock lock(mutex_);
   while (spare_bytes_ > bytes) {
     const auto largest = spares_.extract(std::prev(spares_.end()));
     spare_bytes_ -= largest.key();
-    lock.unlock();
+    const Unlock unlock(mutex_);
     source_.free(largest.mapped(), largest.key());
-    lock.lock();
   }
 }
 

@@ -6,13 +6,13 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
 #include <absl/status/statusor.h>
 
 #include "kernels/core/buffer.h"
+#include "kernels/core/mutex.h"
 
 namespace tensord {
 
@@ -61,9 +61,9 @@ class BufferPool {
 
   size_t limit_;
   Source source_;
-  std::mutex mutex_;
-  std::multimap<size_t, void*> spares_;  // By capacity.
-  size_t spare_bytes_ = 0;
+  Mutex mutex_;
+  std::multimap<size_t, void*> spares_ ABSL_GUARDED_BY(mutex_);  // By capacity.
+  size_t spare_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::atomic<size_t> lent_bytes_ = 0;
 };
 

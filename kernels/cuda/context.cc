@@ -46,7 +46,7 @@ Context::~Context() {
 
 absl::StatusOr<Context::Queue> Context::TakeQueue() {
   Queue queue;
-  if (const std::lock_guard lock(mutex_); !idle_queues_.empty()) {
+  if (const Lock lock(mutex_); !idle_queues_.empty()) {
     queue = idle_queues_.back();
     idle_queues_.pop_back();
     return queue;
@@ -59,7 +59,7 @@ absl::StatusOr<Context::Queue> Context::TakeQueue() {
 }
 
 void Context::ReturnQueue(const Queue& queue) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   idle_queues_.push_back(queue);
 }
 
@@ -73,7 +73,7 @@ CUresult Context::Wait(CUstream stream) const {
 
 void Context::Trim() {
   MakeCurrent();
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const std::vector<Queue> idle = idle_queues_;
   lock.unlock();
   // The pool counts a block as free only once a wait has seen its stream pass the free.

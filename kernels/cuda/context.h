@@ -2,11 +2,11 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
+#include "kernels/core/mutex.h"
 #include "kernels/cuda/api.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/kernel_cache.h"
@@ -51,8 +51,8 @@ class Context {
   CUmemoryPool pool_ = nullptr;
   std::unique_ptr<KernelCache> kernels_;
   std::unique_ptr<Blas> blas_ = std::make_unique<Blas>();
-  std::mutex mutex_;
-  std::vector<Queue> idle_queues_;
+  Mutex mutex_;
+  std::vector<Queue> idle_queues_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord::cuda

@@ -10,7 +10,7 @@ PinnedBlocks::PinnedBlocks(size_t floor, BufferPool::Source driver)
 PinnedBlocks::~PinnedBlocks() { KeepAtMost(0); }
 
 absl::StatusOr<void*> PinnedBlocks::Take(size_t size) {
-  if (const std::lock_guard lock(mutex_); auto block = returned_.extract(size)) {
+  if (const Lock lock(mutex_); auto block = returned_.extract(size)) {
     returned_bytes_ -= size;
     return block.mapped();
   }
@@ -19,22 +19,21 @@ absl::StatusOr<void*> PinnedBlocks::Take(size_t size) {
 }
 
 bool PinnedBlocks::Return(void* data, size_t size) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   returned_.emplace(size, data);
   returned_bytes_ += size;
   return returned_bytes_ > floor_;
 }
 
 void PinnedBlocks::KeepAtMost(size_t bytes) {
-  const std::lock_guard freeing(freeing_);
-  std::unique_lock lock(mutex_);
+  const Lock freeing(freeing_);
+  const Lock lock(mutex_);
   while (returned_bytes_ > bytes) {
     const auto [size, data] = *returned_.rbegin();
     returned_.erase(std::prev(returned_.end()));
     returned_bytes_ -= size;
-    lock.unlock();
+    const Unlock unlock(mutex_);
     driver_.free(data, size);
-    lock.lock();
   }
 }
 

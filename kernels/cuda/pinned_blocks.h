@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <map>
-#include <mutex>
 
 #include "kernels/core/memory.h"
+#include "kernels/core/mutex.h"
 
 namespace tensord::cuda {
 
@@ -31,10 +31,10 @@ class PinnedBlocks {
   size_t floor_;
   BufferPool::Source driver_;
   // Held through the driver's free, as `mutex_` never is.
-  std::mutex freeing_;
-  std::mutex mutex_;
-  std::multimap<size_t, void*> returned_;  // By size.
-  size_t returned_bytes_ = 0;
+  Mutex freeing_;
+  Mutex mutex_;
+  std::multimap<size_t, void*> returned_ ABSL_GUARDED_BY(mutex_);  // By size.
+  size_t returned_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tensord::cuda
