@@ -1,16 +1,36 @@
-# All but the transport, so that unit tests can have it.
-add_library(tensord_service
-  runtime/admission.cc cgroups.cc handlers/compute.cc handlers/describe.cc runtime/devices.cc handlers/graph_codec.cc runtime/ledger.cc telemetry/log.cc
-  handlers/operands.cc runtime/preloader.cc process.cc handlers/results.cc handlers/service.cc runtime/session.cc handlers/sessions.cc
-  runtime/sessions.cc settings.cc runtime/shared.cc handlers/transfer.cc)
-target_compile_definitions(tensord_service PUBLIC TENSORD_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tensord_service
-  PUBLIC tensord_graph tensord_proto absl::inlined_vector OpenSSL::Crypto
-  PRIVATE tensord_cpu tensord_cuda tensord_formats absl::synchronization CLI11::CLI11
-          nlohmann_json::nlohmann_json spdlog::spdlog)
+add_library(tensord_log telemetry/log.cc)
+target_include_directories(tensord_log PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(tensord_log PRIVATE nlohmann_json::nlohmann_json spdlog::spdlog)
+
+# What any protocol's handlers work on. It knows no protobuf and no gRPC.
+add_library(tensord_runtime
+  cgroups.cc process.cc settings.cc runtime/admission.cc runtime/devices.cc runtime/ledger.cc
+  runtime/preloader.cc runtime/request.cc runtime/runtime.cc runtime/session.cc runtime/sessions.cc
+  runtime/shared.cc runtime/ticket.cc runtime/transfer.cc)
+target_link_libraries(tensord_runtime
+  PUBLIC tensord_graph tensord_log absl::inlined_vector
+  PRIVATE tensord_cpu tensord_cuda tensord_formats absl::synchronization Boost::headers)
+
+add_library(tensord_flags flags.cc)
+target_compile_definitions(tensord_flags PUBLIC TENSORD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tensord_flags PRIVATE tensord_proto tensord_runtime CLI11::CLI11)
+
+add_library(tensord_handlers
+  handlers/call.cc handlers/compute.cc handlers/describe.cc handlers/graph_codec.cc
+  handlers/operands.cc handlers/results.cc handlers/sessions.cc handlers/transfer.cc)
+target_link_libraries(tensord_handlers
+  PUBLIC tensord_proto tensord_runtime
+  PRIVATE tensord_flags OpenSSL::Crypto)
 
 add_executable(tensord
-  transport/auth.cc transport/calls.cc transport/connections.cc transport/http_server.cc transport/intake.cc transport/listener.cc main.cc telemetry/metrics.cc
-  transport/rpc_server.cc transport/stalls.cc)
+  main.cc telemetry/library_logs.cc telemetry/metrics.cc transport/auth.cc transport/connections.cc
+  transport/dispatcher.cc transport/intake.cc transport/listener.cc transport/rpc_server.cc
+  transport/stalls.cc transport/http_server.cc)
 target_link_libraries(tensord PRIVATE
-  tensord_service Boost::headers gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::prometheus)
+  tensord_handlers tensord_flags Boost::headers gRPC::grpc++_reflection OpenSSL::SSL
+  PkgConfig::prometheus)
+
+# These are slow to compile and need not be fast. Not -O0: the linker keeps one copy of each inline
+# function for the whole program, and it might keep theirs.
+set_source_files_properties(flags.cc telemetry/log.cc transport/http_server.cc
+  PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)

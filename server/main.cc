@@ -4,6 +4,8 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <thread>
 #include <tuple>
@@ -11,12 +13,15 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <unistd.h>
 
 #include "kernels/core/errors.h"
-#include "server/handlers/service.h"
+#include "server/flags.h"
 #include "server/process.h"
 #include "server/runtime/preloader.h"
+#include "server/runtime/runtime.h"
+#include "server/telemetry/library_logs.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/metrics.h"
 #include "server/transport/auth.h"
@@ -32,18 +37,27 @@ using namespace std::chrono_literals;
 // Memory that was kept for reuse goes back after this long without a call that needed a worker.
 constexpr auto kIdleTime = 5s;
 
+std::shared_ptr<void> StartTimer(asio::io_context& events, Clock::duration time,
+                                 std::function<void()> action) {
+  auto timer = std::make_shared<asio::steady_timer>(events, time);
+  timer->async_wait([action = std::move(action)](boost::system::error_code dropped) {
+    if (!dropped) action();
+  });
+  return timer;
+}
+
 // Runs the timers, and what is due now and then, until `events` is stopped.
-void KeepHouse(asio::io_context& events, Service& service, RpcServer& server) {
+void KeepHouse(asio::io_context& events, Runtime& runtime, RpcServer& server) {
   Clock::time_point next_trim = Clock::now() + kIdleTime;
   while (!events.stopped()) {
     events.run_for(Uptime::kTick);
-    const Clock::time_point now = service.uptime.Tick();
-    service.sessions.Expire(now);
+    const Clock::time_point now = runtime.uptime.Tick();
+    runtime.sessions.Expire(now);
     server.ExpireStalledCalls(now);
     if (server.TakeActivity()) {
-      service.TrimIfTight(0);
+      runtime.TrimIfTight(0);
     } else if (Clock::now() >= next_trim) {
-      service.Trim();
+      runtime.Trim();
     } else {
       continue;
     }
@@ -73,10 +87,10 @@ Pages PagesOf(const Metrics& metrics, const RpcServer& server) {
 }
 
 // Runs `events` until the shared tensors are there. Does nothing more if it is stopped first.
-absl::Status Preload(asio::io_context& events, Service& service,
+absl::Status Preload(asio::io_context& events, Runtime& runtime,
                      std::optional<Preloader>& preloader) {
   const auto outcome = std::make_shared<std::optional<absl::Status>>();
-  preloader.emplace(service, [&events, outcome](const absl::Status& status) {
+  preloader.emplace(runtime, [&events, outcome](const absl::Status& status) {
     asio::post(events, [outcome, status] { *outcome = status; });
   });
   while (!*outcome && !events.stopped()) events.run_one();
@@ -118,16 +132,17 @@ absl::Status Serve(Settings settings) {
   ASSIGN_OR_RETURN(const Auth auth, Auth::Load(settings));
   if (settings.tenants == 0) settings.tenants = auth.CountTenants();
   ASSIGN_OR_RETURN(const Devices devices, Devices::Open(settings));
-  Service service(settings, devices);
+  Runtime runtime(settings, devices);
   std::optional<Preloader> preloader;
   ReloadAtEach(hangups, preloader);
-  if (!settings.preload.empty()) RETURN_IF_ERROR(Preload(events, service, preloader));
+  if (!settings.preload.empty()) RETURN_IF_ERROR(Preload(events, runtime, preloader));
   if (events.stopped()) return absl::OkStatus();
-  Metrics metrics(service);
+  Metrics metrics(runtime);
   const bool measured = !settings.metrics_listen.empty();
   ASSIGN_OR_RETURN(
       const std::unique_ptr<RpcServer> server,
-      RpcServer::Start({service, auth, measured ? &metrics : nullptr, events, on_device_lost}));
+      RpcServer::Start({runtime, auth, measured ? &metrics : nullptr,
+                        std::bind_front(StartTimer, std::ref(events)), on_device_lost}));
   std::string ready = fmt::format("listening on {}\n", server->address());
   if (measured) {
     ASSIGN_OR_RETURN(const std::string address,
@@ -137,7 +152,7 @@ absl::Status Serve(Settings settings) {
   Log(Level::kInfo, "listening", {{"address", server->address()}, {"version", TENSORD_VERSION}});
   Announce(ready);
 
-  KeepHouse(events, service, *server);
+  KeepHouse(events, runtime, *server);
   // A second signal ends the process at once, which as PID 1 it must do itself.
   signals.cancel();
   signals.async_wait([](boost::system::error_code ended, int number) {
@@ -154,11 +169,13 @@ absl::Status Serve(Settings settings) {
 int main(int argc, char** argv) try {
   using tensord::Level;
   tensord::TuneProcess();
-  const tensord::Settings settings = tensord::ParseSettings(argc, argv);
+  const tensord::Settings settings = tensord::ParseFlags(argc, argv);
   tensord::StartLog(settings.log_level);
+  tensord::CaptureLibraryLogs(true);
   const absl::Status status = tensord::Serve(settings);
   if (!status.ok()) Log(Level::kError, "failed", {{"message", std::string(status.message())}});
   const int code = status.ok() ? 0 : 1;
+  tensord::CaptureLibraryLogs(false);
   if (!tensord::FinishLog()) std::_Exit(code);
   return code;
 } catch (const std::exception& error) {

@@ -1,11 +1,10 @@
-// What an operator can set, by flag or by TENSORD_* variable.
+// What an operator can set.
 #pragma once
 
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <string>
 
 namespace tensord {
@@ -32,7 +31,7 @@ struct Settings {
 
   size_t threads = 1;
   size_t workers = 1;
-  // Those that have a share. ParseSettings leaves it zero if the tokens file is to tell.
+  // Those that have a share. ParseFlags leaves it zero if the tokens file is to tell.
   size_t tenants = 1;
   size_t max_connections = 0;
 
@@ -64,13 +63,7 @@ struct Settings {
     constexpr size_t kMostAdded = 64;
     return workers + std::min((tenants - 1) * worker_share(), std::max(workers, kMostAdded));
   }
-
-  // Each limit under its flag's name, in bytes, as a count, or in seconds rounded up.
-  std::map<std::string, uint64_t> Limits() const;
 };
-
-// Prints and exits after --help, --version or a mistake.
-Settings ParseSettings(int argc, char** argv);
 
 // "0.25 s"
 std::string FormatDuration(Settings::Duration duration);

@@ -11,7 +11,7 @@ target_link_libraries(tensord_testing PUBLIC tensord::client tensord_cpu tensord
 add_executable(unit_tests
   unit/admission_test.cc unit/cgroups_test.cc unit/large_index_test.cc unit/memory_test.cc
   unit/wire_test.cc)
-target_link_libraries(unit_tests PRIVATE tensord_service tensord_cuda)
+target_link_libraries(unit_tests PRIVATE tensord_runtime tensord_cuda)
 
 add_executable(integration_tests
   integration/accuracy_test.cc integration/arithmetic_test.cc integration/budget_test.cc

@@ -58,25 +58,27 @@ void Store(std::chrono::nanoseconds duration, google::protobuf::Duration& out) {
   out.set_nanos(static_cast<int32_t>(duration.count() % std::nano::den));
 }
 
-absl::StatusOr<Operands> CheckOperands(const Call& call, const Graph& graph,
-                                       const WireOperands& wire, const Payloads* payloads) {
+Outcome<Operands> CheckOperands(const Call& call, const Graph& graph, const WireOperands& wire,
+                                const Payloads* payloads) {
   if (const size_t bytes = kPlanningBytesPerValue * graph.inputs.size(); bytes > kQuickBytes) {
-    RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, bytes));
+    RETURN_UNLESS_DONE(call.ReserveScratch(Lane::kBrief, bytes));
   }
   return Operands::Check(call, graph, wire, payloads);
 }
 
-absl::StatusOr<Plan> MakePlan(const Call& call, const Graph& graph, const Operands& operands,
-                              PlanOptions options) {
+Outcome<Plan> MakePlan(const Call& call, const Graph& graph, const Operands& operands,
+                       PlanOptions options) {
   size_t reserved = 0;
-  options.on_growth = [&](size_t bytes) {
+  const auto make_room = [&](size_t bytes) -> Outcome<> {
     if (bytes <= reserved) return CheckNotStopped(call.stop);
-    RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, bytes - std::exchange(reserved, bytes)));
+    RETURN_UNLESS_DONE(call.ReserveScratch(Lane::kBrief, bytes - std::exchange(reserved, bytes)));
     return CheckNotStopped(call.stop);
   };
   const size_t values = graph.is_eager() ? 0 : graph.nodes.size() + graph.outputs.size();
-  RETURN_IF_ERROR(options.on_growth(kPlanningBytesPerValue * values));
-  return MakePlan(graph, operands.types(), options);
+  RETURN_UNLESS_DONE(make_room(kPlanningBytesPerValue * values));
+  WaitRelay relay;
+  options.on_growth = [&](size_t bytes) { return relay.ToStatus(make_room(bytes)); };
+  return relay.ToOutcome(MakePlan(graph, operands.types(), options));
 }
 
 Lane LaneFor(const Plan& plan, const Operands& operands, const Device& device,
@@ -98,13 +100,13 @@ class Job {
   Job(Call& call, Payloads payloads, const WireOperands& operands, const v1::Options& options)
       : call_(call), payloads_(std::move(payloads)), wire_(operands), options_(options) {}
 
-  template <class Request>
-  static absl::Status Try(Call& call, Request& request, Payloads payloads) {
+  template <class Message>
+  static Outcome<> Try(Call& call, Message& request, Payloads payloads) {
     return Job(call, std::move(payloads), request.inputs(), request.options()).Start(request);
   }
 
  private:
-  absl::Status Start(const v1::ExecuteRequest& request) {
+  Outcome<> Start(const v1::ExecuteRequest& request) {
     ASSIGN_OR_RETURN(const Op* op, FindOp(request.op()));
     absl::StatusOr<Attributes> attributes = Decode(request.attributes());
     if (!attributes.ok()) return InContext(op->name, attributes.status());
@@ -114,22 +116,23 @@ class Job {
     return Compute(graph, target != nullptr ? *target : options_.device());
   }
 
-  absl::Status Start(v1::RunRequest& request) {
+  Outcome<> Start(v1::RunRequest& request) {
     if (request.program_case() == v1::RunRequest::PROGRAM_NOT_SET) {
       return Error(Reason::kMalformed, "the request has neither a graph nor a graph_id");
     }
     // Its hash takes about as long, and as much memory, as decoding it.
-    RETURN_IF_ERROR(call_.ReserveScratch(Lane::kPoller, DecodedBytes(request.graph(), payloads_)));
+    RETURN_UNLESS_DONE(
+        call_.ReserveScratch(Lane::kPoller, DecodedBytes(request.graph(), payloads_)));
     graph_id_ =
         request.has_graph() ? GraphId(*request.mutable_graph(), payloads_) : request.graph_id();
-    TenantCache<Graph>& graphs = call_.service.caches.graphs;
+    TenantCache<Graph>& graphs = call_.runtime.caches.graphs;
     std::shared_ptr<const Graph> graph = graphs.Find(call_.tenant, graph_id_);
     if (graph == nullptr && !request.has_graph()) {
       return Error(Reason::kGraphNotFound, "no graph has the id {} here; send the graph itself",
                    Quote(graph_id_));
     }
     if (graph == nullptr) {
-      RETURN_IF_ERROR(call_.ticket->Reserve(Lane::kBrief));
+      RETURN_UNLESS_DONE(call_.ticket->Reserve(Lane::kBrief));
       RETURN_IF_ERROR(CheckNotStopped(call_.stop));
       ASSIGN_OR_RETURN(Graph decoded, DecodeGraph(request.graph(), payloads_));
       graph = graphs.Insert(call_.tenant, graph_id_, std::move(decoded));
@@ -137,20 +140,20 @@ class Job {
     return Compute(*graph, options_.device());
   }
 
-  absl::StatusOr<std::shared_ptr<const Plan>> PlanFor(const Graph& graph, const Operands& operands,
-                                                      const Site& site,
-                                                      std::optional<int64_t> measured = {}) {
-    TenantCache<Plan>& plans = call_.service.caches.plans;
+  Outcome<std::shared_ptr<const Plan>> PlanFor(const Graph& graph, const Operands& operands,
+                                               const Site& site,
+                                               std::optional<int64_t> measured = {}) {
+    TenantCache<Plan>& plans = call_.runtime.caches.plans;
     const PlanOptions options{site.device.sorted_at_once(), ViewsAbove(options_), measured};
     const std::string key = PlanKey(graph.is_eager() ? KeyOf(graph.nodes[0]) : graph_id_,
                                     site.device, operands.types(), options);
     if (std::shared_ptr<const Plan> cached = plans.Find(call_.tenant, key)) return cached;
 
     const Clock::time_point start = Clock::now();
-    ASSIGN_OR_RETURN(Plan plan, MakePlan(call_, graph, operands, options));
+    ASSIGN_IF_DONE(Plan plan, MakePlan(call_, graph, operands, options));
     if (const size_t bytes = FoldingBytes(plan); bytes > 0) {
-      RETURN_IF_ERROR(call_.ticket->Reserve(
-          Lane::kBrief, Bytes(kHostMemory, bytes).Add(site.device.memory(), bytes)));
+      RETURN_UNLESS_DONE(call_.ticket->Reserve(
+          Lane::kBrief, BytesByMemory(kHostMemory, bytes).Add(site.device.memory(), bytes)));
       RETURN_IF_ERROR(FoldConstants(graph, plan, site));
     }
     planned_ += Clock::now() - start;
@@ -159,10 +162,10 @@ class Job {
 
   // For an op whose results' shape depends on its data: runs the plan that finds it, which has no
   // effects, and returns the plan for the rest.
-  absl::StatusOr<std::shared_ptr<const Plan>> Measure(const Graph& graph, const Plan& plan,
-                                                      Operands& operands, const Site& site) {
+  Outcome<std::shared_ptr<const Plan>> Measure(const Graph& graph, const Plan& plan,
+                                               Operands& operands, const Site& site) {
     measuring_ = operands.MemoryFor(plan, site.device, {}).Add(kHostMemory, sizeof(int64_t));
-    RETURN_IF_ERROR(call_.ticket->Reserve(LaneFor(plan, operands, site.device), measuring_));
+    RETURN_UNLESS_DONE(call_.ticket->Reserve(LaneFor(plan, operands, site.device), measuring_));
     ASSIGN_OR_RETURN(std::vector<Argument> arguments, Operands(operands).Load(site));
     ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, plan, std::move(arguments)));
     std::vector<Destination> destinations(plan.outputs.size(), {.host = false, .device = true});
@@ -185,9 +188,9 @@ class Job {
   }
 
   // Reserves a worker and all the memory of the run. From its success on, the request has effects.
-  absl::Status Admit(const Plan& plan, const Operands& operands, const Results& results,
-                     const Device& device, const std::string* updated) {
-    const size_t limit = call_.service.settings.max_message_size;
+  Outcome<> Admit(const Plan& plan, const Operands& operands, const Results& results,
+                  const Device& device, const std::string* updated) {
+    const size_t limit = call_.runtime.settings.max_message_size;
     if (results.reply_size() > static_cast<double>(limit)) {
       return Error(
           Reason::kLimit,
@@ -201,25 +204,26 @@ class Job {
     const Names released(options_.release().begin(), options_.release().end());
     Names dying = released;
     if (updated != nullptr) dying.push_back(*updated);
-    const Bytes memory =
+    const BytesByMemory memory =
         operands.MemoryFor(plan, device, dying).Add(kHostMemory, results.HostBytes(device));
-    const auto reserve = [&](const Bytes& freed) {
+    const auto reserve = [&](const BytesByMemory& freed) {
       return call_.ticket->Reserve(lane, memory.Beyond(measuring_), freed);
     };
-    RETURN_IF_ERROR(released.empty() ? reserve({}) : call_.session->ReleaseIf(released, reserve));
-    if (lane == Lane::kLong) call_.service.TrimIfTight(memory[kHostMemory]);
+    RETURN_UNLESS_DONE(released.empty() ? reserve({})
+                                        : call_.session->ReleaseIf(released, reserve));
+    if (lane == Lane::kLong) call_.runtime.TrimIfTight(memory[kHostMemory]);
     return absl::OkStatus();
   }
 
-  absl::Status Compute(const Graph& graph, std::string_view device_name) {
+  Outcome<> Compute(const Graph& graph, std::string_view device_name) {
     RETURN_IF_ERROR(CheckOptions(call_, options_));
-    ASSIGN_OR_RETURN(Operands operands, CheckOperands(call_, graph, wire_, &payloads_));
+    ASSIGN_IF_DONE(Operands operands, CheckOperands(call_, graph, wire_, &payloads_));
     ASSIGN_OR_RETURN(Device* const device,
-                     operands.ChooseDevice(device_name, call_.service.devices));
+                     operands.ChooseDevice(device_name, call_.runtime.devices));
     Site site{*device, call_.stop, call_.ticket};
-    ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan, PlanFor(graph, operands, site));
+    ASSIGN_IF_DONE(std::shared_ptr<const Plan> plan, PlanFor(graph, operands, site));
     if (plan->measures) {
-      ASSIGN_OR_RETURN(plan, Measure(graph, *plan, operands, site));
+      ASSIGN_IF_DONE(plan, Measure(graph, *plan, operands, site));
     }
     RETURN_IF_ERROR(CheckResultCount(options_, plan->outputs.size()));
     // Loading would refuse these too, but by then the released tensors are gone.
@@ -233,15 +237,16 @@ class Job {
         return claim != nullptr;
       };
     }
-    if (const absl::Status status = Admit(*plan, operands, results, *device, updated);
-        !status.ok()) {
-      return graph.is_eager() && !MustWait(status) ? InContext(graph.Describe(0), status) : status;
+    if (const Outcome<> admitted = Admit(*plan, operands, results, *device, updated);
+        !admitted.done()) {
+      return graph.is_eager() && admitted.failed() ? InContext(graph.Describe(0), admitted)
+                                                   : admitted;
     }
 
     ASSIGN_OR_RETURN(std::vector<Argument> arguments, std::move(operands).Load(site));
-    if (call_.request.Length() > kQuickBytes) {
+    if (call_.request_bytes.Length() > kQuickBytes) {
       payloads_ = {};
-      call_.request.Clear();
+      call_.request_bytes.Clear();
       call_.ticket->DropRequest();
     }
     ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, *plan, std::move(arguments)));
@@ -272,36 +277,36 @@ class Job {
   std::string graph_id_;
   std::chrono::nanoseconds planned_{};
   // What Measure has reserved, and how long it computed.
-  Bytes measuring_;
+  BytesByMemory measuring_;
   std::chrono::nanoseconds computed_{};
 };
 
-template <class Request>
-absl::Status ParseAndTry(Call& call) {
+template <class Message>
+Outcome<> ParseAndTry(Call& call) {
   StackArena arena;
-  auto& request = arena.Make<Request>();
-  ASSIGN_OR_RETURN(Payloads payloads, call.Parse(request));
+  auto& request = arena.Make<Message>();
+  ASSIGN_IF_DONE(Payloads payloads, call.Parse(request));
   return Job::Try(call, request, std::move(payloads));
 }
 
 }  // namespace
 
-absl::Status handlers::Execute(Call& call) { return ParseAndTry<v1::ExecuteRequest>(call); }
+Outcome<> handlers::Execute(Call& call) { return ParseAndTry<v1::ExecuteRequest>(call); }
 
-absl::Status handlers::Run(Call& call) { return ParseAndTry<v1::RunRequest>(call); }
+Outcome<> handlers::Run(Call& call) { return ParseAndTry<v1::RunRequest>(call); }
 
-absl::Status handlers::Streamed(Call& call, bool previous_failed) {
+Outcome<> handlers::Streamed(Call& call, bool previous_failed) {
   StackArena arena;
   auto& request = arena.Make<v1::StreamRequest>();
-  ASSIGN_OR_RETURN(Payloads payloads, call.Parse(request));
+  ASSIGN_IF_DONE(Payloads payloads, call.Parse(request));
   if (request.needs_previous() && previous_failed) {
     return Error(Reason::kSkipped, "skipped, since the request before it failed or was skipped");
   }
   if (request.has_execute()) {
-    RETURN_IF_ERROR(Job::Try(call, *request.mutable_execute(), std::move(payloads)));
+    RETURN_UNLESS_DONE(Job::Try(call, *request.mutable_execute(), std::move(payloads)));
     call.reply.Nest(v1::StreamResponse::kExecuteFieldNumber);
   } else if (request.has_run()) {
-    RETURN_IF_ERROR(Job::Try(call, *request.mutable_run(), std::move(payloads)));
+    RETURN_UNLESS_DONE(Job::Try(call, *request.mutable_run(), std::move(payloads)));
     call.reply.Nest(v1::StreamResponse::kRunFieldNumber);
   } else {
     return Error(Reason::kMalformed, "the request has neither `execute` nor `run`");
@@ -309,16 +314,16 @@ absl::Status handlers::Streamed(Call& call, bool previous_failed) {
   return absl::OkStatus();
 }
 
-absl::Status handlers::Explain(Call& call) {
-  RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+Outcome<> handlers::Explain(Call& call) {
+  RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
   v1::ExplainRequest request;
-  ASSIGN_OR_RETURN(const Payloads payloads, call.Parse(request));
-  RETURN_IF_ERROR(call.ReserveScratch(Lane::kBrief, DecodedBytes(request.graph(), payloads)));
+  ASSIGN_IF_DONE(const Payloads payloads, call.Parse(request));
+  RETURN_UNLESS_DONE(call.ReserveScratch(Lane::kBrief, DecodedBytes(request.graph(), payloads)));
   ASSIGN_OR_RETURN(const Graph graph, DecodeGraph(request.graph(), payloads));
-  ASSIGN_OR_RETURN(Operands operands, CheckOperands(call, graph, request.inputs(), nullptr));
+  ASSIGN_IF_DONE(Operands operands, CheckOperands(call, graph, request.inputs(), nullptr));
   ASSIGN_OR_RETURN(const Device* device,
-                   operands.ChooseDevice(request.device(), call.service.devices));
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(call, graph, operands, {device->sorted_at_once()}));
+                   operands.ChooseDevice(request.device(), call.runtime.devices));
+  ASSIGN_IF_DONE(const Plan plan, MakePlan(call, graph, operands, {device->sorted_at_once()}));
   // Scalars that do not fit fail here as they would in Run.
   RETURN_IF_ERROR(operands.CheckNumbers(plan));
   return call.Reply(DescribePlan(graph, plan));

@@ -5,6 +5,7 @@
 
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
+#include "server/flags.h"
 #include "server/handlers/handlers.h"
 
 namespace tensord {
@@ -25,9 +26,9 @@ const char* PrimitiveOf(const Plan::Step& step) {
 
 }  // namespace
 
-absl::Status handlers::ListOps(Call& call) {
+Outcome<> handlers::ListOps(Call& call) {
   v1::ListOpsRequest request;
-  RETURN_IF_ERROR(call.Parse(request).status());
+  RETURN_UNLESS_DONE(call.Parse(request));
   v1::ListOpsResponse response;
   for (const Op& op : AllOps()) {
     v1::OpInfo& info = *response.add_ops();
@@ -49,24 +50,24 @@ absl::Status handlers::ListOps(Call& call) {
   return call.Reply(response);
 }
 
-absl::Status handlers::GetServerInfo(Call& call) {
+Outcome<> handlers::GetServerInfo(Call& call) {
   v1::GetServerInfoRequest request;
-  RETURN_IF_ERROR(call.Parse(request).status());
-  const Service& service = call.service;
-  const Admission::Usage usage = service.admission.Snapshot();
+  RETURN_UNLESS_DONE(call.Parse(request));
+  const Runtime& runtime = call.runtime;
+  const Admission::Usage usage = runtime.admission.Snapshot();
   v1::GetServerInfoResponse response;
   response.set_version(TENSORD_VERSION);
-  for (const auto& device : service.devices.all()) {
-    const Budget& budget = usage.memories[device->memory()];
+  for (const auto& device : runtime.devices.all()) {
+    const MemoryUsage& memory = usage.memories[device->memory()];
     v1::DeviceInfo& info = *response.add_devices();
     info.set_name(device->name());
     info.set_description(device->description());
-    info.set_memory_limit(budget.limit);
-    info.set_memory_share(budget.share);
-    info.set_memory_used(budget.used - budget.cached);
+    info.set_memory_limit(memory.limit);
+    info.set_memory_share(memory.share);
+    info.set_memory_used(memory.used - memory.cached);
   }
-  response.set_default_device(service.devices.preferred().name());
-  const std::map<std::string, uint64_t> limits = service.settings.Limits();
+  response.set_default_device(runtime.devices.preferred().name());
+  const std::map<std::string, uint64_t> limits = LimitsByFlag(runtime.settings);
   response.mutable_limits()->insert(limits.begin(), limits.end());
   return call.Reply(response);
 }

@@ -8,25 +8,26 @@
 
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
-#include "server/handlers/transfer.h"
+#include "server/runtime/transfer.h"
 
 namespace tensord {
 
-absl::StatusOr<Operands> Operands::Check(const Call& call, const Graph& graph,
-                                         const WireOperands& wire, const Payloads* payloads) {
+Outcome<Operands> Operands::Check(const Call& call, const Graph& graph, const WireOperands& wire,
+                                  const Payloads* payloads) {
   if (wire.size() != std::ssize(graph.inputs)) {
     return Error(Reason::kMalformed, "the graph has {}, but {} came",
                  Counted(graph.inputs.size(), "input"), wire.size());
   }
   Operands operands(graph, wire, payloads);
   for (const v1::Operand& operand : wire) {
-    const absl::Status status = operands.Add(call, operand);
-    if (!status.ok()) return operands.AtInput(operands.types_.size(), status);
+    const Outcome<> added = operands.Add(call, operand);
+    if (added.failed()) return operands.AtInput(operands.types_.size(), *added.status());
+    if (added.must_wait()) return added;
   }
   return operands;
 }
 
-absl::Status Operands::Add(const Call& call, const v1::Operand& operand) {
+Outcome<> Operands::Add(const Call& call, const v1::Operand& operand) {
   if (operand.has_tensor()) {
     ASSIGN_OR_RETURN(TensorType type, DecodeType(operand.tensor()));
     if (payloads_ != nullptr) RETURN_IF_ERROR(CheckContentSize(operand.tensor(), type, *payloads_));
@@ -35,7 +36,7 @@ absl::Status Operands::Add(const Call& call, const v1::Operand& operand) {
     ASSIGN_OR_RETURN(const Scalar scalar, Decode(operand.scalar()));
     types_.push_back({{scalar.default_dtype(), {}}, /*weak=*/true, scalar.IntegersThatHoldIt()});
   } else if (operand.has_name()) {
-    ASSIGN_OR_RETURN(Resident resident, call.FindResident(operand.name()));
+    ASSIGN_IF_DONE(Resident resident, call.FindResident(operand.name()));
     residents_.resize(types_.size());
     types_.push_back({.tensor = resident.type, .resident = true, .view = resident.view});
     residents_.push_back(std::move(resident));
@@ -82,8 +83,9 @@ absl::StatusOr<Device*> Operands::ChooseDevice(std::string_view name, const Devi
   return device;
 }
 
-Bytes Operands::MemoryFor(const Plan& plan, const Device& device, const Names& released) const {
-  Bytes bytes;
+BytesByMemory Operands::MemoryFor(const Plan& plan, const Device& device,
+                                  const Names& released) const {
+  BytesByMemory bytes;
   const auto wire_count = static_cast<size_t>(wire_->size());
   for (size_t i = 0; i < types_.size(); ++i) {
     const size_t size = types_[i].tensor.bytes();

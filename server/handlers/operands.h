@@ -6,7 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include "kernels/graph/execute.h"
-#include "server/handlers/service.h"
+#include "server/handlers/call.h"
 #include "tensord/v1/graph.pb.h"
 
 namespace tensord {
@@ -17,8 +17,8 @@ class Operands {
  public:
   // Takes hold of the resident ones. Without `payloads`, tensors need no content. The arguments
   // outlive the result.
-  static absl::StatusOr<Operands> Check(const Call& call, const Graph& graph,
-                                        const WireOperands& wire, const Payloads* payloads);
+  static Outcome<Operands> Check(const Call& call, const Graph& graph, const WireOperands& wire,
+                                 const Payloads* payloads);
 
   const std::vector<InputType>& types() const { return types_; }
 
@@ -31,7 +31,7 @@ class Operands {
   absl::StatusOr<Device*> ChooseDevice(std::string_view name, const Devices& devices);
 
   // What the run and its operands take. A resident operand in `released` may be written over.
-  Bytes MemoryFor(const Plan& plan, const Device& device, const Names& released) const;
+  BytesByMemory MemoryFor(const Plan& plan, const Device& device, const Names& released) const;
   // How much Load copies.
   size_t BytesToLoad(const Device& device) const;
 
@@ -46,7 +46,7 @@ class Operands {
   Operands(const Graph& graph, const WireOperands& wire, const Payloads* payloads)
       : graph_(&graph), wire_(&wire), payloads_(payloads) {}
 
-  absl::Status Add(const Call& call, const v1::Operand& operand);
+  Outcome<> Add(const Call& call, const v1::Operand& operand);
   absl::StatusOr<Argument> Load(size_t index, const Site& site);
   // Null unless it is resident.
   const Device* DeviceOf(size_t index) const {

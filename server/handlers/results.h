@@ -7,7 +7,7 @@
 #include <absl/status/statusor.h>
 
 #include "kernels/graph/execute.h"
-#include "server/handlers/service.h"
+#include "server/handlers/call.h"
 #include "tensord/v1/tensor_service.pb.h"
 
 namespace tensord {

@@ -6,6 +6,7 @@
 #include <openssl/rand.h>
 
 #include "kernels/core/errors.h"
+#include "proto/metadata.h"
 #include "server/handlers/describe.h"
 #include "server/handlers/handlers.h"
 
@@ -38,16 +39,16 @@ Session::Listing List(const SharedTensors& shared) {
 
 }  // namespace
 
-absl::Status OpenSession(Call& call) {
+Outcome<> OpenSession(Call& call) {
   v1::OpenSessionRequest request;
-  RETURN_IF_ERROR(call.Parse(request).status());
+  RETURN_UNLESS_DONE(call.Parse(request));
   ASSIGN_OR_RETURN(const Settings::Duration lease, DecodeLease(request.lease()));
   v1::OpenSessionResponse response;
   ASSIGN_OR_RETURN(*response.mutable_session_id(),
                    call.session_id.empty() ? RandomId() : call.session_id);
   ASSIGN_OR_RETURN(
       const Sessions::Opened opened,
-      call.service.sessions.Open(call.tenant, response.session_id(), lease, call.client));
+      call.runtime.sessions.Open(call.tenant, response.session_id(), lease, call.client));
   *response.mutable_lease() = TimeUtil::MillisecondsToDuration(opened.lease.count());
   *response.mutable_client_lease() = TimeUtil::MillisecondsToDuration(opened.client_lease.count());
   response.set_created(opened.created);
@@ -56,14 +57,14 @@ absl::Status OpenSession(Call& call) {
 
 // Neither memory nor max-message-size may keep a client from finding what to release. What this
 // takes is bounded by max-tensors.
-absl::Status GetSession(Call& call) {
+Outcome<> GetSession(Call& call) {
   constexpr size_t kQuickTensors = 64;
   v1::GetSessionRequest request;
-  RETURN_IF_ERROR(call.Parse(request).status());
+  RETURN_UNLESS_DONE(call.Parse(request));
   if (!call.session_id.empty()) RETURN_IF_ERROR(call.RequireSession("GetSession"));
-  const std::shared_ptr<const SharedTensors> shared = call.service.shared.Get();
+  const std::shared_ptr<const SharedTensors> shared = call.runtime.shared.Get();
   const size_t count = call.session != nullptr ? call.session->size() : shared->size();
-  if (count > kQuickTensors) RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+  if (count > kQuickTensors) RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
   const Session::Listing listing = call.session != nullptr ? call.session->List() : List(*shared);
   for (const auto& [name, tensor] : listing.tensors) {
     v1::GetSessionResponse part;
@@ -75,18 +76,18 @@ absl::Status GetSession(Call& call) {
   return call.Reply(rest);
 }
 
-absl::Status CloseSession(Call& call) {
+Outcome<> CloseSession(Call& call) {
   v1::CloseSessionRequest request;
-  RETURN_IF_ERROR(call.Parse(request).status());
+  RETURN_UNLESS_DONE(call.Parse(request));
   RETURN_IF_ERROR(call.RequireSession("CloseSession"));
-  RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
-  call.service.sessions.Close(call.tenant, call.session_id);
+  RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
+  call.runtime.sessions.Close(call.tenant, call.session_id);
   return absl::OkStatus();
 }
 
-absl::Status LeaveSession(Call& call) {
+Outcome<> LeaveSession(Call& call) {
   v1::LeaveSessionRequest request;
-  RETURN_IF_ERROR(call.Parse(request).status());
+  RETURN_UNLESS_DONE(call.Parse(request));
   if (call.client.id.empty()) {
     return Error(Reason::kMalformed, "LeaveSession needs the headers {} and {}", kSessionKey,
                  kClientKey);
@@ -94,20 +95,20 @@ absl::Status LeaveSession(Call& call) {
   if (call.session == nullptr) return absl::OkStatus();
   // Freeing tensors can be slow.
   if (call.session->HasAny(request.close_if_alone() ? "" : TemporaryPrefix(call.client.id))) {
-    RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief));
+    RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
   }
-  call.service.sessions.Leave(call.tenant, call.session_id, call.client.id,
+  call.runtime.sessions.Leave(call.tenant, call.session_id, call.client.id,
                               request.close_if_alone());
   return absl::OkStatus();
 }
 
-absl::Status Release(Call& call) {
+Outcome<> Release(Call& call) {
   v1::ReleaseRequest request;
-  RETURN_IF_ERROR(call.ParseNames(request).status());
+  RETURN_UNLESS_DONE(call.ParseNames(request));
   const Names names(request.names().begin(), request.names().end());
   RETURN_IF_ERROR(CheckReleasable(names));
   RETURN_IF_ERROR(call.RequireSession("Release"));
-  return call.session->ReleaseIf(names, [&](const Bytes& freed) {
+  return call.session->ReleaseIf(names, [&](const BytesByMemory& freed) {
     constexpr size_t kSlowToUnmap = 64 << 20;
     return call.ticket->Reserve(freed[kHostMemory] > kSlowToUnmap ? Lane::kBrief : Lane::kPoller);
   });

@@ -7,73 +7,11 @@
 #include "proto/codec.h"
 #include "proto/metadata.h"
 #include "server/handlers/describe.h"
+#include "server/runtime/transfer.h"
 
 namespace tensord {
-namespace {
 
-absl::Status Copy(BufferPtr from, BufferPtr to, const Site& site) {
-  ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
-  RETURN_IF_ERROR(stream->Copy(std::move(from), std::move(to)));
-  return stream->Finish().status();
-}
-
-// A stretch of a tensor on the site's device, where the host can read it.
-absl::StatusOr<BufferPtr> Fetch(const BufferPtr& whole, size_t offset, size_t size,
-                                const Site& site) {
-  BufferPtr part = Buffer::Part(whole, offset, size);
-  if (part->on_host() || size == 0) return part;
-  ASSIGN_OR_RETURN(BufferPtr copy, site.device.AllocateHost(size, site.account));
-  RETURN_IF_ERROR(Copy(std::move(part), copy, site));
-  return copy;
-}
-
-}  // namespace
-
-absl::StatusOr<BufferPtr> Allocate(size_t size, const Site& site) {
-  if (size == 0) return Buffer::OnHeap(0);  // CUDA has no empty allocations.
-  ASSIGN_OR_RETURN(const auto stream, site.device.OpenStream(site.stop, site.account));
-  ASSIGN_OR_RETURN(BufferPtr buffer, stream->Allocate(size));
-  RETURN_IF_ERROR(stream->Finish().status());
-  return buffer;
-}
-
-absl::Status Fill(const BufferPtr& target, const Site& site,
-                  absl::FunctionRef<absl::Status(Buffer&)> write) {
-  if (target->on_host()) return write(*target);
-  ASSIGN_OR_RETURN(const BufferPtr staging, site.device.AllocateHost(target->size(), site.account));
-  RETURN_IF_ERROR(write(*staging));
-  return Copy(staging, target, site);
-}
-
-absl::Status MakeRowMajor(Resident& tensor, const std::stop_token& stop,
-                          const AccountPtr& account) {
-  if (!tensor.view) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto stream, tensor.device->OpenStream(stop, account));
-  ASSIGN_OR_RETURN(BufferPtr copy, stream->Allocate(tensor.type.bytes()));
-  const Buffer* const source = tensor.buffer.get();
-  RETURN_IF_ERROR(
-      stream->Run(Kernel::Copying(tensor.type.dtype, tensor.view->layout), {&source, 1}, *copy));
-  RETURN_IF_ERROR(stream->Finish().status());
-  tensor.buffer = std::move(copy);
-  tensor.view.reset();
-  return absl::OkStatus();
-}
-
-absl::StatusOr<BufferPtr> Move(Resident tensor, const Site& site) {
-  if (tensor.device == &site.device) return std::move(tensor.buffer);
-  RETURN_IF_ERROR(MakeRowMajor(tensor, site.stop, site.account));
-  const size_t size = tensor.buffer->size();
-  ASSIGN_OR_RETURN(BufferPtr copy, Allocate(size, site));
-  for (size_t offset = 0; offset < size; offset += kStagingBytes) {
-    const size_t length = std::min(kStagingBytes, size - offset);
-    ASSIGN_OR_RETURN(BufferPtr part, Fetch(tensor.buffer, offset, length,
-                                           {*tensor.device, site.stop, site.account}));
-    RETURN_IF_ERROR(Copy(std::move(part), Buffer::Part(copy, offset, length), site));
-  }
-  return copy;
-}
-
-absl::Status Upload::Begin(Call& call, const v1::ResidentTensor& header, size_t chunk_size) {
+Outcome<> Upload::Begin(Call& call, const v1::ResidentTensor& header, size_t chunk_size) {
   RETURN_IF_ERROR(CheckStorable(header.name()));
   RETURN_IF_ERROR(call.RequireSession("Upload"));
   if (header.tensor().content_case() != v1::Tensor::CONTENT_NOT_SET) {
@@ -81,31 +19,31 @@ absl::Status Upload::Begin(Call& call, const v1::ResidentTensor& header, size_t 
                  "the header's tensor may have no content; send that in `chunk`");
   }
   ASSIGN_OR_RETURN(TensorType type, DecodeType(header.tensor()));
-  ASSIGN_OR_RETURN(Device* const device, call.service.devices.Find(header.device()));
+  ASSIGN_OR_RETURN(Device* const device, call.runtime.devices.Find(header.device()));
   RETURN_IF_ERROR(call.session->CheckRoom({header.name()}));
-  const Bytes memory =
-      Bytes(device->memory(), type.bytes()).Add(kHostMemory, device->is_host() ? 0 : chunk_size);
+  const BytesByMemory memory = BytesByMemory(device->memory(), type.bytes())
+                                   .Add(kHostMemory, device->is_host() ? 0 : chunk_size);
   const bool is_quick = device->is_host() && type.bytes() <= kQuickBytes;
-  RETURN_IF_ERROR(call.ticket->Reserve(is_quick ? Lane::kPoller : Lane::kBrief, memory));
-  if (!is_quick) call.service.TrimIfTight(memory[kHostMemory]);
+  RETURN_UNLESS_DONE(call.ticket->Reserve(is_quick ? Lane::kPoller : Lane::kBrief, memory));
+  if (!is_quick) call.runtime.TrimIfTight(memory[kHostMemory]);
   ASSIGN_OR_RETURN(BufferPtr buffer, Allocate(type.bytes(), {*device, call.stop, call.ticket}));
   name_ = header.name();
   tensor_ = {std::move(type), std::move(buffer), device};
   return absl::OkStatus();
 }
 
-absl::Status Upload::Receive(Call& call) {
+Outcome<> Upload::Receive(Call& call) {
   v1::UploadRequest request;
-  ASSIGN_OR_RETURN(const Payloads payloads, call.ParseChunk(request));
+  ASSIGN_IF_DONE(const Payloads payloads, call.ParseChunk(request));
   const size_t size = payloads.SizeOf(request.chunk());
   if (request.has_header() != (tensor_.buffer == nullptr)) {
     return Error(Reason::kMalformed,
                  "the first message of an upload has a header, and no other has");
   }
   if (request.has_header()) {
-    RETURN_IF_ERROR(Begin(call, request.header(), size));
+    RETURN_UNLESS_DONE(Begin(call, request.header(), size));
   } else if (!tensor_.device->is_host()) {
-    RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
+    RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
   }
   if (size > tensor_.buffer->size() - received_) {
     return CheckByteCount(tensor_.type, received_ + size);
@@ -132,13 +70,13 @@ absl::Status Upload::Finish(Call& call) {
   return call.session->Store({{name_, std::move(tensor_)}});
 }
 
-absl::Status Download::Send(Call& call) {
+Outcome<> Download::Send(Call& call) {
   Resident tensor = tensor_;
   size_t offset = sent_;
   if (tensor.buffer == nullptr) {
     v1::DownloadRequest request;
-    RETURN_IF_ERROR(call.Parse(request).status());
-    ASSIGN_OR_RETURN(tensor, call.FindResident(request.name()));
+    RETURN_UNLESS_DONE(call.Parse(request));
+    ASSIGN_IF_DONE(tensor, call.FindResident(request.name()));
     offset = request.offset();
     if (offset > tensor.type.bytes()) {
       return Error(Reason::kIndex, "offset {} is past the {} of {}", offset,
@@ -150,10 +88,10 @@ absl::Status Download::Send(Call& call) {
   }
   const size_t size = std::min(kChunkBytes, tensor.type.bytes() - offset);
   if (!tensor.device->is_host()) {
-    RETURN_IF_ERROR(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
+    RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief, {kHostMemory, size}));
   }
   if (tensor.view) {
-    RETURN_IF_ERROR(
+    RETURN_UNLESS_DONE(
         call.ticket->Reserve(Lane::kLong, {tensor.device->memory(), tensor.type.bytes()}));
     RETURN_IF_ERROR(MakeRowMajor(tensor, call.stop, call.ticket));
   }

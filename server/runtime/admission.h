@@ -10,32 +10,31 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
-#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include "kernels/core/memory.h"
+#include "kernels/core/mutex.h"
 #include "server/runtime/ledger.h"
 #include "server/settings.h"
 
 namespace tensord {
 
 // So many in each memory, by its number.
-class Bytes {
+class BytesByMemory {
  public:
-  Bytes() = default;
-  Bytes(int memory, size_t bytes) { Add(memory, bytes); }
+  BytesByMemory() = default;
+  BytesByMemory(int memory, size_t bytes) { Add(memory, bytes); }
 
   // Saturates, far above any limit.
-  Bytes& Add(int memory, size_t bytes);
+  BytesByMemory& Add(int memory, size_t bytes);
   // How much more than `other` it is, of each memory.
-  Bytes Beyond(const Bytes& other) const {
-    Bytes more = *this;
+  BytesByMemory Beyond(const BytesByMemory& other) const {
+    BytesByMemory more = *this;
     for (size_t i = 0; i < bytes_.size(); ++i) more.bytes_[i] -= std::min(bytes_[i], other[i]);
     return more;
   }
@@ -49,27 +48,22 @@ class Bytes {
 enum class Lane { kPoller, kBrief, kLong };
 
 // One memory, over all tenants.
-struct Budget : Holding {
+struct MemoryUsage : Holding {
   size_t limit = 0;
   // What each tenant can count on.
   size_t share = 0;
 };
 
-// Whether a status is Ticket::Reserve's "not here" or "not now".
-bool MustWait(const absl::Status& status);
-
 // Thread-safe, and outlives its tickets.
 class Admission {
  public:
-  class Ticket;
-
   struct Memory {
     std::string device;
     size_t limit;
   };
 
   struct Usage {
-    std::vector<Budget> memories;
+    std::vector<MemoryUsage> memories;
     std::map<std::string, std::vector<Holding>> tenants;
     size_t waiting;
     size_t running;
@@ -79,10 +73,6 @@ class Admission {
   using EmptyCaches = std::function<void(const std::string& tenant)>;
 
   Admission(const Settings& settings, std::vector<Memory> memories, EmptyCaches empty_caches);
-
-  // For a call whose request has come. That is in memory already, so it is counted, room or no
-  // room.
-  std::shared_ptr<Ticket> Open(const std::string& tenant, size_t request_bytes);
 
   // Host memory for a cache's entry, until the result is dropped. Null if there is no room.
   std::shared_ptr<void> ChargeForCache(const std::string& tenant, size_t bytes);
@@ -109,6 +99,9 @@ class Admission {
   Usage Snapshot() const;
 
  private:
+  friend class Ticket;
+  struct TicketState;
+
   struct Tenant {
     std::string name;
     std::vector<Holding*> memories;
@@ -118,73 +111,10 @@ class Admission {
   };
 
   // By turn. Each tenant's calls have rising turns, which start just after the queue's front.
-  using Queue = std::multimap<uint64_t, Ticket*>;
+  using Queue = std::multimap<uint64_t, TicketState*>;
 
-  // All of these need the mutex.
-  Tenant& TenantNamed(const std::string& name);
-  bool HasAWorker(const Ticket& ticket) const;
-  size_t DelayToTheFront(const Ticket& ticket, size_t memory, size_t more) const;
-  size_t Shortfall(const Ticket& ticket) const;
-  absl::Status CheckCouldEverFit(const Ticket& ticket) const;
-  bool FitsBesideCaches(const Ticket& ticket) const;
-  bool DoCachesSpoilItsShare(const Ticket& ticket) const;
-  void EmptyCachesFor(const Ticket& ticket, std::unique_lock<std::mutex>& lock);
-  absl::Status CheckQueueHasRoom(const Ticket& ticket) const;
-  void MoveTo(Lane lane, Ticket& ticket);
-  void Dequeue(Ticket& ticket, absl::Status outcome);
-  void Freed(size_t bytes);
-  void Dispatch();
-  Ticket* InTheWayOfTheFront() const;
-
-  const Settings& settings_;
-  EmptyCaches empty_caches_;
-
-  mutable std::mutex mutex_;
-  std::deque<Ledger> memories_;
-  std::map<std::string, Tenant> tenants_;
-  Queue queue_;
-  std::list<Ticket*> running_;  // Those on a worker.
-  std::array<size_t, 3> running_in_{};
-  size_t tenants_waiting_ = 0;
-  uint64_t clock_ = 0;
-  // Until this much more has been freed, no call that waits can start for that.
-  size_t least_shortfall_ = SIZE_MAX;
-};
-
-// One call's claim to memory and to a worker. It is also the account of the call's buffers, so it
-// lives until the last of them is freed.
-//
-// A handler reserves what it needs as it finds out. If that must wait, the handler returns with
-// nothing done, and is run again from the start once the ticket holds all that it had asked for.
-class Admission::Ticket final : public Account {
- public:
-  Ticket(Admission& admission, Tenant& tenant, size_t request_bytes);
-  ~Ticket() override;
-
-  // Asks for `more` bytes, in `lane` or one above it. `credit` is resident memory that the caller
-  // frees right after this succeeds. Fails with kOutOfMemory if waiting could not help.
-  absl::Status Reserve(Lane lane, const Bytes& more = {}, const Bytes& credit = {});
-
-  // After MustWait: lets go of what it holds, and joins the queue. If it has to wait there, `wake`
-  // is called when that is over.
-  void Enqueue(std::function<void()> wake);
-  bool is_waiting() const;
-  // After Enqueue: OK if the handler may run again, or why not. If it still waits, it leaves the
-  // queue for the reason that `give_up` gives.
-  absl::Status Leave(absl::FunctionRef<absl::Status()> give_up);
-
-  // The request's bytes have been freed.
-  void DropRequest();
-  // Gives back the worker, the request, and all that was reserved except `kept` on the host.
-  void Finish(size_t kept = 0);
-
-  absl::Status Charge(int memory, size_t bytes) override;
-  void Refund(int memory, size_t bytes) override;
-
- private:
-  friend class Admission;
-
-  struct Claim {
+  // A ticket's, in one memory.
+  struct Reservation {
     size_t asked = 0;  // In this run of the handler.
     size_t reserved = 0;
     size_t live = 0;  // In buffers.
@@ -194,26 +124,56 @@ class Admission::Ticket final : public Account {
     size_t held() const { return std::max(reserved, live); }
   };
 
-  // These need the mutex.
-  Holding& holding(size_t memory) const { return *tenant_.memories[memory]; }
-  size_t NeededWithRequest(size_t memory) const;
-  void Hold(size_t memory, size_t reserved, size_t live);
-  void SetRequest(size_t bytes);
-  size_t LetGo(size_t kept);  // Returns how much that frees.
+  // What a ticket holds, and what it waits for.
+  struct TicketState {
+    Holding& holding(size_t memory) const { return *tenant->memories[memory]; }
+    size_t NeededWithRequest(size_t memory) const;
+    void Hold(size_t memory, size_t reserved, size_t live);
 
-  Admission& admission_;
-  Tenant& tenant_;
-  size_t request_ = 0;
-  absl::InlinedVector<Claim, 2> claims_;
-  Lane lane_ = Lane::kPoller;
-  Lane wanted_lane_ = Lane::kPoller;
-  // On the admission's clock: when it began to wait, or to run.
-  uint64_t since_ = 0;
-  std::optional<Queue::iterator> place_;
-  std::function<void()> wake_;
-  absl::Status outcome_;
+    Tenant* tenant = nullptr;
+    size_t request = 0;  // In bytes.
+    absl::InlinedVector<Reservation, 2> reservations;
+    Lane lane = Lane::kPoller;
+    Lane wanted_lane = Lane::kPoller;
+    // On the admission's clock: when it began to wait, or to run.
+    uint64_t since = 0;
+    std::optional<Queue::iterator> place;
+    std::function<void()> wake;
+    // How its last wait ended.
+    absl::Status verdict;
+  };
+
+  Tenant& TenantNamed(const std::string& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasAWorker(const TicketState& ticket) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  size_t DelayToTheFront(const TicketState& ticket, size_t memory, size_t more) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  size_t Shortfall(const TicketState& ticket) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckCouldEverFit(const TicketState& ticket) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool FitsBesideCaches(const TicketState& ticket) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool DoCachesSpoilItsShare(const TicketState& ticket) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EmptyCachesFor(const TicketState& ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckQueueHasRoom(const TicketState& ticket) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void MoveTo(Lane lane, TicketState& ticket) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Dequeue(TicketState& ticket, absl::Status verdict) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Freed(size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Dispatch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  TicketState* InTheWayOfTheFront() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Settings& settings_;
+  EmptyCaches empty_caches_;
+
+  mutable Mutex mutex_;
+  std::deque<Ledger> memories_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Tenant> tenants_ ABSL_GUARDED_BY(mutex_);
+  Queue queue_ ABSL_GUARDED_BY(mutex_);
+  std::list<TicketState*> running_ ABSL_GUARDED_BY(mutex_);  // Those on a worker.
+  std::array<size_t, 3> running_in_ ABSL_GUARDED_BY(mutex_){};
+  size_t tenants_waiting_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t clock_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Until this much more has been freed, no call that waits can start for that.
+  size_t least_shortfall_ ABSL_GUARDED_BY(mutex_) = SIZE_MAX;
 };
-
-using Ticket = Admission::Ticket;
 
 }  // namespace tensord

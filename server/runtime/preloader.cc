@@ -32,14 +32,14 @@ class OperatorsAccount final : public Account {
 
 }  // namespace
 
-Preloader::Preloader(Service& service, std::function<void(absl::Status)> on_first)
-    : service_(service),
+Preloader::Preloader(Runtime& runtime, std::function<void(absl::Status)> on_first)
+    : runtime_(runtime),
       thread_([this, on_first = std::move(on_first)](const std::stop_token& stop) {
         Run(stop, on_first);
       }) {}
 
 void Preloader::Reload() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   is_asked_ = true;
   asked_.notify_one();
 }
@@ -47,38 +47,39 @@ void Preloader::Reload() {
 void Preloader::Run(const std::stop_token& stop,
                     const std::function<void(absl::Status)>& on_first) {
   on_first(Load(stop));
-  std::unique_lock lock(mutex_);
-  while (asked_.wait(lock, stop, [&] { return std::exchange(is_asked_, false); })) {
-    lock.unlock();
+  Lock lock(mutex_);
+  while (asked_.wait(lock, stop, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return std::exchange(is_asked_, false);
+  })) {
+    const Unlock unlock(mutex_);
     if (const absl::Status status = Load(stop); !status.ok() && !stop.stop_requested()) {
-      service_.shared.is_stale = true;
+      runtime_.shared.is_stale = true;
       Log(Level::kError, "reload failed",
           {{"message", fmt::format("{}; the old tensors stay", std::string(status.message()))}});
     }
-    lock.lock();
   }
 }
 
 absl::Status Preloader::Load(const std::stop_token& stop) {
-  const Settings& settings = service_.settings;
-  ASSIGN_OR_RETURN(Device* const device, service_.devices.Find(settings.preload_device));
-  const Budget budget = service_.admission.Snapshot().memories[device->memory()];
-  const auto account = std::make_shared<OperatorsAccount>(service_.admission, stop);
+  const Settings& settings = runtime_.settings;
+  ASSIGN_OR_RETURN(Device* const device, runtime_.devices.Find(settings.preload_device));
+  const MemoryUsage memory = runtime_.admission.Snapshot().memories[device->memory()];
+  const auto account = std::make_shared<OperatorsAccount>(runtime_.admission, stop);
   ASSIGN_OR_RETURN(
       SharedTensors tensors,
       ReadSharedTensors(settings.preload, *device,
-                        budget.limit - std::min(budget.limit, budget.resident), stop, account));
+                        memory.limit - std::min(memory.limit, memory.resident), stop, account));
   const uint64_t count = tensors.size();
-  std::shared_ptr<const SharedTensors> old = service_.shared.Get();
+  std::shared_ptr<const SharedTensors> old = runtime_.shared.Get();
   size_t replaced = 0;
   for (const auto& entry : *old) replaced += entry.second.buffer->size();
-  RETURN_IF_ERROR(service_.admission.CheckCanReplaceShared(device->memory(), replaced,
-                                                           service_.sessions.SharedBytes()));
-  service_.shared.Replace(std::move(tensors));
+  RETURN_IF_ERROR(runtime_.admission.CheckCanReplaceShared(device->memory(), replaced,
+                                                           runtime_.sessions.SharedBytes()));
+  runtime_.shared.Replace(std::move(tensors));
   for (const auto& entry : *old) entry.second.buffer->set_owner(Buffer::Owner::kKeepers);
   old.reset();
-  service_.sessions.ChargeForReplaced();
-  service_.shared.is_stale = false;
+  runtime_.sessions.ChargeForReplaced();
+  runtime_.shared.is_stale = false;
   Log(Level::kInfo, "preloaded",
       {{"folder", settings.preload}, {"device", device->name()}, {"tensors", count}});
   return absl::OkStatus();

@@ -3,10 +3,10 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 
-#include "server/handlers/service.h"
+#include "kernels/core/mutex.h"
+#include "server/runtime/runtime.h"
 
 namespace tensord {
 
@@ -14,7 +14,7 @@ namespace tensord {
 class Preloader {
  public:
   // Starts the first load, and tells `on_first` how that went, on the loading thread.
-  Preloader(Service& service, std::function<void(absl::Status)> on_first);
+  Preloader(Runtime& runtime, std::function<void(absl::Status)> on_first);
 
   // Asks for another load, which is logged. If it fails, the old set stays.
   void Reload();
@@ -23,10 +23,10 @@ class Preloader {
   void Run(const std::stop_token& stop, const std::function<void(absl::Status)>& on_first);
   absl::Status Load(const std::stop_token& stop);
 
-  Service& service_;
-  std::mutex mutex_;
+  Runtime& runtime_;
+  Mutex mutex_;
   std::condition_variable_any asked_;
-  bool is_asked_ = false;
+  bool is_asked_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
 

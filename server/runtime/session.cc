@@ -38,27 +38,27 @@ absl::Status CheckNameLength(std::string_view name) {
                name.size());
 }
 
-absl::StatusOr<Resident> Session::Find(std::string_view name,
-                                       absl::FunctionRef<absl::Status()> permit) const {
-  std::unique_lock lock(mutex_);
+Outcome<Resident> Session::Find(std::string_view name,
+                                absl::FunctionRef<Outcome<>()> permit) const {
+  Lock lock(mutex_);
   for (auto found = tensors_.find(name); found != tensors_.end(); found = tensors_.find(name)) {
     if (std::ranges::count(claimed_, found->second.buffer.get()) == 0) return found->second;
-    RETURN_IF_ERROR(permit());
-    written_.wait(lock);
+    RETURN_UNLESS_DONE(permit());
+    written_.wait(lock.native());
   }
   if (closed_) return ClosedError();
   return Error(Reason::kTensorNotFound, "the session has no tensor {}", Quote(name));
 }
 
 Session::Listing Session::List() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   Listing listing{{tensors_.begin(), tensors_.end()}};
   for (const auto& entry : names_of_) listing.bytes += entry.first->size();
   return listing;
 }
 
 size_t Session::size() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return tensors_.size();
 }
 
@@ -71,9 +71,9 @@ absl::Status Session::CheckRoom(const Names& stored, const Names& released) cons
   if (owner_.tensors + stored.size() <= owner_.settings.max_tensors) return absl::OkStatus();
   std::set<std::string_view> gone = Distinct(released);
   gone.insert(stored.begin(), stored.end());
-  const std::lock_guard lock(mutex_);
-  const size_t freed =
-      std::ranges::count_if(gone, [&](auto name) { return tensors_.contains(name); });
+  const Lock lock(mutex_);
+  const size_t freed = std::ranges::count_if(gone, [&](auto name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(
+                                                       mutex_) { return tensors_.contains(name); });
   return owner_.tensors - freed + stored.size() <= owner_.settings.max_tensors ? absl::OkStatus()
                                                                                : TooManyTensors();
 }
@@ -101,27 +101,29 @@ void Session::ChargeIfReplaced(const Resident& tensor) {
 }
 
 void Session::ListShared(std::unordered_map<const Buffer*, size_t>& sizes) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& [buffer, names] : names_of_) {
     if (buffer->owner() == Buffer::Owner::kOperator) sizes[buffer] = buffer->size();
   }
 }
 
 void Session::ChargeForReplaced() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& entry : tensors_) ChargeIfReplaced(entry.second);
 }
 
 absl::Status Session::Store(std::vector<Entry> entries) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (closed_) return ClosedError();
   for (const auto& [name, tensor] : entries) {
     // It costs nothing now, but will after the next reload.
     if (!tensor.buffer->is_shared() || names_of_.contains(tensor.buffer.get())) continue;
     RETURN_IF_ERROR(owner_.admission.CheckNotOverdrawn(owner_.tenant, tensor.device->memory()));
   }
-  const size_t added = std::ranges::count_if(
-      entries, [&](const Entry& entry) { return !tensors_.contains(entry.first); });
+  const size_t added =
+      std::ranges::count_if(entries, [&](const Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        return !tensors_.contains(entry.first);
+      });
   size_t count = owner_.tensors;
   do {
     if (count + added > owner_.settings.max_tensors) return TooManyTensors();
@@ -134,17 +136,13 @@ absl::Status Session::Store(std::vector<Entry> entries) {
   return absl::OkStatus();
 }
 
-void Session::Release(const Names& names) {
-  ReleaseIf(names, [](const Bytes&) { return absl::OkStatus(); }).IgnoreError();
-}
-
-absl::Status Session::ReleaseIf(const Names& names,
-                                absl::FunctionRef<absl::Status(const Bytes&)> permit) {
+Outcome<> Session::ReleaseIf(const Names& names,
+                             absl::FunctionRef<Outcome<>(const BytesByMemory&)> permit) {
   Tensors released;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<Tensors::iterator> found;
   std::unordered_map<const Buffer*, int64_t> names_released;
-  Bytes freed;
+  BytesByMemory freed;
   for (const std::string_view name : Distinct(names)) {
     const auto entry = tensors_.find(name);
     if (entry == tensors_.end()) continue;
@@ -156,7 +154,7 @@ absl::Status Session::ReleaseIf(const Names& names,
       freed.Add(tensor.device->memory(), tensor.buffer->size());
     }
   }
-  RETURN_IF_ERROR(permit(freed));
+  RETURN_UNLESS_DONE(permit(freed));
   for (const auto& entry : found) {
     Count(entry->second, -1);
     released.insert(tensors_.extract(entry));
@@ -166,13 +164,13 @@ absl::Status Session::ReleaseIf(const Names& names,
 }
 
 bool Session::HasAny(std::string_view prefix) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto first = tensors_.lower_bound(prefix);
   return first != tensors_.end() && first->first.starts_with(prefix);
 }
 
 void Session::TakeOut(std::string_view prefix, std::vector<Resident>& taken) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   auto next = tensors_.lower_bound(prefix);
   while (next != tensors_.end() && next->first.starts_with(prefix)) {
     Count(next->second, -1);
@@ -183,7 +181,7 @@ void Session::TakeOut(std::string_view prefix, std::vector<Resident>& taken) {
 }
 
 std::shared_ptr<void> Session::Claim(std::string_view name, const BufferPtr& buffer) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = tensors_.find(name);
   if (found == tensors_.end() || found->second.buffer != buffer || buffer.use_count() != 2) {
     return nullptr;
@@ -191,7 +189,7 @@ std::shared_ptr<void> Session::Claim(std::string_view name, const BufferPtr& buf
   BufferPtr(buffer).reset();  // Orders the writes after the reads of those who let go before.
   claimed_.push_back(buffer.get());
   return {buffer.get(), [this, buffer](const Buffer* written) {
-            const std::lock_guard lock(mutex_);
+            const Lock lock(mutex_);
             std::erase(claimed_, written);
             written_.notify_all();
           }};
@@ -199,7 +197,7 @@ std::shared_ptr<void> Session::Claim(std::string_view name, const BufferPtr& buf
 
 void Session::Close() {
   Tensors released;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   closed_ = true;
   released.swap(tensors_);
   for (const auto& entry : released) Count(entry.second, -1);

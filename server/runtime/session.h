@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,9 +16,11 @@
 #include <absl/status/statusor.h>
 
 #include "kernels/core/device.h"
+#include "kernels/core/mutex.h"
 #include "kernels/core/tensor.h"
 #include "proto/metadata.h"
 #include "server/runtime/admission.h"
+#include "server/runtime/outcome.h"
 #include "server/settings.h"
 
 namespace tensord {
@@ -61,8 +62,7 @@ class Session {
   explicit Session(Owner& owner) : owner_(owner) {}
 
   // Waits while the tensor is being written to, if `permit` agrees to that.
-  absl::StatusOr<Resident> Find(std::string_view name,
-                                absl::FunctionRef<absl::Status()> permit) const;
+  Outcome<Resident> Find(std::string_view name, absl::FunctionRef<Outcome<>()> permit) const;
   Listing List() const;
   size_t size() const;
 
@@ -71,9 +71,9 @@ class Session {
   // All or none. They replace tensors of the same names.
   absl::Status Store(std::vector<Entry> entries);
 
-  void Release(const Names& names);
-  // The same if `permit` agrees, which is told how much memory that frees at once.
-  absl::Status ReleaseIf(const Names& names, absl::FunctionRef<absl::Status(const Bytes&)> permit);
+  // Releases them if `permit` agrees, which is told how much memory that frees at once.
+  Outcome<> ReleaseIf(const Names& names,
+                      absl::FunctionRef<Outcome<>(const BytesByMemory&)> permit);
 
   bool HasAny(std::string_view prefix) const;
   // Releases those whose names begin with `prefix`, and leaves it to the caller to free them.
@@ -94,20 +94,20 @@ class Session {
  private:
   using Tensors = std::map<std::string, Resident, std::less<>>;
 
-  // These need the mutex.
-  void Count(const Resident& tensor, int change);
-  void ChargeIfReplaced(const Resident& tensor);
+  void Count(const Resident& tensor, int change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ChargeIfReplaced(const Resident& tensor) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status TooManyTensors() const;
 
   Owner& owner_;
-  mutable std::mutex mutex_;
-  Tensors tensors_;
+  mutable Mutex mutex_;
+  Tensors tensors_ ABSL_GUARDED_BY(mutex_);
   // How many names each buffer has. It counts as resident once.
-  std::unordered_map<const Buffer*, size_t> names_of_;
-  std::unordered_map<const Buffer*, std::shared_ptr<void>> charges_for_replaced_;
-  std::vector<const Buffer*> claimed_;
+  std::unordered_map<const Buffer*, size_t> names_of_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_map<const Buffer*, std::shared_ptr<void>> charges_for_replaced_
+      ABSL_GUARDED_BY(mutex_);
+  std::vector<const Buffer*> claimed_ ABSL_GUARDED_BY(mutex_);
   mutable std::condition_variable written_;
-  bool closed_ = false;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace tensord

@@ -4,28 +4,10 @@
 #include <array>
 #include <vector>
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/numbers.h>
-
 #include "kernels/core/errors.h"
 #include "server/telemetry/log.h"
 
 namespace tensord {
-
-absl::StatusOr<SessionClient> DecodeClient(std::string_view id, std::string_view lease) {
-  constexpr size_t kLongestId = 64;
-  if (id.size() > kLongestId || !std::ranges::all_of(id, absl::ascii_isalnum)) {
-    return Error(Reason::kMalformed, "{} has at most {} letters or digits, and is {}", kClientKey,
-                 kLongestId, Quote(id));
-  }
-  int64_t milliseconds = 0;
-  if (!lease.empty() &&
-      (!absl::SimpleAtoi({lease.data(), lease.size()}, &milliseconds) || milliseconds < 0)) {
-    return Error(Reason::kMalformed, "{} is a whole number of milliseconds, and not {}", kLeaseKey,
-                 Quote(lease));
-  }
-  return SessionClient{std::string(id), Settings::Duration(milliseconds)};
-}
 
 Settings::Duration Sessions::Granted(Settings::Duration asked) const {
   return asked.count() > 0 ? std::min(asked, settings_.max_lease) : settings_.default_lease;
@@ -73,7 +55,7 @@ absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const
   if (id.size() < 16 || id.size() > 128) {
     return Error(Reason::kMalformed, "a session's id has 16 to 128 characters, not {}", id.size());
   }
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   Tenant& mine = tenants_.try_emplace(tenant, tenant, settings_, admission_).first->second;
   const bool created = !mine.sessions.contains(id);
   if (created && mine.sessions.size() >= settings_.max_sessions) {
@@ -93,7 +75,7 @@ absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const
 
 std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::string& id,
                                        const SessionClient& client) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const std::shared_ptr<Entry> entry = Find(tenant, id);
   if (entry == nullptr) return nullptr;
   const std::array leases = {&entry->lease, Renew(tenants_.at(tenant), *entry, client)};
@@ -101,7 +83,7 @@ std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::str
     if (lease != nullptr) ++lease->calls;
   }
   return {&entry->session, [this, entry, leases](Session*) {
-            const std::lock_guard lock(mutex_);
+            const Lock lock(mutex_);
             for (Lease* lease : leases) {
               if (lease == nullptr) continue;
               --lease->calls;
@@ -113,7 +95,7 @@ std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::str
 void Sessions::Leave(const std::string& tenant, const std::string& id, const std::string& client,
                      bool close_if_alone) {
   std::vector<Resident> dropped;  // Freed outside the lock.
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const std::shared_ptr<Entry> entry = Find(tenant, id);
   if (entry == nullptr) return;
   if (close_if_alone && !entry->has_had_others) {
@@ -129,7 +111,7 @@ void Sessions::Leave(const std::string& tenant, const std::string& id, const std
 }
 
 void Sessions::Close(const std::string& tenant, const std::string& id) {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const std::shared_ptr<Entry> entry = Remove(tenant, id);
   lock.unlock();
   if (entry != nullptr) entry->session.Close();
@@ -138,7 +120,7 @@ void Sessions::Close(const std::string& tenant, const std::string& id) {
 void Sessions::Expire(Clock::time_point now) {
   std::vector<Resident> dropped;
   std::vector<std::shared_ptr<Entry>> ended;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   for (auto& named : tenants_) {
     Tenant& tenant = named.second;
     std::erase_if(tenant.sessions, [&](const auto& session) {
@@ -159,7 +141,7 @@ void Sessions::Expire(Clock::time_point now) {
 }
 
 std::map<std::string, size_t> Sessions::SharedBytes() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::map<std::string, size_t> bytes;
   for (const auto& [name, tenant] : tenants_) {
     std::unordered_map<const Buffer*, size_t> sizes;
@@ -170,14 +152,14 @@ std::map<std::string, size_t> Sessions::SharedBytes() const {
 }
 
 void Sessions::ChargeForReplaced() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& tenant : tenants_) {
     for (const auto& entry : tenant.second.sessions) entry.second->session.ChargeForReplaced();
   }
 }
 
 Sessions::Counts Sessions::Count() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   Counts counts;
   for (const auto& tenant : tenants_) {
     counts.sessions += tenant.second.sessions.size();

@@ -4,13 +4,13 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 
 #include <absl/status/statusor.h>
 
+#include "kernels/core/mutex.h"
 #include "server/runtime/session.h"
 #include "server/runtime/uptime.h"
 
@@ -23,9 +23,6 @@ struct SessionClient {
   // Zero for the default.
   Settings::Duration lease{};
 };
-
-// From the headers tensord-client and tensord-lease, either of which may be empty.
-absl::StatusOr<SessionClient> DecodeClient(std::string_view id, std::string_view lease);
 
 // Thread-safe.
 class Sessions {
@@ -97,17 +94,19 @@ class Sessions {
     size_t clients = 0;
   };
 
-  // These need the mutex.
-  std::shared_ptr<Entry> Find(const std::string& tenant, const std::string& id) const;
-  std::shared_ptr<Entry> Remove(const std::string& tenant, const std::string& id);
-  Lease* Renew(Tenant& tenant, Entry& entry, const SessionClient& client);
+  std::shared_ptr<Entry> Find(const std::string& tenant, const std::string& id) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::shared_ptr<Entry> Remove(const std::string& tenant, const std::string& id)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Lease* Renew(Tenant& tenant, Entry& entry, const SessionClient& client)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Settings::Duration Granted(Settings::Duration asked) const;
 
   const Settings& settings_;
   Admission& admission_;
   const Uptime& uptime_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Tenant> tenants_;
+  mutable Mutex mutex_;
+  std::map<std::string, Tenant> tenants_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord

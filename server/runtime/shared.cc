@@ -11,13 +11,13 @@
 #include <vector>
 
 #include <absl/strings/ascii.h>
-#include <nlohmann/json.hpp>
+#include <boost/locale/encoding_utf.hpp>
 
 #include "kernels/core/errors.h"
 #include "kernels/formats/npy.h"
 #include "kernels/formats/npz.h"
 #include "kernels/formats/safetensors.h"
-#include "server/handlers/transfer.h"
+#include "server/runtime/transfer.h"
 
 namespace tensord {
 namespace {
@@ -40,9 +40,8 @@ absl::Status Unreadable() {
 }
 
 absl::Status CheckName(const std::string& name) {
-  try {
-    static_cast<void>(nlohmann::json(name).dump());  // Which checks that it is UTF-8.
-  } catch (const nlohmann::json::type_error&) {
+  // The conversion drops what is not valid.
+  if (boost::locale::conv::utf_to_utf<char>(name) != name) {
     return Error(Reason::kMalformed, "its name is not UTF-8");
   }
   return CheckNameLength(name);

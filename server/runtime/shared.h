@@ -4,12 +4,12 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 
 #include <absl/status/statusor.h>
 
+#include "kernels/core/mutex.h"
 #include "server/runtime/session.h"
 
 namespace tensord {
@@ -25,16 +25,16 @@ absl::StatusOr<SharedTensors> ReadSharedTensors(const std::string& folder, Devic
                                                 const AccountPtr& account);
 
 // The set in force, which is only ever replaced whole. Thread-safe.
-class Shared {
+class SharedStore {
  public:
   std::shared_ptr<const SharedTensors> Get() const {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return tensors_;
   }
 
   void Replace(SharedTensors tensors) {
     auto other = std::make_shared<const SharedTensors>(std::move(tensors));
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     tensors_.swap(other);  // The old set is freed outside the lock.
   }
 
@@ -42,8 +42,9 @@ class Shared {
   std::atomic<bool> is_stale = false;
 
  private:
-  mutable std::mutex mutex_;
-  std::shared_ptr<const SharedTensors> tensors_ = std::make_shared<SharedTensors>();
+  mutable Mutex mutex_;
+  std::shared_ptr<const SharedTensors> tensors_ ABSL_GUARDED_BY(mutex_) =
+      std::make_shared<SharedTensors>();
 };
 
 }  // namespace tensord

@@ -3,24 +3,10 @@
 #include <future>
 #include <thread>
 
-#include <google/protobuf/stubs/common.h>
 #include <nlohmann/json.hpp>
 #include <spdlog/async.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
-
-// Current releases of gRPC and protobuf log through Abseil, and Debian's through hooks of their
-// own.
-#define TENSORD_LIBRARIES_USE_ABSEIL_LOG (GOOGLE_PROTOBUF_VERSION >= 5028000)
-#if TENSORD_LIBRARIES_USE_ABSEIL_LOG
-#include <absl/log/globals.h>
-#include <absl/log/initialize.h>
-#include <absl/log/log_sink.h>
-#include <absl/log/log_sink_registry.h>
-#else
-#include <google/protobuf/stubs/logging.h>
-#include <grpc/support/log.h>
-#endif
 
 namespace tensord {
 namespace {
@@ -30,33 +16,6 @@ constexpr size_t kQueuedLines = 1024;
 spdlog::level::level_enum ToSpdlog(Level level) {
   return static_cast<spdlog::level::level_enum>(spdlog::level::debug + static_cast<int>(level));
 }
-
-#if TENSORD_LIBRARIES_USE_ABSEIL_LOG
-void CaptureLibraries(bool on) {
-  static struct : absl::LogSink {
-    void Send(const absl::LogEntry& entry) override {
-      if (entry.log_severity() < absl::LogSeverity::kWarning) return;
-      Log(Level::kWarning, "grpc", {{"message", std::string(entry.text_message())}});
-    }
-  } sink;
-  if (!on) return absl::RemoveLogSink(&sink);
-  absl::InitializeLog();
-  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
-  absl::AddLogSink(&sink);
-}
-#else
-void CaptureLibraries(bool on) {
-  const auto from_grpc = +[](gpr_log_func_args* entry) {
-    Log(Level::kWarning, "grpc", {{"message", entry->message}});
-  };
-  const auto from_protobuf =
-      +[](google::protobuf::LogLevel, const char*, int, const std::string& message) {
-        Log(Level::kWarning, "protobuf", {{"message", message}});
-      };
-  gpr_set_log_function(on ? from_grpc : nullptr);
-  google::protobuf::SetLogHandler(on ? from_protobuf : nullptr);
-}
-#endif
 
 }  // namespace
 
@@ -79,11 +38,9 @@ void StartLog(const std::string& level) {
   spdlog::set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v)",
                       spdlog::pattern_time_type::utc);
   spdlog::set_level(spdlog::level::from_str(level));
-  CaptureLibraries(true);
 }
 
 bool FinishLog() {
-  CaptureLibraries(false);
   std::packaged_task<void()> flush(spdlog::shutdown);
   const std::future<void> flushed = flush.get_future();
   std::thread(std::move(flush)).detach();

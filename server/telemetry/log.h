@@ -20,7 +20,6 @@ void Log(Level level, const char* event, std::initializer_list<LogField> fields 
 
 bool IsLogged(Level level);
 
-// From now on, gRPC's and protobuf's messages go to the same log.
 void StartLog(const std::string& level);
 
 // Writes what is left. Returns false if standard error has not taken that within a second. A thread

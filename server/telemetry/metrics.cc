@@ -1,7 +1,6 @@
 #include "server/telemetry/metrics.h"
 
 #include <map>
-#include <mutex>
 #include <tuple>
 
 #include <prometheus/counter.h>
@@ -10,9 +9,10 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "kernels/core/mutex.h"
 #include "kernels/core/reason.h"
-#include "server/handlers/service.h"
 #include "server/process.h"
+#include "server/runtime/runtime.h"
 #include "tensord/v1/tensor_service.pb.h"
 
 namespace tensord {
@@ -32,7 +32,7 @@ double Seconds(std::chrono::nanoseconds duration) {
 }
 
 // The figures that other parts keep, as they stand now.
-std::vector<prometheus::MetricFamily> Observe(const Service& service) {
+std::vector<prometheus::MetricFamily> Observe(const Runtime& runtime) {
   prometheus::Registry registry;
   const auto gauge = [&](const char* name, const char* help, const Labels& labels, size_t value) {
     prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Set(
@@ -42,16 +42,16 @@ std::vector<prometheus::MetricFamily> Observe(const Service& service) {
     prometheus::BuildCounter().Name(name).Help(help).Register(registry).Add(labels).Increment(
         static_cast<double>(value));
   };
-  const Admission::Usage usage = service.admission.Snapshot();
-  for (const auto& device : service.devices.all()) {
-    const Budget& budget = usage.memories[device->memory()];
+  const Admission::Usage usage = runtime.admission.Snapshot();
+  for (const auto& device : runtime.devices.all()) {
+    const MemoryUsage& memory = usage.memories[device->memory()];
     gauge("tensord_memory_limit_bytes", "The device's budget.", {{"device", device->name()}},
-          budget.limit);
+          memory.limit);
     gauge("tensord_memory_share_bytes", "What each tenant can count on.",
-          {{"device", device->name()}}, budget.share);
-    for (const auto& [use, bytes] : {std::pair("resident", budget.resident),
-                                     {"caches", budget.cached},
-                                     {"calls", budget.used - budget.resident - budget.cached}}) {
+          {{"device", device->name()}}, memory.share);
+    for (const auto& [use, bytes] : {std::pair("resident", memory.resident),
+                                     {"caches", memory.cached},
+                                     {"calls", memory.used - memory.resident - memory.cached}}) {
       gauge("tensord_memory_used_bytes", "What counts against it.",
             {{"device", device->name()}, {"use", use}}, bytes);
     }
@@ -63,20 +63,20 @@ std::vector<prometheus::MetricFamily> Observe(const Service& service) {
   gauge("tensord_queue_length", "Calls that wait for a worker or for memory.", {}, usage.waiting);
   gauge("tensord_queue_bytes", "Their requests.", {}, usage.memories[kHostMemory].waiting);
   gauge("tensord_running_calls", "Calls that are on a worker.", {}, usage.running);
-  const Sessions::Counts sessions = service.sessions.Count();
+  const Sessions::Counts sessions = runtime.sessions.Count();
   gauge("tensord_sessions", "Open sessions.", {}, sessions.sessions);
   gauge("tensord_resident_tensors", "Their tensors.", {}, sessions.tensors);
-  gauge("tensord_shared_tensors", "Preloaded tensors.", {}, service.shared.Get()->size());
+  gauge("tensord_shared_tensors", "Preloaded tensors.", {}, runtime.shared.Get()->size());
   gauge("tensord_reload_failed", "1 if the last reload failed.", {},
-        service.shared.is_stale ? 1 : 0);
+        runtime.shared.is_stale ? 1 : 0);
   const auto observe_cache = [&](const char* name, const auto& cache) {
     gauge("tensord_cache_bytes", "What the cache holds.", {{"cache", name}}, cache.bytes());
     count("tensord_cache_hits_total", "Uses of an entry.", {{"cache", name}}, cache.hits());
     count("tensord_cache_misses_total", "Entries that had to be made.", {{"cache", name}},
           cache.misses());
   };
-  observe_cache("graphs", service.caches.graphs);
-  observe_cache("plans", service.caches.plans);
+  observe_cache("graphs", runtime.caches.graphs);
+  observe_cache("plans", runtime.caches.plans);
   gauge("process_resident_memory_bytes", "The process's resident set.", {}, ResidentBytes());
   return registry.Collect();
 }
@@ -100,18 +100,18 @@ struct Metrics::Counts {
                          .Add({}, Buckets());
 
   // Finding a series by its labels would cost a small call a microsecond.
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::tuple<const char*, absl::StatusCode, Reason>, std::pair<Counter*, Histogram*>>
-      series;
+      series ABSL_GUARDED_BY(mutex);
 };
 
-Metrics::Metrics(const Service& service) : service_(service), counts_(std::make_unique<Counts>()) {}
+Metrics::Metrics(const Runtime& runtime) : runtime_(runtime), counts_(std::make_unique<Counts>()) {}
 
 Metrics::~Metrics() = default;
 
 void Metrics::RecordCall(const char* method, const absl::Status& status,
                          std::chrono::nanoseconds duration) {
-  const std::lock_guard lock(counts_->mutex);
+  const Lock lock(counts_->mutex);
   auto& [calls, durations] = counts_->series[{method, status.code(), ReasonOf(status)}];
   if (calls == nullptr) {
     calls = &counts_->calls.Add(
@@ -128,7 +128,7 @@ void Metrics::RecordWait(std::chrono::nanoseconds duration) {
 
 std::string Metrics::Scrape() const {
   const prometheus::TextSerializer text;
-  return text.Serialize(counts_->registry.Collect()) + text.Serialize(Observe(service_));
+  return text.Serialize(counts_->registry.Collect()) + text.Serialize(Observe(runtime_));
 }
 
 std::string CodeName(const absl::Status& status) { return absl::StatusCodeToString(status.code()); }

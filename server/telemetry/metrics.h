@@ -9,12 +9,12 @@
 
 namespace tensord {
 
-struct Service;
+struct Runtime;
 
 // Thread-safe.
 class Metrics {
  public:
-  explicit Metrics(const Service& service);
+  explicit Metrics(const Runtime& runtime);
   ~Metrics();
 
   // `method` is a string that lives for good.
@@ -28,7 +28,7 @@ class Metrics {
  private:
   struct Counts;
 
-  const Service& service_;
+  const Runtime& runtime_;
   std::unique_ptr<Counts> counts_;
 };
 

@@ -1,7 +1,6 @@
 #include "server/transport/auth.h"
 
 #include <algorithm>
-#include <regex>
 #include <set>
 
 #include <absl/strings/ascii.h>
@@ -9,6 +8,8 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 #include <grpc/grpc_security_constants.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_context.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/sha.h>
@@ -25,6 +26,14 @@ namespace {
 constexpr size_t kLongestName = 31;
 constexpr size_t kShortestToken = 16;
 constexpr size_t kLongestToken = 4096;
+
+// What RFC 6750 allows.
+bool IsBearerToken(std::string_view token) {
+  const std::string_view unpadded = token.substr(0, token.find_last_not_of('=') + 1);
+  return !unpadded.empty() && std::ranges::all_of(unpadded, [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("-._~+/", c);
+  });
+}
 
 // gRPC would only say that it cannot listen.
 absl::Status CheckTlsFiles(const Settings& settings) {
@@ -95,7 +104,6 @@ Auth::Digest Auth::DigestOf(std::string_view token) {
 }
 
 absl::Status Auth::ParseTokens(const std::string& text) {
-  const std::regex bearer("[A-Za-z0-9._~+/-]+=*");  // What RFC 6750 allows.
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
@@ -115,8 +123,7 @@ absl::Status Auth::ParseTokens(const std::string& text) {
                    kLongestName);
     }
     const std::string& token = words[1];
-    if (token.size() < kShortestToken || token.size() > kLongestToken ||
-        !std::regex_match(token, bearer)) {
+    if (token.size() < kShortestToken || token.size() > kLongestToken || !IsBearerToken(token)) {
       return Error(Reason::kValue,
                    "line {}: a token has {} to {} letters, digits or -._~+/ and no quotes; "
                    "`openssl rand -hex 32` makes one",

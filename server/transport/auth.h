@@ -8,10 +8,13 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server_context.h>
 
 #include "server/settings.h"
+
+namespace grpc {
+class ServerContext;
+class ServerCredentials;
+}  // namespace grpc
 
 namespace tensord {
 

@@ -85,7 +85,7 @@ void Connections::Add(int socket, const sockaddr_storage& peer) {
   connection->socket_ = socket;
   connection->inode_ = status.st_ino;
   connection->peer_ = PeerKey(peer);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   open_.push_back(connection);
   if (!connection->peer_.empty()) by_peer_[connection->peer_] = connection;
 }
@@ -93,13 +93,13 @@ void Connections::Add(int socket, const sockaddr_storage& peer) {
 std::shared_ptr<Connections::Connection> Connections::Use(std::string_view grpc_peer,
                                                           const std::string& tenant) {
   const std::string peer = PeerKey(grpc_peer);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = by_peer_.find(peer);
   if (found == by_peer_.end()) return nullptr;
   found->second->tenant_ = tenant;
   ++found->second->calls_;
   return {found->second.get(), [this, connection = found->second](Connection*) {
-            const std::lock_guard lock(mutex_);
+            const Lock lock(mutex_);
             --connection->calls_;
             connection->last_used_ = Clock::now();
           }};
@@ -111,7 +111,7 @@ bool Connections::MakeRoom() {
   if (open_.size() < settings_.max_connections) return true;
   const Clock::time_point now = Clock::now();
   if (!closing_.expired() && now < closed_at_ + kGrace) return false;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   // Those that have shown no credentials count as one tenant, and give way first.
   std::map<std::optional<std::string>, size_t> counts;
   for (const auto& connection : open_) ++counts[connection->tenant_];
@@ -157,7 +157,7 @@ void Connections::Sweep() {
 void Connections::ForgetClosed() {
   std::erase_if(open_, [&](const std::shared_ptr<Connection>& connection) {
     if (connection->IsOpen()) return false;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     const auto found = by_peer_.find(connection->peer_);
     if (found != by_peer_.end() && found->second == connection) by_peer_.erase(found);
     return true;
@@ -165,7 +165,7 @@ void Connections::ForgetClosed() {
 }
 
 void Connections::DropHalfSentMessages() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::map<std::optional<std::string>, size_t> backlogs;
   size_t total = 0;
   for (const auto& connection : open_) {
@@ -179,7 +179,7 @@ void Connections::DropHalfSentMessages() {
   while (total > Allowance(settings_)) {
     auto& [tenant, backlog] =
         *std::ranges::max_element(backlogs, {}, [](auto& x) { return x.second; });
-    const auto worst = std::ranges::find(largest, tenant, [](const auto& x) { return x->tenant_; });
+    const auto worst = std::ranges::find(largest, tenant, &Connection::tenant_);
     const size_t dropped = std::exchange((*worst)->backlog_, 0);
     Close(**worst, "half-sent messages have taken the process far past its memory-limit");
     backlog -= dropped;

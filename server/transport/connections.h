@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +15,7 @@
 #include <sys/socket.h>
 #include <sys/types.h>
 
+#include "kernels/core/mutex.h"
 #include "server/settings.h"
 
 namespace tensord {
@@ -40,9 +40,9 @@ class Connections {
     // Empty for a Unix socket's, which cannot be told apart and so are never closed.
     std::string peer_;
     // Of its last call. None until a call has shown credentials.
-    std::optional<std::string> tenant_;
-    size_t calls_ = 0;
-    Clock::time_point last_used_ = Clock::now();
+    std::optional<std::string> tenant_ ABSL_GUARDED_BY(&Connections::mutex_);
+    size_t calls_ ABSL_GUARDED_BY(&Connections::mutex_) = 0;
+    Clock::time_point last_used_ ABSL_GUARDED_BY(&Connections::mutex_) = Clock::now();
     // Bytes that have come and have not been passed on, as of the last count.
     size_t backlog_ = 0;
     uint64_t received_ = 0;
@@ -66,10 +66,11 @@ class Connections {
  private:
   void ForgetClosed();
   void DropHalfSentMessages();
-  // Needs the mutex. Null if the tenant has none that may be closed.
+  // Null if the tenant has none that may be closed.
   std::shared_ptr<Connection> LeastRecentlyUsed(const std::optional<std::string>& tenant,
-                                                bool even_if_busy) const;
-  static void Close(Connection& connection, const char* cause);
+                                                bool even_if_busy) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Close(Connection& connection, const char* cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Settings& settings_;
   Clock::time_point next_count_;
@@ -77,9 +78,8 @@ class Connections {
   std::weak_ptr<Connection> closing_;
   Clock::time_point closed_at_;
   std::list<std::shared_ptr<Connection>> open_;
-  // Guards this, and what Use changes in a connection.
-  std::mutex mutex_;
-  std::unordered_map<std::string, std::shared_ptr<Connection>> by_peer_;
+  Mutex mutex_;
+  std::unordered_map<std::string, std::shared_ptr<Connection>> by_peer_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord

@@ -26,7 +26,7 @@ void Intake::Advance(Line& line) const {
 Intake::Pass::Pass(Intake& intake, const std::string& tenant, absl::FunctionRef<std::string()> peer,
                    std::function<void()> wake)
     : intake_(intake), wake_(std::move(wake)) {
-  const std::lock_guard lock(intake_.mutex_);
+  const Lock lock(intake_.mutex_);
   line_ = &intake_.lines_[tenant];
   std::list<Pass*>& waiting = line_->waiting;
   refused_ = waiting.size() >= intake_.settings_.max_queue_length;
@@ -46,7 +46,7 @@ Intake::Pass::Pass(Intake& intake, const std::string& tenant, absl::FunctionRef<
 }
 
 Intake::Pass::~Pass() {
-  const std::lock_guard lock(intake_.mutex_);
+  const Lock lock(intake_.mutex_);
   if (list_ != nullptr) list_->erase(place_);
   intake_.Advance(*line_);
 }
@@ -58,7 +58,7 @@ absl::StatusOr<bool> Intake::Pass::IsItsTurn() {
                  "requests wait to be received, and max-queue-length is {}; try again later",
                  settings.max_queue_length);
   }
-  const std::lock_guard lock(intake_.mutex_);
+  const Lock lock(intake_.mutex_);
   intake_.Advance(*line_);
   if (list_ != &line_->waiting) return true;
   if (Clock::now() < since_ + settings.max_queue_time) return false;

@@ -6,12 +6,12 @@
 #include <functional>
 #include <list>
 #include <map>
-#include <mutex>
 #include <string>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include "kernels/core/mutex.h"
 #include "server/settings.h"
 
 namespace tensord {
@@ -32,11 +32,11 @@ class Intake {
     std::list<Pass*> waiting;    // By turn.
   };
 
-  void Advance(Line& line) const;
+  void Advance(Line& line) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Settings& settings_;
-  std::mutex mutex_;
-  std::map<std::string, Line> lines_;
+  Mutex mutex_;
+  std::map<std::string, Line> lines_ ABSL_GUARDED_BY(mutex_);
 };
 
 // A place in a line, until it is destroyed.
@@ -57,15 +57,16 @@ class Intake::Pass {
   friend class Intake;
 
   Intake& intake_;
-  Line* line_ = nullptr;
+  Line* line_ ABSL_PT_GUARDED_BY(intake_.mutex_) = nullptr;
   std::function<void()> wake_;
   bool refused_ = false;
-  std::string peer_;
-  uint64_t turn_ = 0;
+  std::string peer_ ABSL_GUARDED_BY(&Intake::mutex_);
+  uint64_t turn_ ABSL_GUARDED_BY(&Intake::mutex_) = 0;
   // The list that it is in, if any.
-  std::list<Pass*>* list_ = nullptr;
-  std::list<Pass*>::iterator place_;
-  Clock::time_point since_ = Clock::now();  // When it joined its list.
+  std::list<Pass*>* list_ ABSL_GUARDED_BY(&Intake::mutex_) = nullptr;
+  std::list<Pass*>::iterator place_ ABSL_GUARDED_BY(&Intake::mutex_);
+  // When it joined its list.
+  Clock::time_point since_ ABSL_GUARDED_BY(&Intake::mutex_) = Clock::now();
 };
 
 }  // namespace tensord

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 
@@ -17,6 +16,7 @@
 #include <grpcpp/support/byte_buffer.h>
 
 #include "kernels/core/errors.h"
+#include "kernels/core/mutex.h"
 #include "proto/metadata.h"
 #include "server/settings.h"
 #include "server/transport/connections.h"
@@ -31,7 +31,7 @@ class Signal {
   explicit Signal(Poller& poller) : poller_(poller) {}
 
   void Notify() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     notified_ = true;
     if (alarm_) alarm_->Cancel();
   }
@@ -39,23 +39,23 @@ class Signal {
   // Until there has been a Notify since the last wait, and at most for `limit`.
   Task<> Wait(Clock::duration limit) {
     co_await Completion([&](void* tag) {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       const auto nanoseconds = std::chrono::nanoseconds(limit).count();
       const gpr_timespec deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                                                  gpr_time_from_nanos(nanoseconds, GPR_TIMESPAN));
       alarm_.emplace().Set(poller_.queue(), deadline, tag);
       if (notified_) alarm_->Cancel();
     });
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     alarm_.reset();
     notified_ = false;
   }
 
  private:
   Poller& poller_;
-  std::mutex mutex_;
-  std::optional<grpc::Alarm> alarm_;
-  bool notified_ = false;
+  Mutex mutex_;
+  std::optional<grpc::Alarm> alarm_ ABSL_GUARDED_BY(mutex_);
+  bool notified_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 // As a caller is told it.

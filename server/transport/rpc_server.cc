@@ -14,7 +14,7 @@
 
 #include "grpc/health/v1/health.pb.h"
 #include "server/transport/auth.h"
-#include "server/transport/calls.h"
+#include "server/transport/dispatcher.h"
 #include "server/transport/listener.h"
 
 namespace tensord {
@@ -79,7 +79,7 @@ HealthCheckResponse HealthOf(const std::string& service, const std::stop_token& 
 
 Task<std::string> ReadServiceName(Rpc& rpc, Stalls& stalls) {
   grpc::ByteBuffer bytes;
-  const Stalls::Watch watch(stalls, rpc, "", Stalls::Cause::kRequest);
+  const Stalls::Watch watch(stalls, rpc.context, "", Stalls::Cause::kRequest);
   co_await rpc.Read(bytes);
   HealthCheckRequest request;
   const bool valid = bytes.Length() <= kQuickBytes && Payloads::Parse(bytes, request).ok();
@@ -161,12 +161,12 @@ Listener::Serve AddListener(grpc::ServerBuilder& builder, const Auth& auth) {
 class CoroutineServer final : public RpcServer {
  public:
   explicit CoroutineServer(const Parts& parts)
-      : connections_(parts.service.settings),
-        stalls_(parts.service.settings, parts.service.uptime),
-        calls_(parts, connections_, stalls_, draining_) {
-    for (const Calls::Method& method : Calls::Methods()) {
+      : connections_(parts.runtime.settings),
+        stalls_(parts.runtime.settings, parts.runtime.uptime),
+        dispatcher_(parts, connections_, stalls_, draining_) {
+    for (const Dispatcher::Method& method : Dispatcher::Methods()) {
       tensors_.Add(method.name,
-                   [this, &method](auto rpc) { return calls_.Serve(std::move(rpc), method); });
+                   [this, &method](auto rpc) { return dispatcher_.Serve(std::move(rpc), method); });
     }
     health_.Add("Check", [this](auto rpc) {
       return CheckHealth(std::move(rpc), stalls_, draining_.get_token());
@@ -209,8 +209,8 @@ class CoroutineServer final : public RpcServer {
   void BeginDrain() override { draining_.request_stop(); }
   bool is_serving() const override { return !draining_.stop_requested() && !listener_->is_full(); }
   void ExpireStalledCalls(Clock::time_point now) override { stalls_.Expire(now); }
-  int running_calls() const override { return calls_.running(); }
-  bool TakeActivity() override { return calls_.TakeActivity(); }
+  int running_calls() const override { return dispatcher_.running(); }
+  bool TakeActivity() override { return dispatcher_.TakeActivity(); }
 
  private:
   std::stop_source draining_;
@@ -219,7 +219,7 @@ class CoroutineServer final : public RpcServer {
   RawService tensors_{kTensorService};
   RawService health_{"grpc.health.v1.Health"};
   std::list<Poller> pollers_;
-  Calls calls_;
+  Dispatcher dispatcher_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Listener> listener_;
 };
@@ -228,7 +228,7 @@ class CoroutineServer final : public RpcServer {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Parts& parts) {
   auto server = std::make_unique<CoroutineServer>(parts);
-  RETURN_IF_ERROR(server->Listen(parts.service.settings, parts.auth));
+  RETURN_IF_ERROR(server->Listen(parts.runtime.settings, parts.auth));
   return server;
 }
 

@@ -6,7 +6,6 @@
 #include <string>
 
 #include <absl/status/statusor.h>
-#include <boost/asio/io_context.hpp>
 
 #include "server/settings.h"
 
@@ -14,19 +13,20 @@ namespace tensord {
 
 class Auth;
 class Metrics;
-struct Service;
+struct Runtime;
 
 // Thread-safe. Destroying it cancels the calls that still run, and waits for them to end.
 class RpcServer {
  public:
   // All of them outlive the server.
   struct Parts {
-    Service& service;
+    Runtime& runtime;
     const Auth& auth;
     // Null if nobody will ask.
     Metrics* metrics;
-    // For timers.
-    boost::asio::io_context& events;
+    // Calls `action` after `time`, unless the result has been dropped by then. Thread-safe.
+    std::function<std::shared_ptr<void>(Clock::duration time, std::function<void()> action)>
+        start_timer;
     // May be called on any thread, and more than once.
     std::function<void()> on_device_lost;
   };

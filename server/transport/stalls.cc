@@ -1,24 +1,30 @@
 #include "server/transport/stalls.h"
 
 #include <grpc/grpc.h>
+#include <grpcpp/server_context.h>
 
 #include "server/telemetry/log.h"
 
 namespace tensord {
 
-Stalls::Watch::Watch(Stalls& stalls, Rpc& rpc, std::string_view tenant, Cause cause)
-    : stalls_(stalls), rpc_(rpc), tenant_(tenant), cause_(cause), since_(stalls.uptime_.now()) {
-  const std::lock_guard lock(stalls_.mutex_);
+Stalls::Watch::Watch(Stalls& stalls, grpc::ServerContext& context, std::string_view tenant,
+                     Cause cause)
+    : stalls_(stalls),
+      context_(context),
+      tenant_(tenant),
+      cause_(cause),
+      since_(stalls.uptime_.now()) {
+  const Lock lock(stalls_.mutex_);
   stalls_.watches_.push_back(*this);
 }
 
 Stalls::Watch::~Watch() {
-  const std::lock_guard lock(stalls_.mutex_);
+  const Lock lock(stalls_.mutex_);
   if (is_linked()) stalls_.watches_.erase(stalls_.watches_.iterator_to(*this));
 }
 
 void Stalls::Expire(Clock::time_point now) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   watches_.remove_if([&](const Watch& watch) {
     if (now < watch.since_ + settings_.max_stall_time) return false;
     const std::string limit = "max-stall-time of " + FormatDuration(settings_.max_stall_time);
@@ -29,10 +35,10 @@ void Stalls::Expire(Clock::time_point now) {
                   "; on a Stream, read while you write, and through a proxy wait for a reply "
                   "before you send another large request";
     Log(Level::kWarning, "cancelled at max-stall-time",
-        {{"tenant", watch.tenant_}, {"peer", watch.rpc_.context.peer()}, {"message", message}});
+        {{"tenant", watch.tenant_}, {"peer", watch.context_.peer()}, {"message", message}});
     // A Finish would wait behind the stalled operation, and TryCancel gives no message.
-    grpc_call_cancel_with_status(watch.rpc_.context.c_call(), GRPC_STATUS_CANCELLED,
-                                 message.c_str(), nullptr);
+    grpc_call_cancel_with_status(watch.context_.c_call(), GRPC_STATUS_CANCELLED, message.c_str(),
+                                 nullptr);
     return true;
   });
 }

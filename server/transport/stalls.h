@@ -2,13 +2,16 @@
 // keeps its session alive.
 #pragma once
 
-#include <mutex>
 #include <string_view>
 
 #include <boost/intrusive/list.hpp>
 
+#include "kernels/core/mutex.h"
 #include "server/runtime/uptime.h"
-#include "server/transport/rpc.h"
+
+namespace grpc {
+class ServerContext;
+}
 
 namespace tensord {
 
@@ -21,7 +24,7 @@ class Stalls {
   // Until it is destroyed.
   class Watch : public boost::intrusive::list_base_hook<> {
    public:
-    Watch(Stalls& stalls, Rpc& rpc, std::string_view tenant, Cause cause);
+    Watch(Stalls& stalls, grpc::ServerContext& context, std::string_view tenant, Cause cause);
     Watch(const Watch&) = delete;
     ~Watch();
 
@@ -29,7 +32,7 @@ class Stalls {
     friend class Stalls;
 
     Stalls& stalls_;
-    Rpc& rpc_;
+    grpc::ServerContext& context_;
     std::string_view tenant_;
     Cause cause_;
     Clock::time_point since_;
@@ -43,8 +46,8 @@ class Stalls {
  private:
   const Settings& settings_;
   const Uptime& uptime_;
-  std::mutex mutex_;
-  boost::intrusive::list<Watch> watches_;
+  Mutex mutex_;
+  boost::intrusive::list<Watch> watches_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord

@@ -3,11 +3,11 @@
 
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "kernels/core/mutex.h"
 #include "server/transport/poller.h"
 
 namespace tensord {
@@ -15,12 +15,15 @@ namespace tensord {
 // Thread-safe. A thread is started only when all are busy, since most servers never need `most`.
 class Workers {
  public:
-  explicit Workers(size_t most) : most_(most) { AddThread(); }
+  explicit Workers(size_t most) : most_(most) {
+    const Lock lock(mutex_);
+    AddThread();
+  }
 
   // The coroutine that awaits this goes on on a worker.
   auto Switch() {
     return Completion([this](Tag* tag) {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       ready_.push_back(tag);
       try {
         if (ready_.size() > idle_ && threads_.size() < most_) AddThread();
@@ -32,28 +35,28 @@ class Workers {
   }
 
  private:
-  void AddThread() {
+  void AddThread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     threads_.emplace_back([this](const std::stop_token& stop) { Work(stop); });
   }
 
   void Work(const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    for (++idle_; changed_.wait(lock, stop, [&] { return !ready_.empty(); }); ++idle_) {
+    Lock lock(mutex_);
+    const auto has_work = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !ready_.empty(); };
+    for (++idle_; changed_.wait(lock, stop, has_work); ++idle_) {
       --idle_;
       Tag* const tag = ready_.front();
       ready_.pop_front();
-      lock.unlock();
+      const Unlock unlock(mutex_);
       tag->Complete(true);
-      lock.lock();
     }
   }
 
   size_t most_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  std::deque<Tag*> ready_;
-  size_t idle_ = 0;
-  std::vector<std::jthread> threads_;
+  std::deque<Tag*> ready_ ABSL_GUARDED_BY(mutex_);
+  size_t idle_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<std::jthread> threads_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord

@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "kernels/core/reason.h"
+#include "server/runtime/ticket.h"
 
 namespace tensord {
 namespace {
@@ -17,8 +18,8 @@ class Queue : public ::testing::Test {
   using TicketPtr = std::shared_ptr<Ticket>;
 
   TicketPtr Ask(const std::string& tenant, size_t mebibytes, size_t request_mebibytes = 0) {
-    TicketPtr ticket = admission_.Open(tenant, request_mebibytes * kMiB);
-    EXPECT_TRUE(MustWait(ticket->Reserve(Lane::kLong, {kHostMemory, mebibytes * kMiB})));
+    TicketPtr ticket = std::make_shared<Ticket>(admission_, tenant, request_mebibytes * kMiB);
+    EXPECT_TRUE(ticket->Reserve(Lane::kLong, {kHostMemory, mebibytes * kMiB}).must_wait());
     ticket->Enqueue([this, tenant] { woken_ += tenant; });
     return ticket;
   }
@@ -82,7 +83,7 @@ TEST_F(Queue, ACallLearnsThatWhatItWaitedForHasBecomeResident) {
   admission_.NoteResident("a", kHostMemory, 60 * kMiB);
   storing->Finish();
   ASSERT_EQ(Leave(waiting), absl::OkStatus());
-  EXPECT_EQ(ReasonOf(waiting->Reserve(Lane::kLong, {kHostMemory, 60 * kMiB})),
+  EXPECT_EQ(ReasonOf(waiting->Reserve(Lane::kLong, {kHostMemory, 60 * kMiB}).status().value()),
             Reason::kOutOfMemory);
 }
 
@@ -127,7 +128,10 @@ class Shares : public Queue {
   }
 
   absl::Status TryFor(const std::string& tenant, size_t mebibytes) {
-    return admission_.Open(tenant, 0)->Reserve(Lane::kPoller, {kHostMemory, mebibytes * kMiB});
+    return Ticket(admission_, tenant, 0)
+        .Reserve(Lane::kPoller, {kHostMemory, mebibytes * kMiB})
+        .status()
+        .value();
   }
 };
 
@@ -143,7 +147,7 @@ TEST_F(Shares, AreKeptFreeAndTheRestIsAnyones) {
 TEST_F(Shares, HoldBesideAnothersLargeCallThatWaitsAndRequestsThatOverflow) {
   const TicketPtr running = Ask("a", 30);
   const TicketPtr large = Ask("a", 70);
-  const TicketPtr unread = admission_.Open("a", 200 * kMiB);
+  const TicketPtr unread = std::make_shared<Ticket>(admission_, "a", 200 * kMiB);
   EXPECT_EQ(Leave(Ask("b", 20, 5)), absl::OkStatus());
   EXPECT_EQ(Leave(large).code(), absl::StatusCode::kCancelled);
 }
@@ -154,12 +158,11 @@ TEST_F(Shares, AreNotSpoiledByATenantsOwnCaches) {
     EXPECT_EQ(tenant, "b");
     cache.reset();
   });
-  const TicketPtr greedy = admission.Open("a", 0);
-  ASSERT_EQ(greedy->Reserve(Lane::kPoller, {kHostMemory, 75 * kMiB}), absl::OkStatus());
+  const TicketPtr greedy = std::make_shared<Ticket>(admission, "a", 0);
+  ASSERT_TRUE(greedy->Reserve(Lane::kPoller, {kHostMemory, 75 * kMiB}).done());
   cache = admission.ChargeForCache("b", 10 * kMiB);
   ASSERT_NE(cache, nullptr);
-  EXPECT_EQ(admission.Open("b", 0)->Reserve(Lane::kPoller, {kHostMemory, 25 * kMiB}),
-            absl::OkStatus());
+  EXPECT_TRUE(Ticket(admission, "b", 0).Reserve(Lane::kPoller, {kHostMemory, 25 * kMiB}).done());
 }
 
 TEST_F(Shares, OfWorkersHoldAndIdleOnesAreAnyones) {
@@ -199,6 +202,28 @@ TEST_F(Shares, HoldUnderRandomCallsOfOthers) {
   for (const TicketPtr& ticket : tickets) Leave(ticket).IgnoreError();
   tickets.clear();
   EXPECT_EQ(Used(), 0);
+}
+
+// A wait can be neither passed on nor wrapped as an error.
+static_assert(!std::is_constructible_v<absl::Status, Outcome<>>);
+static_assert(!std::is_constructible_v<absl::StatusOr<int>, Outcome<int>>);
+
+TEST(Outcome, AContextGoesOnAFailureOnly) {
+  const Outcome<int> failed = InContext("sum", Outcome<int>(Error(Reason::kValue, "no")));
+  EXPECT_EQ(failed.WithoutValue().status(), Error(Reason::kValue, "sum: no"));
+  EXPECT_TRUE(InContext("sum", Outcome<int>(Outcome<>::MustWait())).must_wait());
+  EXPECT_EQ(*InContext("sum", Outcome<int>(7)), 7);
+}
+
+TEST(Outcome, AWaitCrossesALayerThatKnowsOnlyErrors) {
+  const auto cross = [](const Outcome<>& from_callback) {
+    WaitRelay relay;
+    const absl::Status status = InContext("layer", relay.ToStatus(from_callback));
+    return relay.ToOutcome(status.ok() ? absl::StatusOr<int>(7) : status);
+  };
+  EXPECT_TRUE(cross(absl::OkStatus()).done());
+  EXPECT_TRUE(cross(Outcome<>::MustWait()).must_wait());
+  EXPECT_TRUE(cross(absl::InternalError("")).failed());
 }
 
 }  // namespace

@@ -6,14 +6,14 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <stop_token>
 #include <string>
 
 #include <absl/functional/function_ref.h>
 
-#include "server/handlers/service.h"
+#include "kernels/core/mutex.h"
+#include "server/handlers/call.h"
 #include "server/transport/connections.h"
 #include "server/transport/intake.h"
 #include "server/transport/rpc.h"
@@ -24,19 +24,19 @@
 namespace tensord {
 
 // Thread-safe. It outlives its coroutines.
-class Calls {
+class Dispatcher {
  public:
   struct Method {
     const char* name;
-    Task<absl::Status> (Calls::*flow)(const std::shared_ptr<Rpc>&, Call&, const Method&);
+    Task<absl::Status> (Dispatcher::*flow)(const std::shared_ptr<Rpc>&, Call&, const Method&);
     // If it has one request and one reply.
-    absl::Status (*handler)(Call&) = nullptr;
+    Outcome<> (*handler)(Call&) = nullptr;
   };
 
   static std::span<const Method> Methods();
 
-  Calls(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
-        std::stop_source draining);
+  Dispatcher(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
+             std::stop_source draining);
 
   Task<> Serve(std::shared_ptr<Rpc> rpc, const Method& method);
 
@@ -44,7 +44,7 @@ class Calls {
   bool TakeActivity() { return activity_.exchange(false); }
 
  private:
-  using Handler = absl::FunctionRef<absl::Status(Call&)>;
+  using Handler = absl::FunctionRef<Outcome<>(Call&)>;
   using Flow = Task<absl::Status>;
 
   // Each finishes the call, and returns the status that it ended with.
@@ -60,8 +60,8 @@ class Calls {
   Flow ReadOnlyRequest(Rpc& rpc, Call& call);
   Flow Handle(Rpc& rpc, Call& call, Handler handler);
   Flow WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline);
-  absl::Status TryOnWorker(Rpc& rpc, Call& call, Handler handler);
-  absl::Status Try(Call& call, Handler handler);
+  Outcome<> TryOnWorker(Rpc& rpc, Call& call, Handler handler);
+  Outcome<> Try(Call& call, Handler handler);
   Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
   void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& outcome,
               Clock::time_point start);
@@ -74,8 +74,8 @@ class Calls {
   Intake intake_;
   std::atomic<int> running_ = 0;
   std::atomic<bool> activity_ = false;
-  std::mutex mutex_;
-  std::map<std::string, size_t> streams_;  // By tenant.
+  Mutex mutex_;
+  std::map<std::string, size_t> streams_ ABSL_GUARDED_BY(mutex_);  // By tenant.
   Workers workers_;
 };
 

@@ -1,10 +1,12 @@
-#include "server/transport/calls.h"
+#include "server/transport/dispatcher.h"
 
+#include <algorithm>
 #include <array>
 #include <new>
 #include <utility>
 
-#include <boost/asio/steady_timer.hpp>
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 
 #include "server/handlers/handlers.h"
 #include "server/handlers/transfer.h"
@@ -15,17 +17,20 @@
 namespace tensord {
 namespace {
 
-namespace asio = boost::asio;
-
-// Calls `action` on the thread of `events` after `time`, unless the result has been dropped by
-// then.
-template <class Action>
-std::shared_ptr<void> After(Clock::duration time, asio::io_context& events, Action action) {
-  auto timer = std::make_shared<asio::steady_timer>(events, time);
-  timer->async_wait([action](boost::system::error_code dropped) {
-    if (!dropped) action();
-  });
-  return timer;
+// From the headers tensord-client and tensord-lease, either of which may be empty.
+absl::StatusOr<SessionClient> DecodeClient(std::string_view id, std::string_view lease) {
+  constexpr size_t kLongestId = 64;
+  if (id.size() > kLongestId || !std::ranges::all_of(id, absl::ascii_isalnum)) {
+    return Error(Reason::kMalformed, "{} has at most {} letters or digits, and is {}", kClientKey,
+                 kLongestId, Quote(id));
+  }
+  int64_t milliseconds = 0;
+  if (!lease.empty() &&
+      (!absl::SimpleAtoi({lease.data(), lease.size()}, &milliseconds) || milliseconds < 0)) {
+    return Error(Reason::kMalformed, "{} is a whole number of milliseconds, and not {}", kLeaseKey,
+                 Quote(lease));
+  }
+  return SessionClient{std::string(id), Settings::Duration(milliseconds)};
 }
 
 // A client cancels its call at the deadline, which it may have sent rounded up by a hundredth.
@@ -54,39 +59,39 @@ Task<> EndWhenDrained(std::shared_ptr<Rpc> rpc, std::shared_ptr<Idleness> stream
 
 }  // namespace
 
-std::span<const Calls::Method> Calls::Methods() {
+std::span<const Dispatcher::Method> Dispatcher::Methods() {
   static constexpr auto kMethods = std::to_array<Method>({
-      {"Execute", &Calls::Unary, handlers::Execute},
-      {"Run", &Calls::Unary, handlers::Run},
-      {"Explain", &Calls::Unary, handlers::Explain},
-      {"Stream", &Calls::Stream},
-      {"OpenSession", &Calls::Unary, handlers::OpenSession},
-      {"GetSession", &Calls::Unary, handlers::GetSession},
-      {"CloseSession", &Calls::Unary, handlers::CloseSession},
-      {"LeaveSession", &Calls::Unary, handlers::LeaveSession},
-      {"Upload", &Calls::Upload},
-      {"Download", &Calls::Download},
-      {"Release", &Calls::Unary, handlers::Release},
-      {"ListOps", &Calls::Unary, handlers::ListOps},
-      {"GetServerInfo", &Calls::Unary, handlers::GetServerInfo},
+      {"Execute", &Dispatcher::Unary, handlers::Execute},
+      {"Run", &Dispatcher::Unary, handlers::Run},
+      {"Explain", &Dispatcher::Unary, handlers::Explain},
+      {"Stream", &Dispatcher::Stream},
+      {"OpenSession", &Dispatcher::Unary, handlers::OpenSession},
+      {"GetSession", &Dispatcher::Unary, handlers::GetSession},
+      {"CloseSession", &Dispatcher::Unary, handlers::CloseSession},
+      {"LeaveSession", &Dispatcher::Unary, handlers::LeaveSession},
+      {"Upload", &Dispatcher::Upload},
+      {"Download", &Dispatcher::Download},
+      {"Release", &Dispatcher::Unary, handlers::Release},
+      {"ListOps", &Dispatcher::Unary, handlers::ListOps},
+      {"GetServerInfo", &Dispatcher::Unary, handlers::GetServerInfo},
   });
   return kMethods;
 }
 
-Calls::Calls(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
-             std::stop_source draining)
+Dispatcher::Dispatcher(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
+                       std::stop_source draining)
     : parts_(std::move(parts)),
-      settings_(parts_.service.settings),
+      settings_(parts_.runtime.settings),
       connections_(connections),
       stalls_(stalls),
       draining_(std::move(draining)),
       intake_(settings_),
       workers_(2 * settings_.most_workers()) {}  // Brief and long.
 
-Task<> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
+Task<> Dispatcher::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
   ++running_;
   const Clock::time_point start = Clock::now();
-  Call call{parts_.service};
+  Call call(parts_.runtime);
   absl::Status status = Identify(*rpc, call);
   absl::StatusOr<std::shared_ptr<void>> stream;
   if (status.ok() && method.handler == nullptr) {
@@ -102,7 +107,8 @@ Task<> Calls::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
   --running_;
 }
 
-Calls::Flow Calls::Unary(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method) {
+Dispatcher::Flow Dispatcher::Unary(const std::shared_ptr<Rpc>& rpc, Call& call,
+                                   const Method& method) {
   absl::Status status = co_await ReadOnlyRequest(*rpc, call);
   if (status.ok()) status = co_await Handle(*rpc, call, method.handler);
   co_return co_await Conclude(rpc, call, std::move(status));
@@ -110,7 +116,8 @@ Calls::Flow Calls::Unary(const std::shared_ptr<Rpc>& rpc, Call& call, const Meth
 
 // Nothing is read until the last reply is on its way, so a client that does not read stops the
 // stream.
-Calls::Flow Calls::Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& /*method*/) {
+Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
+                                    const Method& /*method*/) {
   const auto idleness = std::make_shared<Idleness>();
   rpc->poller.Spawn(EndWhenDrained(rpc, idleness, draining_.get_token()));
   absl::Status last;
@@ -118,7 +125,7 @@ Calls::Flow Calls::Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Met
   bool open = true;
   while (open && !draining_.stop_requested()) {
     idleness->reading = true;
-    open = co_await rpc->Read(call.request);
+    open = co_await rpc->Read(call.request_bytes);
     idleness->reading = false;
     if (idleness->ended) co_return DrainingError();
     if (!open) break;
@@ -140,7 +147,8 @@ Calls::Flow Calls::Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Met
   co_return sent ? status : CancelledError();
 }
 
-Calls::Flow Calls::Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& /*method*/) {
+Dispatcher::Flow Dispatcher::Upload(const std::shared_ptr<Rpc>& rpc, Call& call,
+                                    const Method& /*method*/) {
   std::optional<tensord::Upload> upload(std::in_place);
   const auto receive = [&upload](Call& message) { return upload->Receive(message); };
   const auto finish = [&upload](Call& end) { return upload->Finish(end); };
@@ -159,7 +167,8 @@ Calls::Flow Calls::Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Met
   co_return co_await Conclude(rpc, call, std::move(status));
 }
 
-Calls::Flow Calls::Download(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& /*method*/) {
+Dispatcher::Flow Dispatcher::Download(const std::shared_ptr<Rpc>& rpc, Call& call,
+                                      const Method& /*method*/) {
   tensord::Download download;
   const auto handler = [&download](Call& next) { return download.Send(next); };
   absl::Status status = co_await ReadOnlyRequest(*rpc, call);
@@ -173,7 +182,8 @@ Calls::Flow Calls::Download(const std::shared_ptr<Rpc>& rpc, Call& call, const M
   co_return co_await Conclude(rpc, call, std::move(status));
 }
 
-Calls::Flow Calls::Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::Status status) {
+Dispatcher::Flow Dispatcher::Conclude(const std::shared_ptr<Rpc>& rpc, Call& call,
+                                      absl::Status status) {
   if (!status.ok()) {
     co_await rpc->Finish(status);
     co_return status;
@@ -182,7 +192,7 @@ Calls::Flow Calls::Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::S
   co_return sent ? status : CancelledError();
 }
 
-absl::Status Calls::Identify(Rpc& rpc, Call& call) const {
+absl::Status Dispatcher::Identify(Rpc& rpc, Call& call) const {
   ASSIGN_OR_RETURN(call.tenant, parts_.auth.TenantOf(rpc.context));
   rpc.connection = connections_.Use(rpc.context.peer(), call.tenant);
   if (draining_.stop_requested()) return DrainingError();
@@ -194,8 +204,8 @@ absl::Status Calls::Identify(Rpc& rpc, Call& call) const {
 }
 
 // Until the result is dropped.
-absl::StatusOr<std::shared_ptr<void>> Calls::CountStream(const std::string& tenant) {
-  const std::lock_guard lock(mutex_);
+absl::StatusOr<std::shared_ptr<void>> Dispatcher::CountStream(const std::string& tenant) {
+  const Lock lock(mutex_);
   size_t& count = streams_[tenant];
   if (count >= settings_.max_streams) {
     return Error(Reason::kLimit,
@@ -204,17 +214,17 @@ absl::StatusOr<std::shared_ptr<void>> Calls::CountStream(const std::string& tena
   }
   ++count;
   return std::shared_ptr<void>(this, [this, &count](void*) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     --count;
   });
 }
 
-Task<bool> Calls::ReadInTime(Rpc& rpc, Call& call) {
-  const Stalls::Watch watch(stalls_, rpc, call.tenant, Stalls::Cause::kRequest);
-  co_return co_await rpc.Read(call.request);
+Task<bool> Dispatcher::ReadInTime(Rpc& rpc, Call& call) {
+  const Stalls::Watch watch(stalls_, rpc.context, call.tenant, Stalls::Cause::kRequest);
+  co_return co_await rpc.Read(call.request_bytes);
 }
 
-Calls::Flow Calls::ReadOnlyRequest(Rpc& rpc, Call& call) {
+Dispatcher::Flow Dispatcher::ReadOnlyRequest(Rpc& rpc, Call& call) {
   Signal turn(rpc.poller);
   const auto wake = [&turn] { turn.Notify(); };
   Intake::Pass pass(
@@ -233,30 +243,31 @@ Calls::Flow Calls::ReadOnlyRequest(Rpc& rpc, Call& call) {
                   : CancelledError();
 }
 
-// Runs a handler on `call.request`, first here and then, if it must wait, on a worker. The
+// Runs a handler on `call.request_bytes`, first here and then, if it must wait, on a worker. The
 // coroutine may come back on either thread.
-Calls::Flow Calls::Handle(Rpc& rpc, Call& call, Handler handler) {
-  if (rpc.connection != nullptr) rpc.connection->NoteMessage(call.request.Length());
-  call.ticket = call.service.admission.Open(call.tenant, call.request.Length());
+Dispatcher::Flow Dispatcher::Handle(Rpc& rpc, Call& call, Handler handler) {
+  if (rpc.connection != nullptr) rpc.connection->NoteMessage(call.request_bytes.Length());
+  call.ticket =
+      std::make_shared<Ticket>(call.runtime.admission, call.tenant, call.request_bytes.Length());
   call.stop = rpc.done.get_token();
   call.queued = {};
-  absl::Status status = Try(call, handler);
-  while (MustWait(status)) {
+  Outcome<> outcome = Try(call, handler);
+  while (outcome.must_wait()) {
     const Clock::time_point start = Clock::now();
-    status =
+    const absl::Status turn =
         co_await WaitForTurn(rpc, *call.ticket, start + settings_.max_queue_time - call.queued);
-    if (status.ok()) co_await workers_.Switch();
+    if (turn.ok()) co_await workers_.Switch();
     call.queued += Clock::now() - start;
-    if (status.ok()) status = TryOnWorker(rpc, call, handler);
+    outcome = turn.ok() ? TryOnWorker(rpc, call, handler) : turn;
   }
   if (parts_.metrics != nullptr && call.queued.count() > 0) parts_.metrics->RecordWait(call.queued);
-  call.request.Clear();
+  call.request_bytes.Clear();
   const size_t unsent = call.reply.own_bytes();
   call.ticket->Finish(unsent > kQuickBytes ? unsent : 0);
-  co_return status;
+  co_return *outcome.status();
 }
 
-Calls::Flow Calls::WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline) {
+Dispatcher::Flow Dispatcher::WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline) {
   Signal turn(rpc.poller);
   const auto wake = [&turn] { turn.Notify(); };
   const std::stop_callback on_done(rpc.done.get_token(), wake);
@@ -272,40 +283,41 @@ Calls::Flow Calls::WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadl
   });
 }
 
-absl::Status Calls::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
+Outcome<> Dispatcher::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
   std::stop_source stop;
   const std::stop_callback on_done(rpc.done.get_token(), [&] { stop.request_stop(); });
-  call.time_limit = After(settings_.max_run_time, parts_.events,
-                          [stop] { std::stop_source(stop).request_stop(); });
+  call.time_limit =
+      parts_.start_timer(settings_.max_run_time, [stop] { std::stop_source(stop).request_stop(); });
   call.stop = stop.get_token();
   activity_ = true;
-  absl::Status status = Try(call, handler);
-  if (!absl::IsCancelled(status) || rpc.done.stop_requested()) return status;
+  Outcome<> outcome = Try(call, handler);
+  const bool was_stopped = outcome.failed() && absl::IsCancelled(*outcome.status());
+  if (!was_stopped || rpc.done.stop_requested()) return outcome;
   return Error(Reason::kTimeLimit, "the work was stopped at the max-run-time of {}",
                FormatDuration(settings_.max_run_time));
 }
 
-absl::Status Calls::Try(Call& call, Handler handler) {
-  absl::Status status = CheckNotStopped(call.stop);
+Outcome<> Dispatcher::Try(Call& call, Handler handler) {
+  Outcome<> outcome = CheckNotStopped(call.stop);
   try {
-    if (status.ok()) status = handler(call);
+    if (outcome.done()) outcome = handler(call);
   } catch (const std::bad_alloc&) {
-    status = Error(Reason::kOutOfMemory, "the server ran out of memory");
+    outcome = Error(Reason::kOutOfMemory, "the server ran out of memory");
   }
   call.shared.reset();
-  if (status.ok()) return status;
+  if (outcome.done()) return outcome;
   call.reply = {};
-  if (ReasonOf(status) == Reason::kDeviceLost) {
+  if (outcome.failed() && ReasonOf(*outcome.status()) == Reason::kDeviceLost) {
     draining_.request_stop();
     parts_.on_device_lost();
   }
-  return status;
+  return outcome;
 }
 
 // What the reply holds stays counted until gRPC has passed it on.
-Task<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
+Task<bool> Dispatcher::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
   const grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
-  const Stalls::Watch watch(stalls_, *rpc, call.tenant, Stalls::Cause::kReply);
+  const Stalls::Watch watch(stalls_, rpc->context, call.tenant, Stalls::Cause::kReply);
   bool sent = false;
   if (is_last) {
     sent = co_await rpc->Finish(reply);
@@ -318,8 +330,8 @@ Task<bool> Calls::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last
   co_return sent;
 }
 
-void Calls::Record(const char* method, const Rpc& rpc, const Call& call,
-                   const absl::Status& outcome, Clock::time_point start) {
+void Dispatcher::Record(const char* method, const Rpc& rpc, const Call& call,
+                        const absl::Status& outcome, Clock::time_point start) {
   const Clock::duration elapsed = Clock::now() - start;
   const absl::Status status = WithDeadlineTold(outcome, rpc, elapsed);
   const bool our_fault = absl::IsInternal(status) || ReasonOf(status) == Reason::kDeviceLost;
