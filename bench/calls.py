@@ -12,7 +12,10 @@ import numpy as np
 import python_client
 import triton_server
 from harness import KEEP_PAGES, MALLOC_SETTINGS, Contender, Harness, short
-from peers import OURS
+from libraries import NumPy
+from peers import OURS, host_seconds
+from prepared import Caller
+from workloads import GRAPH_NODES, SMALL_GRAPHS
 
 BARE = {
     "sin": "bare-call",
@@ -84,6 +87,21 @@ def call_rows(harness: Harness) -> Iterator[Row]:
             yield Row(title, unit, harness.race(contenders, repeat, expected))
 
 
+def node_rows(harness: Harness) -> Iterator[Row]:
+    """Beside NumPy, which runs the same ops one by one in this process."""
+    with ExitStack() as stack:
+        caller = Caller(stack, harness.tensord(stack, {}).address)
+        for workload in SMALL_GRAPHS:
+            inputs = workload.make_inputs(0)
+            ours = caller.resident(workload, 0, inputs)
+            numpy = NumPy(1, 0).prepare(workload.function, inputs)
+            workload.check(caller.result(), numpy())
+            samples = [(*ours(), host_seconds(numpy)) for _ in range(40 * harness.rounds)]
+            figures = np.median(samples, axis=0) / GRAPH_NODES
+            names = OURS, "tensord's kernels alone", "NumPy"
+            yield Row(workload.title, "µs", dict(zip(names, figures, strict=True)))
+
+
 def crowded_rows(harness: Harness) -> Iterator[Row]:
     """Small calls while another client keeps every core busy with ops of about a second."""
     nodes = (
@@ -148,7 +166,7 @@ def report(harness: Harness) -> Iterator[str]:
     for name, count in ("a", 2**24), ("small", 16):
         np.save(harness.folder / name, random.standard_normal(count, dtype=np.float32))
     yield "| Work | tensord | Others (and their figure over tensord's) |\n|---|---|---|"
-    for rows in call_rows, crowded_rows, idle_rows:
+    for rows in call_rows, node_rows, crowded_rows, idle_rows:
         yield from map(str, rows(harness))
     yield from (str(Row(*row)) for row in python_client.figures(harness, OURS))
     yield ""

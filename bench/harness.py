@@ -25,6 +25,14 @@ def short(figure: float) -> str:
     return f"{figure:.0f}" if figure >= 100 else f"{figure:.3g}"
 
 
+def table_row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def table_head(*titles: str) -> list[str]:
+    return [table_row(*titles), "|---" * len(titles) + "|"]
+
+
 @dataclass
 class Contender:
     """`measure` takes a number of repeats and returns their seconds, or none if it cannot run."""

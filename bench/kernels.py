@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import HERE, MALLOC_SETTINGS, Harness, Server, short
+from harness import HERE, MALLOC_SETTINGS, Harness, Server, short, table_head, table_row
 from libraries import NumPy, Tensord
 from peers import COPY, FROM_PYTHON, LIBRARIES, OURS, TURN_SECONDS, check
-from workloads import SIZES, WORKLOADS, Workload
+from workloads import HEADLINE, SIZES, WORKLOADS, Workload
 
 import tensord as td
 
@@ -63,9 +63,12 @@ class Row:
         peers = [name for name in self.seconds if name not in NO_PEERS]
         return min(peers, key=self.seconds.__getitem__, default=None)
 
+    def speed_up_of(self, ours: str) -> float:
+        return self.seconds[self.best_peer] / self.seconds[ours] if self.best_peer else math.nan
+
     @property
     def speed_up(self) -> float:
-        return self.seconds[self.best_peer] / self.seconds[OURS] if self.best_peer else math.nan
+        return self.speed_up_of(OURS)
 
     @property
     def of_copy(self) -> float:
@@ -76,7 +79,7 @@ class Row:
 
 def write_inputs(harness: Harness, workload: Workload, size: int) -> list[Any]:
     """Also the expected result, from double precision."""
-    inputs = [each.make(seed) for seed, each in enumerate(workload.inputs(size))]
+    inputs = workload.make_inputs(size)
     for i, x in enumerate(inputs):
         np.save(harness.folder / f"{i}.npy", x)
     wide = [
@@ -91,9 +94,9 @@ def race(
 ) -> Row:
     workload = WORKLOADS[index]
     inputs = write_inputs(harness, workload, size)
-    graph = Tensord(1, size).compile(workload.function)._program(inputs, {})[0].graph
+    work = workload.eager_op or Tensord(1, size).graph(workload.function, inputs)
     files = [str(i) for i in range(len(inputs))]
-    our_turn = partial(harness.run_probe, server, device, f"resident {graph}", files)
+    our_turn = partial(harness.run_probe, server, device, f"resident {work}", files)
     repeat = max(2, int(TURN_SECONDS / our_turn(2)[1, 0]))
     result = np.load(harness.folder / "result.npy")
     check(result, workload, harness.folder)
@@ -125,6 +128,20 @@ def peak_memory(harness: Harness, workload: Workload) -> float:
         inputs = [td.random_normal(x.shape, seed=0, dtype=x.dtype) for x in workload.inputs(size)]
         result = td.compile(lambda *arrays: workload.function(td, *arrays))(*inputs)
         return (server.resident_bytes("VmHWM") - idle) / sum(x.nbytes for x in (*inputs, result))
+
+
+def means(rows: Sequence[Row]) -> Iterator[str]:
+    """A table of the geometric means of the speed-ups."""
+    names = [name for name in (OURS, KERNEL, FROM_PYTHON) if name in rows[0].seconds]
+    headline = [row for row in rows if any(row.title == each.title for each in HEADLINE)]
+    groups = (
+        {f"The {len(HEADLINE)} headline rows": headline} if len(headline) == len(HEADLINE) else {}
+    )
+    groups[f"All {len(rows)} rows"] = list(rows)
+    yield from table_head("Geometric mean of the speed-ups", *names)
+    for title, group in groups.items():
+        logs = ([math.log(row.speed_up_of(name)) for row in group] for name in names)
+        yield table_row(title, *(f"{math.exp(statistics.fmean(each)):.2f}" for each in logs))
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
@@ -165,18 +182,17 @@ def report(
         ]
         for label in sizes:
             size = SIZES[label]
-            yield f"| {device}, {label}, ms | {' | '.join(names)} | Speed-up | Of a copy |"
-            yield "|---" * (len(names) + 3) + "|"
+            yield from table_head(f"{device}, {label}, ms", *names, "Speed-up", "Of a copy")
             rows = []
             for index in chosen:
                 rows.append(row := race(harness, server, device, peers, index, size))
                 cells = (short(1e3 * row.seconds[x]) if x in row.seconds else "-" for x in names)
-                ratios = f"{row.speed_up:.2f} | {row.of_copy:.0%}"
-                yield f"| `{row.title}` | {' | '.join(cells)} | {ratios} |"
-            mean = math.exp(statistics.fmean(math.log(row.speed_up) for row in rows))
-            yield f"\nGeometric mean: {mean:.2f}\n"
+                yield table_row(
+                    f"`{row.title}`", *cells, f"{row.speed_up:.2f}", f"{row.of_copy:.0%}"
+                )
+            yield from ("", *means(rows), "")
             if chart and device == "cpu" and size == max(SIZES.values()):
                 draw(rows, chart)
     for workload in (WORKLOADS[i] for i in chosen if WORKLOADS[i].is_chain and device == "cpu"):
         ratio = peak_memory(harness, workload)
-        yield f"Peak memory of `{workload.title}` over its inputs and result: {ratio:.3f}\n"
+        yield f"The peak memory of `{workload.title}` is {ratio:.3f} times its inputs and result."

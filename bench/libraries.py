@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ class NumPy:
 
     module = "numpy"
 
-    def __init__(self, threads: int, size: int) -> None:
+    def __init__(self, threads: int, size: int, *, eager: bool = False) -> None:
+        """With `eager`, a library that would trace the function calls it directly."""
         self.xp: Any = importlib.import_module(self.module)
-        self.threads, self.size = threads, size
+        self.threads, self.size, self.eager = threads, size, eager
 
     def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
         """What is timed: a call on inputs that the library already holds, until it has ended."""
@@ -41,8 +43,20 @@ class NumPy:
     def row_major(self, x: Any) -> Any:
         return self.xp.ascontiguousarray(x)
 
-    def sum(self, x: Any, axis: int) -> Any:
+    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+        return self.xp.concat(arrays, axis=axis)
+
+    def sum(self, x: Any, axis: int | Sequence[int]) -> Any:
         return x.sum(axis)
+
+    def var(self, x: Any) -> Any:
+        return x.var(axis=-1)
+
+    def cumulative_sum(self, x: Any) -> Any:
+        return x.cumsum(-1)
+
+    def select_mask(self, x: Any, mask: Any) -> Any:
+        return x[mask]
 
     def argmax(self, x: Any, axis: int) -> Any:
         return x.argmax(axis)
@@ -93,6 +107,12 @@ class PyTorch(NumPy):
     def row_major(self, x: Any) -> Any:
         return x.contiguous()
 
+    def var(self, x: Any) -> Any:
+        return x.var(-1, correction=0)
+
+    def select_mask(self, x: Any, mask: Any) -> Any:
+        return x.masked_select(mask)
+
     def norm(self, x: Any, axis: int) -> Any:
         return self.xp.linalg.vector_norm(x, dim=axis)
 
@@ -127,8 +147,9 @@ class Jax(NumPy):
         self.jax = importlib.import_module("jax")
         self.jax.config.update("jax_enable_x64", inputs[0].dtype == np.float64)
         arrays = [self.array(x) for x in inputs]
-        compiled = self.jax.jit(lambda *arguments: function(self, *arguments))
-        return lambda: compiled(*arrays).block_until_ready()
+        bound = partial(function, self)
+        call = bound if self.eager else self.jax.jit(bound)
+        return lambda: call(*arrays).block_until_ready()
 
     def row_major(self, x: Any) -> Any:
         return x  # As all its results are.
@@ -166,6 +187,9 @@ class MindSpore(NumPy):
     def norm(self, x: Any, axis: int) -> Any:
         return self.xp.vector_norm(x, axis=axis)
 
+    def select_mask(self, x: Any, mask: Any) -> Any:
+        return self.xp.masked_select(x, mask)
+
     def take(self, x: Any, indices: Any) -> Any:
         return self.xp.gather(x, indices, 0)
 
@@ -195,14 +219,21 @@ class Tensord(NumPy):
 
     def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
         arrays = [self.xp.asarray(x, device="cpu") for x in inputs]
-        compiled = self.compile(function)
-        return lambda: compiled(*arrays)
+        call = partial(function, self) if self.eager else self.compile(function)
+        return lambda: call(*arrays)
 
     def compile(self, function: Callable[..., Any]) -> Any:
         return self.xp.compile(lambda *arguments: function(self, *arguments))
 
+    def graph(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        """The message that the function is traced into."""
+        return self.compile(function)._program(inputs, {})[0].graph
+
     def permute(self, x: Any, axes: Sequence[int]) -> Any:
         return self.xp.permute_dims(x, axes)
+
+    def cumulative_sum(self, x: Any) -> Any:
+        return self.xp.cumulative_sum(x)
 
     def row_major(self, x: Any) -> Any:
         return self.xp.copy(x)
@@ -261,6 +292,12 @@ class CuPy(OnGpu):
 
     def to_numpy(self, x: Any) -> Any:
         return x.get()
+
+    def atan(self, x: Any) -> Any:
+        return self.xp.arctan(x)
+
+    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+        return self.xp.concatenate(arrays, axis)
 
     def gelu(self, x: Any) -> Any:
         return x * importlib.import_module("cupyx.scipy.special").ndtr(x)

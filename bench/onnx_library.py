@@ -24,6 +24,7 @@ class Symbol:
     __mul__ = _operator("Mul")
     __truediv__ = _operator("Div")
     __matmul__ = _operator("MatMul")
+    __lt__ = _operator("Less")
 
 
 class OnnxRuntime(NumPy):
@@ -69,7 +70,7 @@ class OnnxRuntime(NumPy):
         return Symbol(self, names[0])
 
     def __getattr__(self, name: str) -> Any:
-        """sin, exp, tanh and tile."""
+        """sin, exp, tanh, atan and tile."""
         return lambda *operands: self.add(name.title(), *operands)
 
     def cast(self, x: Any, dtype: str) -> Any:
@@ -81,8 +82,21 @@ class OnnxRuntime(NumPy):
     def row_major(self, x: Any) -> Any:
         return x
 
-    def sum(self, x: Any, axis: int) -> Any:
-        return self.add("ReduceSum", x, [axis], keepdims=0)
+    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+        return self.add("Concat", *arrays, axis=axis)
+
+    def sum(self, x: Any, axis: int | Sequence[int]) -> Any:
+        return self.add("ReduceSum", x, np.atleast_1d(axis), keepdims=0)
+
+    def var(self, x: Any) -> Any:
+        squares = self.add("ReduceSumSquare", x - self.add("ReduceMean", x, [-1]), [-1], keepdims=0)
+        return squares / float(x.shape[-1])
+
+    def cumulative_sum(self, x: Any) -> Any:
+        return self.add("CumSum", x, -1)
+
+    def select_mask(self, x: Any, mask: Any) -> Any:
+        return self.add("Compress", x, mask)
 
     def argmax(self, x: Any, axis: int) -> Any:
         return self.add("ArgMax", x, axis=axis, keepdims=0)

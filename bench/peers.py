@@ -65,11 +65,8 @@ LIBRARIES: dict[str, dict[str, type[NumPy]]] = {
 
 
 def check(got: Any, workload: Workload, folder: Path) -> None:
-    expected = np.load(folder / "expected.npy")
-    assert got.shape == expected.shape, f"its shape is {got.shape}"
     assert got.flags.c_contiguous or got.size <= 10, "it is a view"
-    error = np.abs(got - expected).max() / np.abs(expected).max()
-    assert error <= workload.tolerance, f"it is wrong by {error}"
+    workload.check(got, np.load(folder / "expected.npy"))
 
 
 def timer(library: NumPy, workload: Workload, folder: Path) -> Callable[[], float]:
@@ -98,14 +95,15 @@ def main() -> None:
         index, size = map(int, line.split())
         if current != line:
             current, measure = line, None
+            workload = WORKLOADS[index]
             try:
-                library = LIBRARIES[device][name](int(threads), size)
-                measure = timer(library, WORKLOADS[index], Path(folder))
+                library = LIBRARIES[device][name](int(threads), size, eager=bool(workload.eager_op))
+                measure = timer(library, workload, Path(folder))
             except Exception as error:
                 if name == FROM_PYTHON:
                     raise
                 why = str(error).strip().partition("\n")[0][:120]
-                print(f"{name} does not run {WORKLOADS[index].title}: {why}", file=sys.stderr)
+                print(f"{name} does not run {workload.title}: {why}", file=sys.stderr)
         print(*turn(measure) if measure else [], flush=True)
 
 

@@ -6,9 +6,9 @@
 // "upload" or "download". With "bare-" before "call" or one of those three, it moves the input's
 // bytes and does no more, for bench_echo; so does a method's path, for any server. With "16x"
 // before it, so many clients call at once, and the second number is the time since they began.
-// With "resident " before a graph, its inputs and its result stay on the server, and it is called
-// by its id. With "cold " before any, each call follows a pass over 64 MiB, as a large kernel's
-// does.
+// With "resident " before an op or a graph, its inputs and its result stay on the server, and a
+// graph is called by its id. With "cold " before any, each call follows a pass over 64 MiB, as a
+// large kernel's does.
 #include <chrono>
 #include <cstdio>
 #include <functional>
@@ -137,7 +137,6 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
           input, session->Upload(std::get<Tensor>(input), resident ? kTemporary : "x", options));
     }
   }
-  if (resident) RETURN_IF_ERROR(graph.status());
   const CallOptions replacing{.store_as = {"x"}, .release = {"x"}};
   std::string graph_id;
   const auto call = [&]() -> Outcome {
@@ -149,6 +148,7 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
       RETURN_IF_ERROR(session->Upload(first, "x", options).status());
       return Result{};
     }
+    if (resident && !graph.ok()) return session->Execute(work, inputs, {}, replacing);
     if (resident) {
       ASSIGN_OR_RETURN(Result result, graph_id.empty()
                                           ? session->Run(*graph, inputs, replacing)

@@ -8,10 +8,10 @@ from typing import Any
 import grpc
 import numpy as np
 from harness import KEEP_PAGES, Contender, Harness
+from prepared import CHUNK_BYTES
 
 import tensord as td
 
-CHUNK_BYTES = 2 << 20
 LARGE_BYTES = 256 << 20
 
 

@@ -1,56 +1,105 @@
-"""Measures tensord beside its peers and its floors. docs/benchmarks.md gives the method."""
+"""Measures tensord beside its peers and its floors, or beside another build of itself.
+
+docs/benchmarks.md gives the method.
+"""
 
 import argparse
 import os
 import tempfile
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import calls
+import compare
 import kernels
+import page
 from harness import Harness
 from peers import LIBRARIES
 from workloads import SIZES, WORKLOADS
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     cores = len(os.sched_getaffinity(0))
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the folder that holds bin/ and share/")
-    parser.add_argument("part", nargs="?", choices=["kernels", "calls"], help="default: both")
-    parser.add_argument("--only", nargs="+", default=[""], help="kernel rows, by part of the title")
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="for the kernels; default: both")
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=[*SIZES], help="of their rows")
     peers = sorted({name for names in LIBRARIES.values() for name in names})
-    parser.add_argument(
-        "--without", nargs="+", choices=peers, default=[], help="peers to leave out"
-    )
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each contender gets")
-    parser.add_argument("--threads", type=int, default=cores, help="default: one per core")
-    parser.add_argument("--chart", type=Path, help="an .svg file for the CPU's kernel rows")
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("build", type=Path, help="the folder that holds bin/ and share/")
+    add("part", nargs="?", choices=["kernels", "calls", "compare"], help="default: the first two")
+    add("old", nargs="?", type=Path, help="for compare: the other build's folder")
+    add("--only", nargs="+", default=[""], help="rows of kernels or compare, by part of the title")
+    add("--device", choices=["cpu", "cuda"], help="for the kernels; default: both")
+    add("--sizes", nargs="+", choices=SIZES, default=[*SIZES], help="of the kernel rows")
+    add("--without", nargs="+", choices=peers, default=[], help="peers to leave out")
+    add("--rounds", type=int, default=5, help="turns that each contender gets")
+    add("--seconds", type=float, default=2, help="for compare: how long each row is timed")
+    add("--threads", type=int, default=cores, help="default: one per core")
+    add("--publish", action="store_true", help="rewrite the tables and chart of docs/benchmarks.md")
     arguments = parser.parse_args()
-    titles = [workload.title for workload in WORKLOADS]
-    chosen = [i for i, title in enumerate(titles) if any(x in title for x in arguments.only)]
-    if not chosen:
-        parser.error(f"--only matches none of: {'; '.join(titles)}")
+    comparing = arguments.part == "compare"
+    if comparing != bool(arguments.old):
+        parser.error("the other build's folder goes with compare, and compare needs it")
+    if comparing and not (arguments.old / "bin/tensord").exists():
+        parser.error(f"{arguments.old.absolute()} has no bin/tensord")
+    if comparing and arguments.device == "cuda":
+        parser.error("compare runs on the CPU")
+    narrowing = "only", "device", "sizes", "without"
+    is_partial = any(getattr(arguments, name) != parser.get_default(name) for name in narrowing)
+    if arguments.publish and (comparing or is_partial):
+        parser.error("--publish needs a whole run of kernels, of calls or of both")
+    return arguments
 
-    with tempfile.TemporaryDirectory() as folder:
-        harness = Harness(arguments.build, Path(folder), arguments.threads, arguments.rounds)
-        devices = harness.devices()
-        print("", *devices, "GPU: none, so not measured\n" * (len(devices) == 1), sep="\n")
-        if arguments.device == "cuda" and len(devices) == 1:
-            parser.error("the server has no GPU")
-        reports = [
-            kernels.report(
-                harness, device, chosen, arguments.sizes, arguments.without, arguments.chart
-            )
+
+def choose(titles: Sequence[str], only: Sequence[str]) -> list[int]:
+    chosen = [i for i, title in enumerate(titles) if any(text in title for text in only)]
+    if not chosen:
+        raise SystemExit(f"--only matches none of: {'; '.join(titles)}")
+    return chosen
+
+
+def show(lines: Iterable[str]) -> list[str]:
+    """Prints each line as soon as it has been measured, and returns them all."""
+    shown = []
+    for line in lines:
+        print(line, flush=True)
+        shown.append(line)
+    return shown
+
+
+def run(harness: Harness, arguments: argparse.Namespace) -> None:
+    devices = harness.devices()
+    print("", *devices, "GPU: none, so not measured\n" * (len(devices) == 1), sep="\n")
+    if arguments.device == "cuda" and len(devices) == 1:
+        raise SystemExit("the server has no GPU")
+    if arguments.part == "compare":
+        rows = compare.all_rows(harness, arguments.sizes)
+        rows = [rows[i] for i in choose([row.title for row in rows], arguments.only)]
+        show(compare.report(harness, arguments.old, rows, arguments.seconds))
+        return
+
+    chosen = choose([workload.title for workload in WORKLOADS], arguments.only)
+    chart = page.CHART if arguments.publish else None
+    reports = {
+        "kernels": (
+            line
             for device in ["cpu", "cuda"][: len(devices)]
-            if arguments.part != "calls" and arguments.device in (None, device)
-        ]
-        if arguments.part != "kernels":
-            reports.append(calls.report(harness))
-        for line in chain(*reports):
-            print(line, flush=True)
+            if arguments.device in (None, device)
+            for line in kernels.report(
+                harness, device, chosen, arguments.sizes, arguments.without, chart
+            )
+        ),
+        "calls": calls.report(harness),
+    }
+    for part in [arguments.part] if arguments.part else reports:
+        lines = show(reports[part])
+        print()
+        if arguments.publish:
+            page.publish(harness, part, lines)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory() as folder:
+        run(Harness(arguments.build, Path(folder), arguments.threads, arguments.rounds), arguments)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The benchmark's kernel rows. Each is written once, for any of libraries.py's namespaces."""
+"""What the benchmark computes. Each row is written once, for any of libraries.py's namespaces."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 SIZES = {"2^24": 2**24, "2^20": 2**20}
+GRAPH_NODES = 1000
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,17 @@ class Workload:
     tolerance: float = 1e-4
     # Whether it is a chain of elementwise ops, whose memory is measured too.
     is_chain: bool = False
+    # The one op that tensord runs in place of a graph. A data-dependent shape cannot be traced.
+    eager_op: str = ""
+
+    def make_inputs(self, size: int) -> list[Any]:
+        return [each.make(seed) for seed, each in enumerate(self.inputs(size))]
+
+    def check(self, got: Any, expected: Any) -> None:
+        assert got.shape == expected.shape, f"{self.title} has the shape {got.shape}"
+        expected = expected.astype(np.promote_types(expected.dtype, np.float32), copy=False)
+        error = np.abs(got - expected).max() / np.abs(expected).max()
+        assert error <= self.tolerance, f"{self.title} is wrong by {error}"
 
 
 def flat(count: int = 1, dtype: str = "float32") -> Callable[[int], list[Input]]:
@@ -49,6 +61,15 @@ def square(n: int) -> list[Input]:
 
 def square_and_rows(count: int) -> Callable[[int], list[Input]]:
     return lambda n: square(n) + [Input((math.isqrt(n),))] * count
+
+
+def pairs(count: int = 1) -> Callable[[int], list[Input]]:
+    return lambda n: [Input((n // 2, 2))] * count
+
+
+def rank_8(n: int) -> list[Input]:
+    """The extents are powers of two, as nearly equal as they can be."""
+    return [Input(tuple(2 ** ((n.bit_length() - 1 + axis) // 8) for axis in range(8)))]
 
 
 def cosine_top_10(xp: Any, rows: Any, query: Any) -> Any:
@@ -66,7 +87,22 @@ def kmeans_step(xp: Any, points: Any, centres: Any) -> Any:
     return xp.permute(points, (1, 0)) @ members / (xp.sum(members, 0) + 1e-9)
 
 
-WORKLOADS = [
+def elementwise_chain(xp: Any, x: Any, scale: Any) -> Any:
+    for _ in range(GRAPH_NODES // 4):
+        x = x + xp.sin(x * scale) * 0.01
+    return x
+
+
+def mixed_ops(xp: Any, x: Any, weights: Any, indices: Any) -> Any:
+    for _ in range(GRAPH_NODES // 10):
+        rows = xp.take(x @ weights, indices)
+        rows = rows - xp.broadcast_to(xp.sum(rows, 0), rows.shape)
+        x = x + xp.concat([rows[:, 8:], rows[:, :8]], 1) * 0.002
+    return x
+
+
+# The headline figure is a mean over these rows. They stay the same, so that it compares over time.
+HEADLINE = [
     Workload("sin", flat(), lambda xp, a: xp.sin(a)),
     Workload("exp", flat(), lambda xp, a: xp.exp(a)),
     Workload("tanh", flat(), lambda xp, a: xp.tanh(a)),
@@ -115,5 +151,39 @@ WORKLOADS = [
     ),
     Workload(
         "job: k-means step", lambda n: [Input((n // 64, 64)), Input((32, 64))], kmeans_step, 1e-2
+    ),
+]
+WORKLOADS = [
+    *HEADLINE,
+    Workload("atan", flat(), lambda xp, a: xp.atan(a)),
+    Workload("a < b", flat(2), lambda xp, a, b: a < b, 0),
+    Workload("sum along axis 0, 2 columns", pairs(), lambda xp, a: xp.sum(a, 0), 1e-3),
+    Workload("sum of rows, 2 columns", pairs(), lambda xp, a: xp.sum(a, 1)),
+    Workload("softmax of rows, 2 columns", pairs(), lambda xp, a: xp.softmax(a)),
+    Workload("concat of rows, 2 columns", pairs(2), lambda xp, a, b: xp.concat([a, b], 1), 0),
+    Workload("sum along 4 of 8 axes", rank_8, lambda xp, a: xp.sum(a, (1, 3, 5, 7))),
+    Workload("var of rows", square, lambda xp, a: xp.var(a)),
+    Workload("cumulative_sum", flat(), lambda xp, a: xp.cumulative_sum(a), 1e-3),
+    Workload(
+        "a[mask]",
+        lambda n: [Input((n,)), Input((n,), "bool", 2)],
+        lambda xp, a, mask: xp.select_mask(a, mask),
+        0,
+        eager_op="select_mask",
+    ),
+]
+
+# Their tensors are small at any size, so they show what each node of a cached plan costs.
+SMALL_GRAPHS = [
+    Workload(
+        f"graph of {GRAPH_NODES:,} elementwise ops, per node",
+        lambda _: [Input((16, 16))] * 2,
+        elementwise_chain,
+        1e-3,
+    ),
+    Workload(
+        f"graph of {GRAPH_NODES:,} mixed ops, per node",
+        lambda _: [Input((16, 16)), Input((16, 16)), Input((16,), "int64", 16)],
+        mixed_ops,
     ),
 ]

@@ -179,10 +179,6 @@ def stages(rehearsal: bool) -> dict[str, Stage]:
             [op_tests("The ops' edges", "test_op_*.py")],
         ),
         "ops": Stage("every op in every dtype", [op_tests("Every op", "test_ops.py")]),
-        "shapes": Stage(
-            "more ops and shapes beside PyTorch",
-            [Benchmark("ops.py", ["--device=cuda", "--rounds=3"])],
-        ),
         "compile": Stage(
             "the large rows beside torch.compile",
             [Benchmark("run.py", [*rows, large, "--without", "PyTorch", "CuPy"])],

@@ -1,0 +1,26 @@
+"""Puts a run's tables into docs/benchmarks.md."""
+
+import textwrap
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from harness import HERE, Harness
+
+PAGE = HERE.parent / "docs/benchmarks.md"
+CHART = PAGE.with_suffix(".svg")
+PACKAGES = {
+    "kernels": ["numpy", "torch", "onnxruntime", "jax", "mindspore"],
+    "calls": ["numpy", "grpcio"],
+}
+
+
+def publish(harness: Harness, part: str, lines: Sequence[str]) -> None:
+    """Replaces what stands between the part's two marks, and says what it was measured with."""
+    processor = harness.devices()[0].partition(": ")[2]
+    packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES[part])
+    setting = f"Processor: {processor}. Rounds: {harness.rounds}. Packages: {packages}."
+    start, end = f"<!-- {part}: written by ./dev bench --publish -->", f"<!-- end of {part} -->"
+    before, rest = PAGE.read_text().split(start)
+    _, after = rest.split(end)
+    blocks = before + start, textwrap.fill(setting, 110), "\n".join(lines).strip(), end + after
+    PAGE.write_text("\n\n".join(blocks))
