@@ -19,6 +19,8 @@ RESIDENT_SIN = Workload("sin on 16 resident elements", flat(), lambda xp, a: a, 
 # The first calls find fresh memory and sleeping threads.
 WARM_UP_CALLS = 2
 FEWEST_CALLS = 3
+# A process can stay a tenth faster or slower than its twin, so a long row gets fresh servers often.
+SECONDS_PER_START = 2
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,15 @@ def alternate(calls: Sequence[Call], seconds: float) -> list[list[Timing]]:
 def report(new: Harness, old_build: Path, rows: Sequence[Row], seconds: float) -> Iterator[str]:
     titles = "New/old, medians", "New/old, best", "Kernels, medians", "Kernels, best"
     yield from table_head("Work", "Calls", "Old, µs", "New, µs", *titles)
+    old = replace(new, build=old_build)
+    starts = max(1, math.ceil(seconds / SECONDS_PER_START))
     all_ratios = []
     for row in rows:
-        # A process can be lucky in its memory. With new ones for each row, luck does not add up.
-        with ExitStack() as stack:
-            servers = [each.tensord(stack, {}) for each in (replace(new, build=old_build), new)]
-            turns = alternate(row.prepare(stack, servers), seconds)
+        turns = []
+        for _ in range(starts):
+            with ExitStack() as stack:
+                servers = [each.tensord(stack, {}) for each in (old, new)]
+                turns += alternate(row.prepare(stack, servers), seconds / starts)
         # Each is indexed by the build, and then by the field of Timing.
         medians, best = np.median(turns, axis=0), np.min(turns, axis=0)
         ratios = [each[1, field] / each[0, field] for field in (0, 1) for each in (medians, best)]
