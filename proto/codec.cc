@@ -182,6 +182,15 @@ absl::StatusOr<TensorType> DecodeType(const v1::Tensor& tensor) {
   return type;
 }
 
+absl::StatusOr<TensorType> DecodeExplainedType(const v1::Tensor& tensor) {
+  ASSIGN_OR_RETURN(const DType dtype, Decode(tensor.dtype()));
+  TensorType type{dtype, {tensor.shape().begin(), tensor.shape().end()}};
+  Shape least = type.shape;
+  std::ranges::replace(least, kUnknownExtent, 0);
+  if (!CheckShape(least).ok()) return CheckShape(type.shape);
+  return type;
+}
+
 absl::Status CheckContentSize(const v1::Tensor& tensor, const TensorType& type,
                               const Payloads& payloads) {
   if (tensor.has_values()) return CheckValueCount(tensor.values(), type);

@@ -27,6 +27,9 @@ absl::StatusOr<DType> Decode(v1::DataType dtype);
 absl::StatusOr<Scalar> Decode(const v1::Scalar& scalar);
 absl::StatusOr<Attributes> Decode(const AttributeMap& attributes);
 
+// As Explain takes and gives it: an extent may be kUnknownExtent.
+absl::StatusOr<TensorType> DecodeExplainedType(const v1::Tensor& tensor);
+
 // A tensor of a skeleton (wire_reader.h) is read in three steps, of which only the last needs
 // memory: its type, whether it has as much content as that needs, and the content.
 absl::StatusOr<TensorType> DecodeType(const v1::Tensor& tensor);

@@ -4,7 +4,8 @@ target_link_libraries(tensord_log PRIVATE nlohmann_json::nlohmann_json spdlog::s
 
 # What any protocol's handlers work on. It knows no protobuf and no gRPC.
 add_library(tensord_runtime
-  cgroups.cc process.cc settings.cc runtime/admission.cc runtime/devices.cc runtime/ledger.cc
+  cgroups.cc process.cc settings.cc runtime/admission.cc runtime/devices.cc runtime/job.cc
+  runtime/ledger.cc runtime/operands.cc runtime/planning.cc
   runtime/preloader.cc runtime/request.cc runtime/runtime.cc runtime/session.cc runtime/sessions.cc
   runtime/shared.cc runtime/ticket.cc runtime/transfer.cc)
 target_link_libraries(tensord_runtime
@@ -17,7 +18,7 @@ target_link_libraries(tensord_flags PRIVATE tensord_proto tensord_runtime CLI11:
 
 add_library(tensord_handlers
   handlers/call.cc handlers/compute.cc handlers/describe.cc handlers/graph_codec.cc
-  handlers/operands.cc handlers/results.cc handlers/sessions.cc handlers/transfer.cc)
+  handlers/job_codec.cc handlers/sessions.cc handlers/transfer.cc)
 target_link_libraries(tensord_handlers
   PUBLIC tensord_proto tensord_runtime
   PRIVATE tensord_flags OpenSSL::Crypto)

@@ -90,7 +90,7 @@ absl::Status CheckResultsWillFit(const Work& work, const Client& client, Ops& op
   std::vector<TensorType> types;
   for (int i = 0; i < plan->outputs_size(); ++i) {
     if (work.stores(i)) continue;
-    ASSIGN_OR_RETURN(types.emplace_back(), DecodeType(plan->outputs(i)));
+    ASSIGN_OR_RETURN(types.emplace_back(), DecodeExplainedType(plan->outputs(i)));
   }
   return CheckFit(work.line, types);
 }
@@ -289,20 +289,25 @@ absl::Status ExplainGraph(const CommandLine& line) {
   ASSIGN_OR_RETURN(const v1::ExplainResponse plan,
                    client.Explain(graph, work.operands, OptionsOf(line)));
   if (line.dot) return line.json ? PrintJson({{"dot", plan.dot()}}) : Print(plan.dot());
-  Json json = {
-      {"steps", Json::array()}, {"tensors", Json::array()}, {"peak_bytes", plan.peak_bytes()}};
-  std::string text = plan.steps().empty() ? "no steps: nothing needs computing\n" : "";
+  Json json = {{"steps", Json::array()},
+               {"tensors", Json::array()},
+               {"peak_bytes", plan.peak_bytes()},
+               {"partial", plan.partial()}};
+  std::string text =
+      plan.steps().empty() && !plan.partial() ? "no steps: nothing needs computing\n" : "";
   for (const v1::Step& step : plan.steps()) {
     json["steps"].push_back({{"primitive", step.primitive()}, {"ops", step.ops()}});
     text += fmt::format("step {}: {}({})\n", json["steps"].size(), step.primitive(),
                         fmt::join(step.ops(), ", "));
   }
+  if (plan.partial()) text += "later steps depend on the data, as does each extent of -1\n";
   for (int i = 0; i < std::min(plan.outputs_size(), graph.outputs_size()); ++i) {
-    ASSIGN_OR_RETURN(const TensorType type, DecodeType(plan.outputs(i)));
+    ASSIGN_OR_RETURN(const TensorType type, DecodeExplainedType(plan.outputs(i)));
     json["tensors"].push_back(Describe(graph.outputs(i), type));
     text += fmt::format("output {}: {}\n", graph.outputs(i), ToString(type));
   }
-  text += fmt::format("peak memory: {}\n", FormatBytes(plan.peak_bytes()));
+  text += fmt::format("peak memory{}: {}\n", plan.partial() ? " until then" : "",
+                      FormatBytes(plan.peak_bytes()));
   return line.json ? PrintJson(json) : Print(text);
 }
 

@@ -56,6 +56,14 @@ class Buffer {
   std::function<void()> release_;
 };
 
+// Whether exactly so many pointers own the buffer. If the caller controls them all, it may write.
+inline bool HasOwners(const BufferPtr& buffer, size_t count) {
+  if (static_cast<size_t>(buffer.use_count()) != count) return false;
+  // Unlike use_count, dropping a copy orders this after the reads of those who let go before.
+  BufferPtr(buffer).reset();
+  return true;
+}
+
 inline constexpr size_t kHugePage = 2 << 20;
 // A tensor of this many bytes has left the cache before it is read, so is best written past it.
 inline constexpr size_t kBeyondTheCache = 16 << 20;

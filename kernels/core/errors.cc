@@ -34,7 +34,7 @@ Reason ReasonOf(const absl::Status& status) {
 }
 
 absl::Status InContext(std::string_view context, const absl::Status& status) {
-  if (status.ok()) return status;
+  if (status.ok() || context.empty()) return status;
   absl::Status result(status.code(), fmt::format("{}: {}", context, std::string(status.message())));
   if (auto reason = status.GetPayload(kReasonPayload)) result.SetPayload(kReasonPayload, *reason);
   return result;

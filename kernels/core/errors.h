@@ -18,7 +18,7 @@ absl::Status Error(Reason reason, fmt::format_string<Args...> format, Args&&... 
   return MakeError(reason, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// The same error, its message led by "context: ".
+// The same error, its message led by "context: " unless that is empty.
 absl::Status InContext(std::string_view context, const absl::Status& status);
 
 // At most `limit` bytes of UTF-8 text, ending in "..." if it was cut.

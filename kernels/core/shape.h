@@ -16,6 +16,9 @@ inline constexpr size_t kMaxRank = 32;
 // Low enough that no size in bytes, and no stride, overflows.
 inline constexpr int64_t kMaxElements = int64_t{1} << 58;
 
+// In the types that Explain takes and gives: an extent that depends on data.
+inline constexpr int64_t kUnknownExtent = -1;
+
 // Refuses negative extents, and shapes past the limits above. As in NumPy, an extent of 0 does not
 // excuse the others. Code that is handed a Shape assumes that it has passed.
 absl::Status CheckShape(const Shape& shape);

@@ -21,8 +21,8 @@ absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, const std::vector<bool>& give
     } else if (op.IsOptional(i)) {
       node.operands.emplace_back(std::monostate());
     } else {
-      const std::string name = Quote(op.NameOfOperand(i, given.size()));
-      return InContext(fmt::format("{}: input {}", op.name, name), MissingOperand());
+      graph.inputs.push_back(op.NameOfOperand(i, given.size()));
+      return graph.AtInput(graph.inputs.size() - 1, MissingOperand());
     }
   }
   return graph;
@@ -55,6 +55,17 @@ absl::Status MissingOperand() {
 std::string Graph::Node::Describe() const {
   if (names.empty()) return std::string(op->name);
   return fmt::format("node {} ({} = {})", position, Quote(names[0]), op->name);
+}
+
+absl::Status Graph::CheckInputCount(size_t count) const {
+  if (count == inputs.size()) return absl::OkStatus();
+  return Error(Reason::kMalformed, "the graph has {}, but {} came", Counted(inputs.size(), "input"),
+               count);
+}
+
+absl::Status Graph::AtInput(size_t index, const absl::Status& status) const {
+  if (status.ok()) return status;
+  return InContext(name, InContext(fmt::format("input {}", Quote(inputs[index])), status));
 }
 
 std::vector<std::string_view> Graph::ValueNames() const {

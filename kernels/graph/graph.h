@@ -74,6 +74,10 @@ struct Graph {
   static absl::StatusOr<Graph> OfOneOp(const Op& op, const std::vector<bool>& given,
                                        Attributes attributes);
 
+  absl::Status CheckInputCount(size_t count) const;
+  // The same status, said of an input if it is an error.
+  absl::Status AtInput(size_t index, const absl::Status& status) const;
+
   // By number.
   std::vector<std::string_view> ValueNames() const;
 

@@ -18,9 +18,9 @@ constexpr size_t kMostTried = 48;
 // It changes a plan, but no type.
 constexpr int64_t kSortedAtOnce = int64_t{1} << 19;
 
-bool HasUnknownExtent(const InputType& input) {
+bool IsPartlyUnknown(const InputType& input) {
   const auto* tensor = std::get_if<TensorInput>(&input);
-  return tensor != nullptr && std::ranges::count(tensor->type.shape, kUnknownExtent) > 0;
+  return tensor != nullptr && HasUnknownExtent(tensor->type.shape);
 }
 
 // Of those that are positive, or 0 if that is too large to try.
@@ -52,7 +52,7 @@ std::vector<int64_t> ExtentsToTry(const Graph::Node& node, std::span<const Input
     const auto* tensor = std::get_if<TensorInput>(&operand);
     if (tensor == nullptr) continue;
     hint_at(tensor->type.shape);
-    if (HasUnknownExtent(operand))
+    if (IsPartlyUnknown(operand))
       beside_unknown = std::max<int64_t>(ProductOf(tensor->type.shape), 1);
   }
 
@@ -103,7 +103,7 @@ absl::StatusOr<Types> ResultTypes(const Graph::Node& node, std::span<const Input
     inputs.push_back(values[std::exchange(reference->value, inputs.size())]);
   }
   for (size_t i = 0; i < node.result_count(); ++i) alone.outputs.push_back({inputs.size() + i});
-  if (!node.needs_measuring() && std::ranges::none_of(inputs, HasUnknownExtent)) {
+  if (!node.needs_measuring() && std::ranges::none_of(inputs, IsPartlyUnknown)) {
     return TypesWith(0, alone, std::move(inputs), options);
   }
 
@@ -120,7 +120,7 @@ absl::StatusOr<Types> ResultTypes(const Graph::Node& node, std::span<const Input
     }
   }
   if (agreed) return *std::move(agreed);
-  if (std::ranges::none_of(inputs, HasUnknownExtent)) return first_failure;
+  if (std::ranges::none_of(inputs, IsPartlyUnknown)) return first_failure;
   return InContext(fmt::format("taking {} for an extent that depends on data", kLarge),
                    first_failure);
 }

@@ -1,6 +1,7 @@
 // The types of a graph's outputs where extents depend on data, and so no whole plan can be made.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -10,7 +11,9 @@
 
 namespace tensord {
 
-inline constexpr int64_t kUnknownExtent = -1;
+inline bool HasUnknownExtent(const Shape& shape) {
+  return std::ranges::count(shape, kUnknownExtent) > 0;
+}
 
 // The inputs may have unknown extents too.
 //

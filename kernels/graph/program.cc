@@ -81,6 +81,7 @@ class Splitter {
       }
     }
     program_.segments[0].graph.inputs = std::move(graph_.inputs);
+    program_.segments[0].graph.name = graph_.name;
   }
 
  private:
@@ -173,7 +174,7 @@ class Splitter {
 }  // namespace
 
 Program::Program(Graph graph)
-    : name(graph.name), variable_count(graph.inputs.size()), moved_inputs(MovedInputs(graph)) {
+    : variable_count(graph.inputs.size()), moved_inputs(MovedInputs(graph)) {
   for (const Graph::Node& node : graph.nodes) {
     if (const std::string* device = node.target_device()) target_devices.insert(*device);
   }

@@ -6,7 +6,6 @@
 
 #include <set>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "kernels/graph/graph.h"
@@ -31,14 +30,12 @@ struct Program {
   // updated in place as if there were one.
   explicit Program(Graph graph);
 
-  // Their names. The first segment takes them all.
-  const std::vector<std::string>& inputs() const { return segments[0].graph.inputs; }
+  // It has the graph's name, and takes all its inputs.
+  const Graph& first() const { return segments[0].graph; }
 
   // About how much memory it holds.
   size_t Footprint() const;
 
-  // For errors that are no node's. It may be empty.
-  std::string_view name;
   std::vector<Segment> segments;
   size_t variable_count = 0;
   // Those that its nodes ask for. A program runs on one device, so each must be that one.

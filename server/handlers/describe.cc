@@ -1,6 +1,5 @@
 #include "server/handlers/describe.h"
 
-#include <array>
 #include <string>
 
 #include "kernels/core/errors.h"
@@ -11,17 +10,10 @@
 namespace tensord {
 namespace {
 
-void Describe(const Slot& slot, v1::SlotInfo& info) {
-  info.set_name(std::string(slot.name));
-  info.set_optional(slot.optional);
-  info.set_variadic(slot.variadic);
-}
-
-const char* PrimitiveOf(const Plan::Step& step) {
-  constexpr std::array<const char*, std::variant_size_v<Primitive>> kNames = {
-      "map", "scatter", "reduce", "scan", "sort", "merge", "matmul"};
-  if (step.check) return "check";
-  return step.kernel.reduction() ? "reduce" : kNames[step.kernel.stages[0].primitive.index()];
+void Describe(const Parameter& parameter, v1::SlotInfo& info) {
+  info.set_name(std::string(parameter.name));
+  info.set_optional(parameter.optional);
+  info.set_variadic(parameter.variadic);
 }
 
 }  // namespace
@@ -34,8 +26,8 @@ Outcome<> handlers::ListOps(Call& call) {
     v1::OpInfo& info = *response.add_ops();
     info.set_name(std::string(op.name));
     info.set_summary(std::string(op.summary));
-    for (const Slot& input : op.inputs) Describe(input, *info.add_inputs());
-    for (const Slot& output : op.outputs) Describe(output, *info.add_outputs());
+    for (const Parameter& input : op.inputs) Describe(input, *info.add_inputs());
+    for (const Parameter& output : op.outputs) Describe(output, *info.add_outputs());
     for (const AttributeSpec& spec : op.attributes) {
       v1::AttributeInfo& attribute = *info.add_attributes();
       attribute.set_name(std::string(spec.name));
@@ -80,16 +72,19 @@ v1::ResidentTensor Describe(const std::string& name, const Resident& tensor) {
   return described;
 }
 
-v1::ExplainResponse DescribePlan(const Graph& graph, const Plan& plan) {
+v1::ExplainResponse Describe(const Explanation& explanation) {
   v1::ExplainResponse response;
-  for (const Output& output : plan.outputs) *response.add_outputs() = Encode(output.type);
-  for (const Plan::Step& step : plan.steps) {
+  for (const TensorType& type : explanation.outputs) *response.add_outputs() = Encode(type);
+  response.set_partial(explanation.is_partial());
+  if (!explanation.plan) return response;
+  const Graph& graph = explanation.program.first();
+  for (const Plan::Step& step : explanation.plan->steps) {
     v1::Step& described = *response.add_steps();
-    described.set_primitive(PrimitiveOf(step));
+    described.set_primitive(std::string(step.executable->kernel().traits().name));
     for (const int node : step.nodes) described.add_ops(std::string(graph.nodes[node].op->name));
   }
-  response.set_peak_bytes(plan.peak_bytes);
-  response.set_dot(ToDot(graph, plan));
+  response.set_peak_bytes(explanation.plan->peak_bytes);
+  response.set_dot(ToDot(graph, *explanation.plan));
   return response;
 }
 

@@ -1,13 +1,13 @@
-// The replies that describe things: the ops, the server, a resident tensor, a plan.
+// The replies that describe things: the ops, the server, a resident tensor, a graph.
 #pragma once
 
-#include "kernels/graph/plan.h"
+#include "server/runtime/planning.h"
 #include "server/runtime/session.h"
 #include "tensord/v1/tensor_service.pb.h"
 
 namespace tensord {
 
 v1::ResidentTensor Describe(const std::string& name, const Resident& tensor);
-v1::ExplainResponse DescribePlan(const Graph& graph, const Plan& plan);
+v1::ExplainResponse Describe(const Explanation& explanation);
 
 }  // namespace tensord

@@ -38,6 +38,11 @@ class BytesByMemory {
     for (size_t i = 0; i < bytes_.size(); ++i) more.bytes_[i] -= std::min(bytes_[i], other[i]);
     return more;
   }
+  // To at least `other`, in each memory.
+  void RaiseTo(const BytesByMemory& other) {
+    const BytesByMemory more = other.Beyond(*this);
+    for (int memory = 0; memory < std::ssize(more.bytes_); ++memory) Add(memory, more[memory]);
+  }
   size_t operator[](size_t memory) const { return memory < bytes_.size() ? bytes_[memory] : 0; }
 
  private:

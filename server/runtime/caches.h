@@ -12,8 +12,8 @@
 
 namespace tensord {
 
-struct Graph;
 struct Plan;
+struct Program;
 
 // Thread-safe.
 template <class T>
@@ -74,8 +74,8 @@ struct Caches {
     plans.Clear(tenant);
   }
 
-  TenantCache<Graph> graphs;  // By id.
-  TenantCache<Plan> plans;    // By graph id or eager op, device and input types.
+  TenantCache<Program> graphs;  // By id.
+  TenantCache<Plan> plans;      // By program, segment, device and input types.
 };
 
 }  // namespace tensord

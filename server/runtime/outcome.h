@@ -55,6 +55,8 @@ class [[nodiscard]] Outcome {
 
   // Only if it is done.
   T&& operator*() && { return **std::move(result_); }
+  // Only if it has failed.
+  const absl::Status& error() const { return result_->status(); }
   Outcome<> WithoutValue() const { return result_ ? result_->status() : Outcome<>::MustWait(); }
 
  private:

@@ -1,7 +1,6 @@
 #include "server/runtime/session.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "kernels/core/errors.h"
@@ -11,7 +10,12 @@ namespace {
 
 constexpr size_t kMaxNameBytes = 256;
 
-std::set<std::string_view> Distinct(const Names& names) { return {names.begin(), names.end()}; }
+Names Distinct(Names names, const Names& more = {}) {
+  names.insert(names.end(), more.begin(), more.end());
+  std::ranges::sort(names);
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  return names;
+}
 
 absl::Status ClosedError() {
   return Error(Reason::kSessionNotFound, "the session has been closed");
@@ -42,7 +46,7 @@ Outcome<Resident> Session::Find(std::string_view name,
                                 absl::FunctionRef<Outcome<>()> permit) const {
   Lock lock(mutex_);
   for (auto found = tensors_.find(name); found != tensors_.end(); found = tensors_.find(name)) {
-    if (std::ranges::count(claimed_, found->second.buffer.get()) == 0) return found->second;
+    if (!being_written_.contains(found->second.buffer.get())) return found->second;
     RETURN_UNLESS_DONE(permit());
     written_.wait(lock.native());
   }
@@ -69,8 +73,7 @@ absl::Status Session::TooManyTensors() const {
 
 absl::Status Session::CheckRoom(const Names& stored, const Names& released) const {
   if (owner_.tensors + stored.size() <= owner_.settings.max_tensors) return absl::OkStatus();
-  std::set<std::string_view> gone = Distinct(released);
-  gone.insert(stored.begin(), stored.end());
+  const Names gone = Distinct(released, stored);
   const Lock lock(mutex_);
   const size_t freed = std::ranges::count_if(gone, [&](auto name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(
                                                        mutex_) { return tensors_.contains(name); });
@@ -112,44 +115,70 @@ void Session::ChargeForReplaced() {
   for (const auto& entry : tensors_) ChargeIfReplaced(entry.second);
 }
 
+absl::Status Session::CheckMayKeep(const Buffer& buffer, const Device& device) const {
+  const Lock lock(mutex_);
+  return CheckMayKeepLocked(buffer, device);
+}
+
+// It costs nothing now, but will after the next reload.
+absl::Status Session::CheckMayKeepLocked(const Buffer& buffer, const Device& device) const {
+  if (!buffer.is_shared() || names_of_.contains(&buffer)) return absl::OkStatus();
+  return owner_.admission.CheckNotOverdrawn(owner_.tenant, device.memory());
+}
+
+size_t Session::CountNew(const std::vector<Entry>& entries) const {
+  size_t count = 0;
+  for (const Entry& entry : entries) count += tensors_.contains(entry.first) ? 0 : 1;
+  return count;
+}
+
+void Session::Put(std::vector<Entry>& entries) {
+  for (auto& [name, tensor] : entries) {
+    Count(tensor, 1);
+    std::swap(tensors_[name], tensor);
+    if (tensor.buffer != nullptr) Count(tensor, -1);
+  }
+}
+
 absl::Status Session::Store(std::vector<Entry> entries) {
   const Lock lock(mutex_);
   if (closed_) return ClosedError();
   for (const auto& [name, tensor] : entries) {
-    // It costs nothing now, but will after the next reload.
-    if (!tensor.buffer->is_shared() || names_of_.contains(tensor.buffer.get())) continue;
-    RETURN_IF_ERROR(owner_.admission.CheckNotOverdrawn(owner_.tenant, tensor.device->memory()));
+    RETURN_IF_ERROR(CheckMayKeepLocked(*tensor.buffer, *tensor.device));
   }
-  const size_t added =
-      std::ranges::count_if(entries, [&](const Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-        return !tensors_.contains(entry.first);
-      });
+  const size_t added = CountNew(entries);
   size_t count = owner_.tensors;
   do {
-    if (count + added > owner_.settings.max_tensors) return TooManyTensors();
+    if (added > 0 && count + added > owner_.settings.max_tensors) return TooManyTensors();
   } while (!owner_.tensors.compare_exchange_weak(count, count + added));
-  for (auto& [name, tensor] : entries) {
-    Count(tensor, 1);
-    std::swap(tensors_[name], tensor);  // What it replaces is freed outside the lock.
-    if (tensor.buffer != nullptr) Count(tensor, -1);
-  }
+  Put(entries);
   return absl::OkStatus();
+}
+
+std::unordered_map<const Buffer*, size_t> Session::CountNames(const Names& names) const {
+  std::unordered_map<const Buffer*, size_t> counts;
+  for (const std::string_view name : names) {
+    const auto found = tensors_.find(name);
+    if (found != tensors_.end()) ++counts[found->second.buffer.get()];
+  }
+  return counts;
 }
 
 Outcome<> Session::ReleaseIf(const Names& names,
                              absl::FunctionRef<Outcome<>(const BytesByMemory&)> permit) {
   Tensors released;
+  const Names distinct = Distinct(names);
   const Lock lock(mutex_);
   std::vector<Tensors::iterator> found;
-  std::unordered_map<const Buffer*, int64_t> names_released;
+  std::unordered_map<const Buffer*, size_t> names_released;
   BytesByMemory freed;
-  for (const std::string_view name : Distinct(names)) {
+  for (const std::string_view name : distinct) {
     const auto entry = tensors_.find(name);
     if (entry == tensors_.end()) continue;
     found.push_back(entry);
     // If these names are its only owners, nobody can get hold of it without the lock.
     const Resident& tensor = entry->second;
-    if (++names_released[tensor.buffer.get()] == tensor.buffer.use_count() &&
+    if (HasOwners(tensor.buffer, ++names_released[tensor.buffer.get()]) &&
         !tensor.buffer->is_shared()) {
       freed.Add(tensor.device->memory(), tensor.buffer->size());
     }
@@ -180,19 +209,52 @@ void Session::TakeOut(std::string_view prefix, std::vector<Resident>& taken) {
   }
 }
 
-std::shared_ptr<void> Session::Claim(std::string_view name, const BufferPtr& buffer) {
+Session::Donations Session::FindDonations(std::span<const Resident> operands, const Names& released,
+                                          const Names& replaced) const {
+  Donations donations;
+  if (operands.empty() || (released.empty() && replaced.empty())) return donations;
+  const Names gone = Distinct(released, replaced);
+  const Names gone_at_once = Distinct(released);
   const Lock lock(mutex_);
-  const auto found = tensors_.find(name);
-  if (found == tensors_.end() || found->second.buffer != buffer || buffer.use_count() != 2) {
-    return nullptr;
+  std::unordered_map<const Buffer*, size_t> owners = CountNames(gone);
+  std::unordered_map<const Buffer*, size_t> released_names = CountNames(gone_at_once);
+  for (const Resident& operand : operands) {
+    const auto found = owners.find(operand.buffer.get());
+    if (found == owners.end() || operand.buffer->is_shared()) continue;
+    // Only the last operand that has this buffer brings the count up to all its owners.
+    if (!HasOwners(operand.buffer, ++found->second)) continue;
+    const bool keeps_a_name = released_names[found->first] < names_of_.at(found->first);
+    donations[found->first] = keeps_a_name ? Ownership::kReplaced : Ownership::kDonated;
   }
-  BufferPtr(buffer).reset();  // Orders the writes after the reads of those who let go before.
-  claimed_.push_back(buffer.get());
-  return {buffer.get(), [this, buffer](const Buffer* written) {
-            const Lock lock(mutex_);
-            std::erase(claimed_, written);
-            written_.notify_all();
-          }};
+  return donations;
+}
+
+Session::WriteLock::WriteLock(Session& session, const Names& replaced,
+                              std::span<BufferPtr* const> buffers)
+    : session_(session) {
+  const Lock lock(session.mutex_);
+  std::unordered_map<const Buffer*, size_t> names = session.CountNames(replaced);
+  for (const BufferPtr* buffer : buffers) {
+    if (HasOwners(*buffer, names[buffer->get()] + 1)) buffers_.insert(*buffer);
+  }
+  // Last, and all at once: a constructor that throws would leave them locked for good.
+  std::unordered_set<const Buffer*> locked;
+  for (const BufferPtr& buffer : buffers_) locked.insert(buffer.get());
+  session.being_written_.merge(locked);
+}
+
+Session::WriteLock::~WriteLock() {
+  const Lock lock(session_.mutex_);
+  for (const BufferPtr& buffer : buffers_) session_.being_written_.erase(buffer.get());
+  session_.written_.notify_all();
+}
+
+absl::Status Session::WriteLock::Store(std::vector<Entry> entries) {
+  const Lock lock(session_.mutex_);
+  if (session_.closed_) return ClosedError();
+  session_.owner_.tensors += session_.CountNew(entries);
+  session_.Put(entries);
+  return absl::OkStatus();
 }
 
 void Session::Close() {

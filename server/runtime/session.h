@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
@@ -18,6 +19,7 @@
 #include "kernels/core/device.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/tensor.h"
+#include "kernels/graph/input.h"
 #include "proto/metadata.h"
 #include "server/runtime/admission.h"
 #include "server/runtime/outcome.h"
@@ -45,6 +47,26 @@ class Session {
  public:
   using Entry = std::pair<std::string, Resident>;
 
+  using Donations = std::unordered_map<const Buffer*, Ownership>;
+
+  // Lets its holder write to tensors that it is about to replace. Calls that look for them wait
+  // until it is destroyed.
+  class WriteLock {
+   public:
+    // Locks those of `buffers` that have no other owners than the caller's pointer and the names.
+    WriteLock(Session& session, const Names& replaced, std::span<BufferPtr* const> buffers);
+    WriteLock(const WriteLock&) = delete;
+    ~WriteLock();
+
+    bool Holds(const BufferPtr& buffer) const { return buffers_.contains(buffer); }
+    // As Session::Store, but no limit refuses it, since the old elements are gone.
+    absl::Status Store(std::vector<Entry> entries);
+
+   private:
+    Session& session_;
+    std::unordered_set<BufferPtr> buffers_;
+  };
+
   struct Listing {
     std::vector<Entry> tensors;  // By name.
     // Those that share their elements count once.
@@ -68,6 +90,8 @@ class Session {
 
   // Fails if storing `stored` after releasing `released` would pass max-tensors.
   absl::Status CheckRoom(const Names& stored, const Names& released = {}) const;
+  // Fails if the buffer is the operator's, and the tenant may keep no more of those.
+  absl::Status CheckMayKeep(const Buffer& buffer, const Device& device) const;
   // All or none. They replace tensors of the same names.
   absl::Status Store(std::vector<Entry> entries);
 
@@ -85,9 +109,10 @@ class Session {
   // force.
   void ChargeForReplaced();
 
-  // Lets the caller write to the tensor, if it and this name are the buffer's only owners. Nobody
-  // else finds it until the result, which is otherwise null, is dropped.
-  std::shared_ptr<void> Claim(std::string_view name, const BufferPtr& buffer);
+  // Those of the operands' buffers that nothing else holds but names which a request releases or
+  // replaces. Another call can still get hold of one until it is released or locked.
+  Donations FindDonations(std::span<const Resident> operands, const Names& released,
+                          const Names& replaced) const;
 
   void Close();
 
@@ -96,6 +121,14 @@ class Session {
 
   void Count(const Resident& tensor, int change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ChargeIfReplaced(const Resident& tensor) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckMayKeepLocked(const Buffer& buffer, const Device& device) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  size_t CountNew(const std::vector<Entry>& entries) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Leaves what they replace in `entries`, to be freed outside the lock.
+  void Put(std::vector<Entry>& entries) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // How many of the names, which are distinct, each buffer has.
+  std::unordered_map<const Buffer*, size_t> CountNames(const Names& names) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status TooManyTensors() const;
 
   Owner& owner_;
@@ -105,7 +138,7 @@ class Session {
   std::unordered_map<const Buffer*, size_t> names_of_ ABSL_GUARDED_BY(mutex_);
   std::unordered_map<const Buffer*, std::shared_ptr<void>> charges_for_replaced_
       ABSL_GUARDED_BY(mutex_);
-  std::vector<const Buffer*> claimed_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_set<const Buffer*> being_written_ ABSL_GUARDED_BY(mutex_);
   mutable std::condition_variable written_;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -121,14 +121,14 @@ ElementReader ElementsOf(const StoredTensor& stored, std::istream& file) {
 }
 
 absl::StatusOr<Resident> ReadTensor(const ElementReader& read, const StoredTensor& stored,
-                                    const Site& site) {
+                                    const RunContext& context) {
   const TensorType& type = stored.type;
-  Resident tensor{type, nullptr, &site.device};
-  ASSIGN_OR_RETURN(tensor.buffer, Allocate(type.bytes(), site));
+  Resident tensor{type, nullptr, &context.device};
+  ASSIGN_OR_RETURN(tensor.buffer, Allocate(type.bytes(), context));
   for (size_t done = 0; done < type.bytes(); done += kStagingBytes) {
-    RETURN_IF_ERROR(CheckNotStopped(site.stop));
+    RETURN_IF_ERROR(CheckNotStopped(context.stop));
     const size_t size = std::min(kStagingBytes, type.bytes() - done);
-    RETURN_IF_ERROR(Fill(Buffer::Part(tensor.buffer, done, size), site, [&](Buffer& part) {
+    RETURN_IF_ERROR(Fill(Buffer::Part(tensor.buffer, done, size), context, [&](Buffer& part) {
       RETURN_IF_ERROR(read(part));
       stored.Normalize(part);
       return absl::OkStatus();
@@ -139,24 +139,25 @@ absl::StatusOr<Resident> ReadTensor(const ElementReader& read, const StoredTenso
     std::ranges::reverse(layout.shape);
     std::ranges::reverse(layout.strides);
     tensor.view = View{std::move(layout), type.count()};
-    RETURN_IF_ERROR(MakeRowMajor(tensor, site.stop, site.account));
+    RETURN_IF_ERROR(MakeRowMajor(tensor, context.stop, context.account));
   }
   tensor.buffer->set_owner(Buffer::Owner::kOperator);
   return tensor;
 }
 
-absl::Status ReadTensors(const File& file, const Site& site, SharedTensors& tensors) {
+absl::Status ReadTensors(const File& file, const RunContext& context, SharedTensors& tensors) {
   if (ExtensionOf(file.path) == ".npz") {
     ASSIGN_OR_RETURN(const Npz archive, Npz::Open(file.path));
     for (const StoredTensor& stored : file.tensors) {
       ASSIGN_OR_RETURN(const ElementReader read,
                        archive.Elements(stored.name.substr(kSharedPrefix.size())));
-      ASSIGN_OR_RETURN(tensors[stored.name], ReadTensor(read, stored, site));
+      ASSIGN_OR_RETURN(tensors[stored.name], ReadTensor(read, stored, context));
     }
   } else {
     std::ifstream stream(file.path, std::ios::binary);
     for (const StoredTensor& stored : file.tensors) {
-      ASSIGN_OR_RETURN(tensors[stored.name], ReadTensor(ElementsOf(stored, stream), stored, site));
+      ASSIGN_OR_RETURN(tensors[stored.name],
+                       ReadTensor(ElementsOf(stored, stream), stored, context));
     }
   }
   const bool same =

@@ -1,5 +1,5 @@
 // Planning with execution. The bytes choose a graph, node by node. Run whole, it must give what its
-// ops give one by one, take no more memory than its plan says, and leave borrowed inputs alone.
+// ops give one by one, take no more memory than its plan says, and write only over what it may.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,7 +8,7 @@
 
 #include "kernels/core/errors.h"
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/graph/execute.h"
+#include "kernels/graph/frame.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace tensord {
@@ -89,51 +89,69 @@ struct Meter final : Account {
   size_t peak = 0;
 };
 
-absl::StatusOr<std::vector<Tensor>> Run(const Graph& graph, const std::vector<Given>& operands,
+struct Lent {
+  Tensor original;
+  Tensor copy;
+  Ownership ownership;
+
+  bool is_intact() const { return std::ranges::equal(original.bytes(), copy.bytes()); }
+};
+
+absl::StatusOr<std::vector<Tensor>> Run(Graph graph, const std::vector<Given>& operands,
                                         Choices& choices, size_t max_bytes) {
   static const std::unique_ptr<Device> kCpu = cpu::OpenDevice({}).value();
-  const auto meter = std::make_shared<Meter>();
-  std::vector<InputType> types;
-  std::vector<Tenure> tenures;
-  std::vector<Argument> arguments;
-  std::vector<std::pair<Tensor, Tensor>> borrowed;  // Each, and the copy that was lent.
+  const Program program(std::move(graph));
+  std::vector<Frame::Variable> inputs;
+  std::vector<Lent> lent;
   for (const Given& operand : operands) {
     if (const auto* scalar = std::get_if<Scalar>(&operand)) {
-      types.push_back({{scalar->default_dtype(), {}}, true, scalar->IntegersThatHoldIt()});
-      tenures.push_back(Tenure::kOwned);
-      arguments.emplace_back(*scalar);
+      inputs.emplace_back(*scalar);
       continue;
     }
     const auto& tensor = std::get<Tensor>(operand);
-    const auto tenure = static_cast<Tenure>(choices.Below(3));
+    const auto ownership = static_cast<Ownership>(choices.Below(3));
     ASSIGN_OR_RETURN(BufferPtr buffer,
-                     kCpu->AllocateHost(tensor.bytes().size(),
-                                        tenure == Tenure::kOwned ? meter : Account::Unlimited()));
+                     kCpu->AllocateHost(tensor.bytes().size(), Account::Unlimited()));
     std::copy(tensor.bytes().begin(), tensor.bytes().end(), buffer->data());
-    if (tenure == Tenure::kBorrowed) borrowed.emplace_back(tensor, Tensor(tensor.type(), buffer));
-    types.push_back({tensor.type()});
-    tenures.push_back(tenure);
-    arguments.emplace_back(std::move(buffer));
+    lent.push_back({tensor, Tensor(tensor.type(), buffer), ownership});
+    inputs.emplace_back(Frame::Held{{tensor.type(), {}, Home::kSession, ownership}, buffer});
   }
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, types));
-  if (plan.measures) return absl::InvalidArgumentError("cannot be in a graph");
-  if (plan.peak_bytes > max_bytes || plan.work > 100.0 * static_cast<double>(max_bytes)) {
-    return absl::ResourceExhaustedError("too large to try");
+  const auto require_intact = [&](Ownership ownership) {
+    for (const Lent& each : lent) {
+      Require(each.ownership != ownership || each.is_intact(), "an input is left alone");
+    }
+    return absl::OkStatus();
+  };
+
+  for (Frame frame(program, *kCpu, std::move(inputs));;) {
+    ASSIGN_OR_RETURN(Plan plan, MakePlan(frame.graph(), frame.Types(), *kCpu));
+    if (plan.peak_bytes > max_bytes || plan.work > 100.0 * static_cast<double>(max_bytes)) {
+      return absl::ResourceExhaustedError("too large to try");
+    }
+    RETURN_IF_ERROR(FoldConstants(frame.graph(), plan, {*kCpu}));
+    ASSIGN_OR_RETURN(Slots slots, frame.BindScalars(plan));
+    frame.BindTensors(plan, slots);
+    const std::vector<Destination> destinations =
+        frame.is_last() ? std::vector<Destination>(plan.outputs.size(), {.device = true})
+                        : frame.Destinations();
+    const auto meter = std::make_shared<Meter>();
+    absl::StatusOr<Execution> run =
+        Execute(frame.graph(), plan, std::move(slots), destinations, {*kCpu, {}, meter},
+                [&](Slots& /*slots*/) { return require_intact(Ownership::kReplaced); });
+    Require(meter->peak <= plan.peak_bytes, "a run takes no more than its plan says");
+    RETURN_IF_ERROR(require_intact(Ownership::kBorrowed));
+    if (!run.ok() || !plan.commit) RETURN_IF_ERROR(require_intact(Ownership::kReplaced));
+    RETURN_IF_ERROR(run.status());
+    if (frame.is_last()) {
+      std::vector<Tensor> outputs;
+      for (size_t i = 0; i < run->outputs.size(); ++i) {
+        outputs.emplace_back(plan.outputs[i].type, run->outputs[i].on_device);
+      }
+      return outputs;
+    }
+    RETURN_IF_ERROR(require_intact(Ownership::kDonated));
+    frame.Advance(plan, *std::move(run));
   }
-  RETURN_IF_ERROR(FoldConstants(graph, plan, {*kCpu}));
-  ASSIGN_OR_RETURN(std::vector<BufferPtr> slots, Bind(graph, plan, std::move(arguments)));
-  const std::vector<Destination> everywhere(plan.outputs.size(), {.device = true});
-  ASSIGN_OR_RETURN(const Execution run,
-                   Execute(graph, plan, std::move(slots), everywhere, {*kCpu, {}, meter}));
-  Require(meter->peak <= PeakBytes(plan, tenures), "a run takes no more than its plan says");
-  for (const auto& [original, lent] : borrowed) {
-    Require(std::ranges::equal(original.bytes(), lent.bytes()), "a borrowed input is left alone");
-  }
-  std::vector<Tensor> outputs;
-  for (size_t i = 0; i < run.outputs.size(); ++i) {
-    outputs.emplace_back(plan.outputs[i].type, run.outputs[i].on_device);
-  }
-  return outputs;
 }
 
 // Any NaN equals any other.
@@ -182,7 +200,8 @@ void Compare(Choices choices) {
                    operands.emplace_back(choices.Operand()));
       }
     }
-    const absl::StatusOr<Graph> alone = Graph::OfOneOp(op, operands.size(), attributes);
+    const absl::StatusOr<Graph> alone =
+        Graph::OfOneOp(op, std::vector(operands.size(), true), attributes);
     if (!alone.ok()) continue;
     const auto result = Run(*alone, operands, choices, 4 * kMaxBytes);
     if (!result.ok() || result->empty() || result->size() > 8) continue;
@@ -199,8 +218,8 @@ void Compare(Choices choices) {
     Require(checker.AddOutput(names[i]).ok(), "any value may be an output");
     expected.push_back(values[i]);
   }
-  const std::array<uint8_t, 4> tenures = {0, 1, 2, static_cast<uint8_t>(values.size())};
-  Choices last{std::span(tenures).subspan(values.size() % 3)};
+  const std::array<uint8_t, 4> ownerships = {0, 1, 2, static_cast<uint8_t>(values.size())};
+  Choices last{std::span(ownerships).subspan(values.size() % 3)};
   const auto outputs = Run(std::move(checker).Finish().value(), inputs, last, 1000 * kMaxBytes);
   Require(outputs.ok(), "a graph of ops that run, runs");
   for (size_t i = 0; i < expected.size(); ++i) {

@@ -144,10 +144,20 @@ TEST_P(Residents, ToDeviceMovesBetweenEveryPairOfDevices) {
   }
 }
 
+TEST_P(Residents, AGraphTakesOverAnOperandThatItOnlyMoves) {
+  const RemoteTensor there = Must(session_->Upload(Filled(4, 2), "there", {"cpu"}));
+  const RemoteTensor here = Put("here", Filled(8, 3));
+  Program program;
+  program.Add("multiply", {program.Add("to_device", {program.Input(there)}), program.Input(here)});
+  const Result result = Must(session_->Run(program.ToGraph(), program.inputs()));
+  EXPECT_EQ(result.stats.device(), device());
+  EXPECT_TRUE(Same(result.outputs[0], Filled(8, 6)));
+}
+
 TEST_P(Residents, OperandsOnAnotherDeviceAreRefusedNamingBoth) {
   const RemoteTensor here = Put("here", Filled(8));
   Program moving;
-  moving.Add("to_device", {moving.Input(here)}, {{"device", "cpu"}});
+  moving.Add("to_device", {moving.Add("sin", {moving.Input(here)})}, {{"device", "cpu"}});
   const absl::Status in_a_graph = session_->Run(moving.ToGraph(), {here}).status();
   EXPECT_TRUE(Failed(session_->Execute("to_device", {here}, {{"device", "tpu"}}).status(),
                      kNotFound, Reason::kDeviceNotFound, {"tpu"}));

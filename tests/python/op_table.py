@@ -74,7 +74,6 @@ class Row:
     # For an op that can cancel, the error is relative to at least this size.
     floor: float = 0
     complex_ulps: float = 8
-    in_graphs: bool = True
 
 
 def unique(*fields):
@@ -86,7 +85,7 @@ def unique(*fields):
         values = x.special(2) if x.dtype.kind != "c" else np.round(x(60))
         yield from [call(values), call(np.tile(x(3), (2, 2))), call(x(0, 2)), call(x())]
 
-    return Row(reference, calls, in_graphs=False)
+    return Row(reference, calls)
 
 
 # Those that NumPy has under the same name.
@@ -262,7 +261,6 @@ TABLE = {
             lambda x: call(x(0), 3),
             lambda x: call(x(), np.array([3])),
         ),
-        in_graphs=False,
     ),
     "diff": Row(
         lambda x, before=None, after=None, **attributes: np.diff(
@@ -324,11 +322,10 @@ TABLE = {
         ),
     ),
     "select_index": Row(select_index, index_selections),
-    "select_mask": Row(lambda x, mask: x[mask], masks, in_graphs=False),
+    "select_mask": Row(lambda x, mask: x[mask], masks),
     "nonzero": Row(
         np.nonzero,
         listed(lambda x: call(x(3, 4, 5)), lambda x: call(x.special()), lambda x: call(x(2, 0))),
-        in_graphs=False,
     ),
     "update_slice": Row(
         lambda x, values, **how: updated(x, as_slices(**how), values), slice_updates

@@ -44,6 +44,22 @@ def test_an_op_over_rows_is_one_pass_with_the_maps_around_it(cpu, op, dtype):
     assert peak < 1.01
 
 
+def test_a_row_kernel_writes_every_value_of_a_row_that_is_wanted(remote):
+    x = ordinary(np.random.default_rng(0), np.dtype("f"), (70, 203))
+    graph = Graph()
+    given = graph.input(x)
+    largest = graph.add("max", given, axis=1, keepdims=True)
+    least = graph.add("min", graph.add("subtract", given, largest), axis=1, keepdims=True)
+    twice = graph.add("multiply", least, 2)
+    outputs = [largest, graph.add("add", given, twice), twice]
+    assert len(remote.explain(graph, outputs).steps) == 1
+    want = 2 * (x - x.max(1, keepdims=True)).min(1, keepdims=True)
+    for ours, theirs in zip(
+        remote.run(graph, outputs), (x.max(1, keepdims=True), x + want, want), strict=True
+    ):
+        assert_same(ours, theirs)
+
+
 def test_a_map_fuses_into_a_reduction_over_any_axes(cpu):
     for axis in (0, None):
         steps, peak = explained(

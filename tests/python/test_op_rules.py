@@ -105,7 +105,7 @@ def test_bad_calls_are_refused_and_the_device_works_on(remote):
 
 def test_a_graph_names_the_node_that_it_refuses(cpu):
     for op, operands, results, message in [
-        ("nonzero", [], 2, r'SHAPE: node 0 \("v0.0" = nonzero\): .* depends on its data'),
+        ("nonzero", [], 3, r'MALFORMED: node 0 \("v0.0" = nonzero\): has 2 results, but 3'),
         ("unstack", [], 3, "MALFORMED: node 0 .* has 2 results, but 3 output names came"),
         ("select_index", [np.array([0, 5])], 1, "INDEX: node 0 .* index 5 is out of range"),
     ]:

@@ -53,7 +53,7 @@ def check_call(remote, op, operands, attributes, viewed):
     row = TABLE[op]
     eager = remote.all(op, *operands, **attributes)
     check_against_numpy(row, eager, operands, attributes)
-    if not row.in_graphs or not eager or not viewed:
+    if not eager or not viewed:
         return eager
     graph = Graph()
     names = graph.add(op, *map(graph.strided, operands), results=len(eager), **attributes)

@@ -24,9 +24,10 @@ void ExpectEveryElementIsRight(Device& device) {
       checker.AddNode("cast", {std::string_view("t")}, {{"dtype", DType::kUint8}}, {"y"}).ok());
   ASSERT_TRUE(checker.AddOutput("y").ok());
   const Graph graph = Must(std::move(checker).Finish());
-  const Plan plan = Must(MakePlan(graph, std::vector{InputType{x.type()}}));
-  const Execution run = Must(Execute(graph, plan, Must(Bind(graph, plan, {x.buffer()})),
-                                     std::vector<Destination>(1), {device}));
+  const Plan plan = Must(MakePlan(graph, std::vector<InputType>{TensorInput{x.type()}}, device));
+  Slots slots(plan.slots.size());
+  slots[plan.inputs[0].slot] = x.buffer();
+  const Execution run = Must(Execute(graph, plan, slots, std::vector<Destination>(1), {device}));
   const Tensor result(plan.outputs[0].type, run.outputs[0].on_host);
 
   const std::span<const uint8_t> y = result.values<uint8_t>();

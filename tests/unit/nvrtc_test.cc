@@ -4,7 +4,9 @@
 
 #include "kernels/cuda/codegen.h"
 #include "kernels/cuda/compiler.h"
-#include "kernels/graph/plan.h"
+#include "kernels/cuda/tile_kernels.h"
+#include "kernels/graph/fuse.h"
+#include "kernels/graph/lower.h"
 #include "tests/support/server.h"
 
 namespace tensord::testing {
@@ -32,10 +34,7 @@ class Nvrtc : public ::testing::TestWithParam<int> {
   }
 
   static std::string Source(const MapProgram& program) {
-    const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
-    return cuda::Generate({{{Map(), program}}}, std::vector(program.inputs.size(), &on_device),
-                          on_device)
-        .source;
+    return cuda::Generate({{{Map(), program}}}).source;
   }
 
   std::string Ptx(const MapProgram& program) {
@@ -61,6 +60,18 @@ MapProgram Dense(DType dtype, int inputs, std::vector<Instruction> instructions,
                  int64_t count = 1000) {
   return {std::vector<MapInput>(inputs, {dtype, Layout::RowMajor({count})}),
           std::move(instructions), count};
+}
+
+// Of each kernel of an op on float32[512, 4096], with any further operands after that.
+std::vector<std::string> SourcesOf(const char* op, const Attributes& attributes,
+                                   std::vector<InputType> inputs = {}) {
+  inputs.insert(inputs.begin(), TensorInput{{kFloat32, {512, 4096}}});
+  const Graph graph =
+      Must(Graph::OfOneOp(*Must(FindOp(op)), std::vector(inputs.size(), true), attributes));
+  const Terms terms = Must(Lower(graph, inputs, cuda::kSortedAtOnce));
+  std::vector<std::string> sources;
+  for (const Fused& fused : Fuse(terms)) sources.push_back(cuda::Generate(fused.kernel).source);
+  return sources;
 }
 
 TEST_P(Nvrtc, CompilesArithmeticAndEveryCastInEveryDType) {
@@ -98,13 +109,9 @@ TEST_P(Nvrtc, LoadsAndStoresSixteenBytesAtATime) {
 
 TEST_P(Nvrtc, RowKernelsLoadSixteenBytesAndKeepToRegisters) {
   for (const char* op : {"softmax", "layer_norm", "argmax", "cumulative_sum"}) {
-    const Graph graph = Must(Graph::OfOneOp(*Must(FindOp(op)), 1, {{"axis", 1}}));
-    const Plan plan = Must(MakePlan(graph, std::vector{InputType{{kFloat32, {512, 4096}}}}));
-    ASSERT_EQ(plan.steps.size(), 1) << op;
-    const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
-    const cuda::Launch launch = cuda::Generate(
-        plan.steps[0].kernel, std::vector(plan.steps[0].reads.size(), &on_device), on_device);
-    const std::string ptx = Must(cuda::Compile(nvrtc_, launch.source, GetParam()));
+    const std::vector<std::string> sources = SourcesOf(op, {{"axis", 1}});
+    ASSERT_EQ(sources.size(), 1) << op;
+    const std::string ptx = Must(cuda::Compile(nvrtc_, sources[0], GetParam()));
     EXPECT_THAT(ptx, ContainsRegex("ld\\.global\\.v4\\..32")) << op;
     EXPECT_THAT(ptx, Not(HasSubstr(".local"))) << op;
   }
@@ -126,19 +133,32 @@ TEST_P(Nvrtc, CommonKernelsSpillNothing) {
       {"layer_norm", {}},
       {"cumulative_sum", {{"axis", 1}}},
       {"sort", {}}};
-  const Buffer on_device(nullptr, 0, Buffer::Place::kDevice, [] {});
   for (const auto& [op, attributes] : calls) {
-    const Graph graph = Must(Graph::OfOneOp(*Must(FindOp(op)), 1, attributes));
-    const Plan plan = Must(MakePlan(graph, std::vector{InputType{{kFloat32, {512, 4096}}}}));
-    for (const auto& step : plan.steps) {
-      const cuda::Launch launch =
-          cuda::Generate(step.kernel, std::vector(step.reads.size(), &on_device), on_device);
-      const auto ptx = cuda::Compile(nvrtc_, launch.source, GetParam());
+    for (const std::string& source : SourcesOf(op, attributes)) {
+      const auto ptx = cuda::Compile(nvrtc_, source, GetParam());
       ASSERT_TRUE(ptx.ok()) << op << ": " << ptx.status();
       // CUDA's own sinf keeps an array there, for huge arguments.
       if (op == std::string_view("sin")) continue;
       EXPECT_THAT(*ptx, Not(HasSubstr(".local"))) << op;
     }
+  }
+}
+
+TEST_P(Nvrtc, ChecksIndicesInOneKernelWithNoBarrier) {
+  const std::vector<std::string> sources =
+      SourcesOf("take", {{"axis", 0}}, {TensorInput{{kInt32, {100'000}}}});
+  const std::string ptx = Must(cuda::Compile(nvrtc_, sources.at(0), GetParam()));
+  EXPECT_THAT(ptx, ContainsRegex("(atom|red)\\.global\\.max\\.u64"));
+  EXPECT_THAT(ptx, Not(HasSubstr("bar.sync")));
+}
+
+TEST_P(Nvrtc, CompilesTheSortingOfWideRecords) {
+  const Graph graph = Must(Graph::OfOneOp(*Must(FindOp("argsort")), {true}, {}));
+  const std::vector<InputType> inputs = {TensorInput{{kFloat64, {2 * cuda::kSortedAtOnce}}}};
+  for (const Fused& fused : Fuse(Must(Lower(graph, inputs, cuda::kSortedAtOnce)))) {
+    const std::string source = cuda::Generate(fused.kernel).source;
+    EXPECT_THAT(source, HasSubstr("WideRecord"));
+    EXPECT_THAT(Must(cuda::Compile(nvrtc_, source, GetParam())), Not(HasSubstr(".local")));
   }
 }
 

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _dispatch, _indexing, _repr, _trace
 from ._dtypes import DType, as_dtype
-from ._values import Device, Handle, Operand, Value, escaped_symbol
+from ._values import Device, Handle, Operand, Value, escaped_symbol, known
 from ._wire import PYTHON_NUMBERS, Scalar, Shape
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -106,7 +106,7 @@ class Array:
 
     @property
     def shape(self) -> Shape:
-        return self._value.shape
+        return known(self._value.shape)
 
     @property
     def device(self) -> Device:
@@ -114,7 +114,7 @@ class Array:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._value.shape)
 
     @property
     def size(self) -> int:

@@ -93,13 +93,18 @@ class Explanation:
     peak_bytes: int
     # The plan in Graphviz's language.
     dot: str = field(repr=False)
+    # Whether an extent depends on data. It is then -1, and the steps, the peak and the picture
+    # cover only what runs before it is known.
+    partial: bool
 
     def __str__(self) -> str:
         steps = (
             f"step {n}: {x.primitive}({', '.join(x.ops)})" for n, x in enumerate(self.steps, 1)
         )
         outputs = (f"output: {dtype}{list(shape)}" for dtype, shape in self.outputs)
-        return "\n".join((*steps, *outputs, f"peak memory: {self.peak_bytes:,} bytes"))
+        later = ["later steps depend on the data, as does each extent of -1"] * self.partial
+        peak = f"peak memory{' until then' * self.partial}: {self.peak_bytes:,} bytes"
+        return "\n".join((*steps, *later, *outputs, peak))
 
 
 @dataclass
@@ -226,6 +231,7 @@ class Compiled(Generic[P, R]):
             tuple(_trace.types_of(reply)),
             reply.peak_bytes,
             reply.dot,
+            reply.partial,
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from . import _current, _trace
 from ._dtypes import INEXACT, KIND_RANK
-from ._values import Device, Handle, Operand, Value
+from ._values import Device, Handle, Operand, Value, known
 from ._wire import INTEGER_SCALARS, Attributes, Scalar
 
 
@@ -65,6 +65,8 @@ def run_over(x: Value, op: str, *operands: Operand, **attributes: object) -> Val
 
 def run_in_place(op: str, x: Value, other: Operand) -> Value:
     """The same for `x += other` and its kin."""
+    if isinstance(other, Value):
+        known(other.shape)  # Or it might broadcast `x` when the graph runs.
     # A number's type is all that counts, and then one answer serves for every value.
     like = type(other)() if isinstance(other, Scalar) else other
     ((dtype, shape),) = _trace.explain_op(x.session, op, [x, like], {})

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ._dispatch import run, run_one, run_over
 from ._dtypes import bool_
-from ._values import Operand, Value
+from ._values import UNKNOWN, Operand, Value, known
 from ._wire import INT64_MAX, INT64_MIN, Shape
 
 Index: TypeAlias = int | Value | NDArray[Any]
@@ -65,7 +65,9 @@ def _entries(x: Value, key: tuple[Any, ...]) -> list[Entry]:
 
 
 def _true_places(mask: Value | NDArray[Any], extents: Shape) -> Sequence[Index]:
-    if any(have not in (want, 0) for have, want in zip(mask.shape, extents, strict=True)):
+    if any(
+        have not in (want, 0) for have, want in zip(known(mask.shape), known(extents), strict=True)
+    ):
         raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {extents}")
     if not extents:  # It selects all or none of a new axis.
         return _true_places(
@@ -104,7 +106,7 @@ def _bound(x: Any, otherwise: int) -> int:
 def _check_broadcast(shapes: list[Shape]) -> None:
     """The server would refuse too, but in Python this is an IndexError."""
     try:
-        np.broadcast_shapes(*shapes)
+        np.broadcast_shapes(*([1 if n == UNKNOWN else n for n in shape] for shape in shapes))
     except ValueError:
         raise IndexError(f"indices of shapes {shapes} do not broadcast together") from None
 
@@ -180,7 +182,7 @@ def _assign(x: Value, selection: _Selection, values: Operand) -> Value:
     # No one op does both, so a part is cut out, updated and put back. Integers keep it small.
     for axis, index in indices.items():
         if isinstance(index, int):
-            if not -x.shape[axis] <= index < x.shape[axis]:
+            if not -known(x.shape)[axis] <= index < x.shape[axis]:
                 raise IndexError(f"index {index} is out of range for axis {axis} of {x.shape}")
             selection.slices[axis], indices[axis] = slice(index, index + 1 or None), 0
     bounds = selection.slice_attributes()

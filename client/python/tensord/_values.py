@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from ._session import Session
     from ._trace import Trace
 
+# The extent that Explain gives where it depends on data.
+UNKNOWN = -1
+
 
 class Device:
     """A CPU or GPU of one client's server. It is also equal to its name, such as "cuda:0"."""
@@ -67,6 +70,16 @@ class Symbol(Value):
 
 # None leaves an optional operand out.
 Operand: TypeAlias = Value | NDArray[Any] | Scalar | None
+
+
+def known(shape: Shape) -> Shape:
+    """For code that needs the extents themselves, which a traced value may not have yet."""
+    if UNKNOWN in shape:
+        raise TypeError(
+            "inside td.compile this array's shape depends on data, and so is not known yet; "
+            "count with td.count_nonzero, or do this step outside the compiled function"
+        )
+    return shape
 
 
 def escaped_symbol() -> TypeError:

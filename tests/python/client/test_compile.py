@@ -134,12 +134,29 @@ def test_it_follows_the_arrays_that_it_closes_over():
     assert model(td.ones(3)).tolist() == [99_999, 100_003, 100_003]
 
 
+def test_shapes_may_depend_on_data():
+    def f(x):
+        kept = x[x > 2]
+        kept *= 2
+        rows, columns = td.nonzero(x > 4)
+        return kept - kept.mean(), x[rows, columns], td.unique_counts(x // 2).counts
+
+    compiled = td.compile(f)
+    for x in td.arange(6.0).reshape(2, 3), td.full((2, 3), 7.0):
+        assert [y.tolist() for y in compiled(x)] == [y.tolist() for y in f(x)]
+    explained = compiled.explain(x)
+    assert explained.partial
+    assert [shape for _, shape in explained.outputs] == [(-1,)] * 3
+
+
 @pytest.mark.parametrize(
     "code, kind, words",
     [
         ("x + td.ones(2)", ValueError, "^add: "),
         ("1 if x.sum() > 0 else 2", TypeError, "no values yet"),
-        ("x[x > 0]", (TypeError, ValueError), "^select_mask: "),
+        ("len(x[x > 0])", TypeError, "depends on data"),
+        ("td.zeros_like(x[x > 0])", TypeError, "depends on data"),
+        ("y = x[x > 0]; y += x[x < 1]", TypeError, "depends on data"),
         ("np.sqrt(outside)", TypeError, "no values yet"),
         ("x += 1", TypeError, "in place"),
         ("x[0] = 1", TypeError, "in place"),

@@ -13,6 +13,7 @@
 //   EMULATOR_COMPUTE_MODE   The first GPU's CUcomputemode.
 //   EMULATOR_NO_BUILTINS    1 if NVRTC cannot find its second library.
 //   EMULATOR_LAUNCH_LOG     A file that gets a line for each launch, with its GPU's number.
+//   EMULATOR_WAIT_LOG       The same for each wait for a stream that has work.
 //   EMULATOR_SLOW_LOG       The same for each "compile", "pin" and "unpin", as it begins.
 //   EMULATOR_GATE           A file. While it exists, those three calls do not return.
 #include <algorithm>
@@ -305,6 +306,7 @@ CUresult cuStreamQuery(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
   const std::lock_guard lock(mutex);
   Require(stream->context->flags == CU_CTX_SCHED_BLOCKING_SYNC, "a wait does not spin on a core");
+  if (!stream->pending.empty()) emulator::Note("EMULATOR_WAIT_LOG", "wait");
   for (const auto& entry : allocations) {
     entry.second.Expose(entry.second.context == stream->context);
   }

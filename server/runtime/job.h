@@ -1,0 +1,68 @@
+// Runs a program for a request: plans it, admits it, executes it and stores its results. Every op
+// and every graph goes this way, whatever protocol it came by.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "kernels/graph/execute.h"
+#include "kernels/graph/program.h"
+#include "server/runtime/operands.h"
+#include "server/runtime/request.h"
+
+namespace tensord {
+
+struct JobOptions {
+  // Empty to let the operands choose.
+  std::string_view device;
+  // Empty, or a name for each result. One whose name is empty is not stored.
+  Names store_as;
+  // A stored result of up to this many bytes is returned as well.
+  size_t inline_limit = 0;
+  Names release;
+};
+
+// What a job needs of the protocol that it came by.
+class Caller : public Contents {
+ public:
+  struct ReplyCost {
+    // At least the reply's size.
+    size_t bytes;
+    // What the host needs to write it, beside the results.
+    size_t scratch_bytes;
+  };
+
+  // Fails if there can be no such reply. A result is returned if it is wanted on the host.
+  virtual absl::StatusOr<ReplyCost> CostOfReply(
+      std::span<const Plan::Output> outputs, std::span<const Destination> destinations) const = 0;
+};
+
+struct Job {
+  const Program& program;
+  // Tells the program from all others of the tenant.
+  std::string_view key;
+  std::span<const Operand> operands;
+  const JobOptions& options;
+  Caller& caller;
+};
+
+struct JobResults {
+  // Its outputs give the types.
+  std::shared_ptr<const Plan> plan;
+  // By output. Null for one that is only stored.
+  std::vector<BufferPtr> returned;
+  const Device* device = nullptr;
+  std::chrono::nanoseconds planned{};
+  std::chrono::nanoseconds computed{};
+};
+
+// Until its last segment is admitted, a job has no effects. Then it releases what it is to, and it
+// stores all its results or none. If it fails, the tensors that those would replace are intact.
+Outcome<JobResults> RunJob(const Request& request, const Job& job);
+
+}  // namespace tensord
