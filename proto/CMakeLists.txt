@@ -27,3 +27,6 @@ target_link_libraries(tensord_proto PUBLIC tensord_core gRPC::grpc++ protobuf::l
 add_library(tensord_stubs
   ${generated}/tensord/v1/tensor_service.grpc.pb.cc ${generated}/grpc/health/v1/health.grpc.pb.cc)
 target_link_libraries(tensord_stubs PUBLIC tensord_proto)
+# Nothing that is timed runs this code. Its copies of gRPC's inline functions are hidden, so that
+# they do not take the place of the optimised ones in gRPC's library.
+target_compile_options(tensord_stubs PRIVATE -O0 -fvisibility-inlines-hidden)

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/core/errors.h"
+#include "proto/wire_reader.h"
 
 namespace tensord {
 namespace {

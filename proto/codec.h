@@ -6,11 +6,12 @@
 #include "kernels/core/attribute.h"
 #include "kernels/core/scalar.h"
 #include "kernels/core/tensor.h"
-#include "proto/wire_reader.h"
 #include "tensord/v1/graph.pb.h"
 #include "tensord/v1/tensor.pb.h"
 
 namespace tensord {
+
+class Payloads;
 
 using AttributeMap = google::protobuf::Map<std::string, v1::Attribute>;
 

@@ -9,6 +9,7 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include "proto/codec.h"
+#include "proto/wire_reader.h"
 #include "tensord/v1/tensor_service.pb.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/quiet_protobuf.h"

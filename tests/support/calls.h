@@ -6,6 +6,7 @@
 #include <string>
 
 #include <google/protobuf/text_format.h>
+#include <grpcpp/channel.h>
 
 #include "tensord/v1/tensor_service.grpc.pb.h"
 #include "tests/support/program.h"

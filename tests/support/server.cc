@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <fstream>
 #include <sstream>
-#include <thread>
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -48,15 +47,6 @@ Strings Environment(Strings variables, const Scratch& folder) {
 
 }  // namespace
 
-bool Eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-  return true;
-}
-
 std::filesystem::path InstallFolder() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
 }
@@ -66,16 +56,6 @@ std::optional<std::string> EmulatorVariable() {
   if (!exists(folder / "libcuda.so.1")) return std::nullopt;
   const char* path = std::getenv("LD_LIBRARY_PATH");
   return "LD_LIBRARY_PATH=" + folder.string() + (path != nullptr ? std::string(":") + path : "");
-}
-
-Scratch::Scratch() {
-  std::string pattern = ::testing::TempDir() + "tensord-XXXXXX";
-  path_ = mkdtemp(pattern.data());
-}
-
-std::string Scratch::Write(const std::string& name, const std::string& content) const {
-  std::ofstream(path_ / name, std::ios::binary) << content;
-  return path_ / name;
 }
 
 Server::Server(const Strings& flags, const Strings& variables) {

@@ -6,7 +6,7 @@
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cuda/cuda_device.h"
 #include "kernels/graph/execute.h"
-#include "tests/support/server.h"
+#include "tests/support/common.h"
 
 namespace tensord::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include "kernels/cuda/codegen.h"
 #include "kernels/cuda/compiler.h"
 #include "kernels/graph/plan.h"
-#include "tests/support/server.h"
+#include "tests/support/common.h"
 
 namespace tensord::testing {
 namespace {

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "proto/codec.h"
+#include "proto/wire_reader.h"
 #include "proto/wire_writer.h"
 #include "tensord/v1/tensor_service.pb.h"
 #include "tests/support/quiet_protobuf.h"
