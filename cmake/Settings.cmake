@@ -10,12 +10,15 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With the project's path left out of ccache's keys, a clone in another folder has the same ones.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 
 # A multiply-add that the compiler fused would round differently from the two ops.
 add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers)
-if(TENSORD_WERROR)
+# Sanitizers make GCC warn of faults that are not there, as in libstdc++'s <regex>.
+if(TENSORD_WERROR AND NOT TENSORD_SANITIZE)
   add_compile_options(-Werror)
 endif()
 

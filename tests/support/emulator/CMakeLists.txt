@@ -9,13 +9,21 @@ set_target_properties(emulated_cublas PROPERTIES
   OUTPUT_NAME cublas SOVERSION ${CUDAToolkit_VERSION_MAJOR})
 target_link_libraries(emulated_cublas PRIVATE emulated_driver)
 
+# Compiling kernels takes most of the emulator's time, so all of a user's clones share them.
+if("$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(kernel_cache $ENV{HOME}/.cache/tensord-dev/kernels)
+else()
+  set(kernel_cache $ENV{XDG_CACHE_HOME}/tensord-dev/kernels)
+endif()
+
 find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS context)
 add_library(emulated_nvrtc SHARED nvrtc.cc)
 set_target_properties(emulated_nvrtc PROPERTIES
   OUTPUT_NAME nvrtc SOVERSION ${CUDAToolkit_VERSION_MAJOR})
 target_compile_definitions(emulated_nvrtc PRIVATE
   REAL_NVRTC="${CUDA_nvrtc_LIBRARY}" HOST_COMPILER="${CMAKE_CXX_COMPILER}"
-  PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/prelude.h" KERNEL_CACHE="${folder}/kernels"
+  PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/prelude.h" KERNEL_CACHE="${kernel_cache}"
+  COMPILER_VERSIONS="${CUDAToolkit_VERSION},${CMAKE_CXX_COMPILER_VERSION}"
   BOOST_CONTEXT="$<TARGET_FILE:Boost::context>")
 target_link_libraries(emulated_nvrtc PRIVATE fmt::fmt)
 

@@ -30,6 +30,13 @@ void* RealLibrary() {
   return kLibrary;
 }
 
+// No standard header is in reach, as in NVRTC, and a misaligned load traps, as on a GPU.
+constexpr const char* kHostCommand =
+    "'" HOST_COMPILER
+    "' -std=c++20 -O1 -shared -fPIC -nostdinc -nostdlib -I. -include prelude.h "
+    "-ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error "
+    "-fno-gnu-unique kernel.cc -o kernel.so -Wl,--no-as-needed '" BOOST_CONTEXT "' -lm -lc";
+
 std::string Contents(const fs::path& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
@@ -50,12 +57,7 @@ struct _nvrtcProgram {  // NOLINT(bugprone-reserved-identifier, readability-iden
       fs::create_directories((folder / name).parent_path());
       std::ofstream(folder / name) << text;
     }
-    // No standard header is in reach, as in NVRTC, and a misaligned load traps, as on a GPU.
-    const std::string command = fmt::format(
-        "cd '{}' && '{}' -std=c++20 -O1 -shared -fPIC -nostdinc -nostdlib -I. -include prelude.h "
-        "-ffp-contract=off -fsanitize=alignment -fsanitize-undefined-trap-on-error "
-        "-fno-gnu-unique kernel.cc -o kernel.so -Wl,--no-as-needed '{}' -lm -lc 2>log",
-        folder.string(), HOST_COMPILER, BOOST_CONTEXT);
+    const std::string command = fmt::format("cd '{}' && {} 2>log", folder.string(), kHostCommand);
     const bool built = std::system(command.c_str()) == 0;
     log = Contents(folder / "log");
     if (built) fs::rename(folder / "kernel.so", library);
@@ -90,10 +92,15 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   if (emulator::Setting("EMULATOR_NO_BUILTINS", 0) != 0) {
     return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
   }
-  std::string key = fmt::format("{}", fmt::join(options, options + count, " "));
+  // The cache outlives this build, so the key names both compilers too.
+  std::string key = fmt::format("{} {} {}", COMPILER_VERSIONS, kHostCommand,
+                                fmt::join(options, options + count, " "));
   for (const auto& file : program->files) key += file.second;
   program->library = fmt::format("{}/{:x}.so", KERNEL_CACHE, std::hash<std::string>()(key));
-  if (fs::exists(program->library)) return NVRTC_SUCCESS;
+  // `./dev test` removes the kernels that have gone unused for longest.
+  std::error_code missing;
+  fs::last_write_time(program->library, fs::file_time_type::clock::now(), missing);
+  if (!missing) return NVRTC_SUCCESS;
 
   const nvrtcResult result = REAL(nvrtcCompileProgram)(program->real, count, options);
   if (result == NVRTC_SUCCESS) return program->BuildForHost() ? result : NVRTC_ERROR_COMPILATION;
