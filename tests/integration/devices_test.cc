@@ -57,7 +57,7 @@ TEST_P(Devices, TheServerStopsCleanlyAfterUsingOne) {
   server_.reset();
 }
 
-TEST_ON_EVERY_DEVICE(Devices);
+TEST_ON(Devices, DeviceTest::Targets());
 
 // Only the emulator can be made to fail, or tell what it ran.
 class EmulatedGpu : public ::testing::Test {

@@ -5,12 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import sample
 from remote import BUILD, Remote
 
 ROOT = Path(__file__).parents[2]
 BIN = BUILD / "bin"
 # A client that is given no address must not find a server that the tests did not start.
 os.environ["TENSORD_SERVER"] = "unix:/nonexistent"
+
+# Those that the fixture `remote` goes through. "cpu" has the processor's best instruction set.
+TARGETS = os.environ.get("TENSORD_TEST_TARGETS", "cpu AVX2 SSE4 emulator gpu").split()
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(sample.NOTICE)
 
 
 @pytest.hookimpl(trylast=True)
@@ -62,7 +70,7 @@ def cpu(address):
     return Remote(address, "cpu")
 
 
-@pytest.fixture(scope="session", params=["cpu", "AVX2", "SSE4", "emulator", "gpu"])
+@pytest.fixture(scope="session", params=TARGETS)
 def remote(request, tmp_path_factory):
     """A client of each device. `sampled` asks a test to compile few kernels.
 
@@ -78,6 +86,9 @@ def remote(request, tmp_path_factory):
         variables = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
         variables["XDG_CACHE_HOME"] = str(BUILD.resolve() / "cache")
     elif target != "cpu":
+        best = request.getfixturevalue("cpu").call("GetServerInfo").devices[0]
+        if target in best.description.split(", "):
+            pytest.skip(f"{target} is the best here, and has run as cpu")
         flags = [f"--instruction-set={target}"]
     with ExitStack() as stack:
         server = start(stack, tmp_path_factory.mktemp("server"), *flags, **variables)

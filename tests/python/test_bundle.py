@@ -53,7 +53,7 @@ def check(run, env, tmp_path):
     for name in "bin", "share":
         (tmp_path / name).symlink_to(BUILD / name)
     (tests := tmp_path / "tests/python").mkdir(parents=True)
-    for name in "conftest.py", "remote.py":
+    for name in "conftest.py", "remote.py", "sample.py":
         shutil.copy(ROOT / "tests/python" / name, tests)
     shutil.copy(ROOT / "scripts/check_bundle.py", tmp_path / "check")
     env["CUDA_VISIBLE_DEVICES"] = "0"

@@ -1,9 +1,11 @@
 """Every op that the server lists, in every dtype that it lists, against op_table."""
 
+import random
 import zlib
 
 import numpy as np
 import pytest
+import sample
 from compare import assert_close, assert_same, is_inexact, widen
 from op_calls import Maker
 from op_table import TABLE
@@ -78,15 +80,15 @@ def test_every_op_has_a_row(listed):
 @pytest.mark.parametrize("op", TABLE)
 def test_op(remote, cpu, listed, op):
     seed = zlib.crc32(op.encode())
-    dtypes = [listed[op][seed % len(listed[op])]] if remote.sampled else listed[op]
+    sampler = random.Random(f"{sample.SEED} {op}")
+    dtypes = [sampler.choice(listed[op])] if remote.sampled else listed[op]
+    viewed = not remote.sampled or sampler.random() < 0.2
     for dtype in dtypes:
         calls = list(TABLE[op].calls(Maker(np.random.default_rng(seed), dtype)))
         assert calls
         for operands, attributes in calls[:1] if remote.sampled else calls:
             try:
-                results = check_call(
-                    remote, op, operands, attributes, not remote.sampled or seed % 5 == 0
-                )
+                results = check_call(remote, op, operands, attributes, viewed)
                 if remote.device != "cpu":
                     of_cpu = cpu.all(op, *operands, **attributes)
                     check_against_the_cpu(TABLE[op], results, of_cpu, operands)

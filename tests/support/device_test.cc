@@ -4,17 +4,19 @@
 
 namespace tensord::testing {
 
-Strings DeviceTest::Targets() {
-  Strings targets = cpu::InstructionSets();
-  targets.insert(targets.end(), {"emulator", "gpu"});
+Strings DeviceTest::TargetsAndInstructionSets() {
+  Strings targets = Targets();
+  const Strings best_first = cpu::InstructionSets();
+  targets.insert(targets.end(), best_first.begin() + 1, best_first.end());
   return targets;
 }
 
 void DeviceTest::SetUp() {
   const bool on_cpu = GetParam() != "gpu" && GetParam() != "emulator";
   options_.device = on_cpu ? "cpu" : "cuda";
+  const std::string instruction_set = GetParam() == "cpu" ? cpu::InstructionSets()[0] : GetParam();
   if (on_cpu) {
-    server_.emplace(Strings{"--instruction-set", GetParam()});
+    server_.emplace(Strings{"--instruction-set", instruction_set});
   } else if (GetParam() == "emulator") {
     if (!EmulatorVariable()) GTEST_SKIP() << "built without the CUDA emulator";
     server_.emplace(Strings{}, Strings{*EmulatorVariable(), "CUDA_VISIBLE_DEVICES=0,1"});
@@ -26,7 +28,7 @@ void DeviceTest::SetUp() {
   if (GetParam() == "gpu" && info.devices_size() == 1) GTEST_SKIP() << "needs a GPU";
   ASSERT_EQ(info.default_device(), on_cpu ? "cpu" : "cuda:0");
   if (on_cpu) {
-    ASSERT_NE(info.devices(0).description().find(GetParam()), std::string::npos);
+    ASSERT_NE(info.devices(0).description().find(instruction_set), std::string::npos);
   } else {
     emulated_ = info.devices(1).description().starts_with("Emulated");
   }

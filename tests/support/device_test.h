@@ -1,5 +1,6 @@
-// A test that runs on every device: each of the processor's instruction sets, the emulated GPU, and
-// a real one. Where there is no such device, it is skipped.
+// A test that runs on every device: "cpu" with the processor's best instruction set, each of its
+// other instruction sets by name, "emulator" and "gpu". Where there is no such device, it is
+// skipped.
 #pragma once
 
 #include <optional>
@@ -16,7 +17,8 @@ namespace tensord::testing {
 
 class DeviceTest : public ::testing::TestWithParam<std::string> {
  public:
-  static Strings Targets();
+  static Strings Targets() { return {"cpu", "emulator", "gpu"}; }
+  static Strings TargetsAndInstructionSets();
 
  protected:
   void SetUp() override;
@@ -41,6 +43,7 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
 
 }  // namespace tensord::testing
 
-#define TEST_ON_EVERY_DEVICE(Suite)                                             \
-  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(DeviceTest::Targets()), \
+#define TEST_ON(Suite, targets)                                   \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(targets), \
                            [](const auto& info) { return info.param; })
+#define TEST_ON_EVERY_DEVICE(Suite) TEST_ON(Suite, DeviceTest::TargetsAndInstructionSets())
