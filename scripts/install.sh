@@ -23,6 +23,9 @@ TEST_PACKAGES=(
 # Those that the tests of deploy/ and of the .deb run.
 TEST_PACKAGES+=(docker-compose dpkg-dev file haproxy)
 
+# The last two have the headers for scripts/tidy_plugin.cc. The linter's own test needs these too.
+LINT_PACKAGES=(clang-format clang-tidy libclang-dev llvm-dev)
+
 CONDA=$(command -v micromamba mamba conda | head -n 1) || true
 
 # Makes environment.yml's environment if it is not there or has changed, and enters it.
@@ -70,6 +73,6 @@ install_python() {
   install_packages ca-certificates python3-venv
   echo "Installing $2 into $1" >&2
   python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --requirement "$2"
+  "$1/bin/pip" install --quiet --no-compile --requirement "$2"
   cp "$2" "$1/requirements.txt"
 }

@@ -4,22 +4,28 @@ include(GoogleTest)
 # The tests' own code need not be fast, and there is a lot of it to compile.
 add_compile_options(-O1)
 
+set(TENSORD_INTEGRATION_TESTS * CACHE STRING "Which tests/integration/NAME_test.cc to build")
+
 add_library(tensord_testing
-  support/calls.cc support/device_test.cc support/program.cc support/reference.cc support/server.cc)
+  support/calls.cc support/common.cc support/device_test.cc support/program.cc support/reference.cc
+  support/server.cc)
 target_link_libraries(tensord_testing PUBLIC tensord::client tensord_cpu tensord_stubs GTest::gmock)
 
-add_executable(unit_tests
-  unit/admission_test.cc unit/cgroups_test.cc unit/large_index_test.cc unit/memory_test.cc
-  unit/wire_test.cc)
-target_link_libraries(unit_tests PRIVATE tensord_service tensord_cuda)
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*_test.cc)
+if(NOT CUDAToolkit_FOUND)
+  list(FILTER unit_sources EXCLUDE REGEX "/(cuda|nvrtc)[^/]*$")
+endif()
+add_executable(unit_tests ${unit_sources})
+target_link_libraries(unit_tests PRIVATE tensord_runtime tensord_graph tensord_cuda tensord_proto)
 
-add_executable(integration_tests
-  integration/accuracy_test.cc integration/arithmetic_test.cc integration/budget_test.cc
-  integration/devices_test.cc integration/founding_test.cc integration/graph_builder_test.cc
-  integration/graph_test.cc integration/known_faults_test.cc integration/lifecycle_test.cc
-  integration/planner_test.cc integration/protocol_test.cc integration/refusal_test.cc
-  integration/resident_test.cc integration/session_test.cc integration/stream_test.cc
-  integration/tenant_test.cc integration/transfer_test.cc)
+add_executable(integration_tests)
+foreach(name IN LISTS TENSORD_INTEGRATION_TESTS)
+  file(GLOB sources CONFIGURE_DEPENDS integration/${name}_test.cc)
+  if(NOT sources)
+    message(FATAL_ERROR "There is no tests/integration/${name}_test.cc")
+  endif()
+  target_sources(integration_tests PRIVATE ${sources})
+endforeach()
 add_dependencies(integration_tests tensord)
 
 foreach(target unit_tests integration_tests)
@@ -32,7 +38,6 @@ add_subdirectory(fuzz)
 if(CUDAToolkit_FOUND)
   add_subdirectory(support/emulator)
   add_dependencies(integration_tests emulated_cublas emulated_driver emulated_nvrtc)
-  target_sources(unit_tests PRIVATE unit/nvrtc_test.cc)
   add_test(NAME LargeIndex.OnTheEmulator COMMAND unit_tests --gtest_filter=LargeIndex.OnCuda)
   set_tests_properties(LargeIndex.OnTheEmulator PROPERTIES
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulator
@@ -45,10 +50,22 @@ set(TENSORD_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python CACHE FILEPATH
 if(NOT EXISTS ${TENSORD_PYTHON})
   message(STATUS "No ${TENSORD_PYTHON}: the Python tests will be reported as not run")
 endif()
+# `./dev test --quick` leaves these out: they take long, or need more tools than the build does.
+set(slow_python_tests
+  bundle client/against_numpy client/connections client/programs client/sessions container
+  cpp_package deploy/.* languages op_accuracy op_range op_shortcuts op_sizes packages preload
+  process retries security tidy)
+list(JOIN slow_python_tests | slow_python_tests)
+
 function(add_python_test name)
   add_test(NAME Python.${name} COMMAND ${TENSORD_PYTHON} -m pytest -q -rs ${ARGN}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/python)
   set_tests_properties(Python.${name} PROPERTIES ENVIRONMENT TENSORD_BUILD=${PROJECT_BINARY_DIR})
+  # These take longer than the C++ tests. Started last, they would leave the other cores idle.
+  set_tests_properties(Python.${name} PROPERTIES COST 10)
+  if(name MATCHES "^(${slow_python_tests})$")
+    set_tests_properties(Python.${name} PROPERTIES LABELS slow)
+  endif()
   if(NOT EXISTS ${TENSORD_PYTHON})
     set_tests_properties(Python.${name} PROPERTIES DISABLED TRUE)
   endif()
@@ -58,10 +75,11 @@ file(GLOB_RECURSE python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE
   python/test_*.py)
 foreach(file IN LISTS python_tests)
   string(REGEX REPLACE "test_(.*)\\.py" "\\1" name ${file})
-  if(name MATCHES "^op(s$|_)" AND NOT name STREQUAL op_shortcuts)
+  if(name MATCHES "^op(s$|_)")
     # The emulator's share spends its time compiling kernels, so it starts first and runs beside the rest.
     add_python_test(${name}/emulator ${file} -k emulator)
-    set_tests_properties(Python.${name}/emulator PROPERTIES COST 100 TIMEOUT 7200)
+    # Pytest exits with 5 if a file has no such share.
+    set_tests_properties(Python.${name}/emulator PROPERTIES COST 100 TIMEOUT 7200 SKIP_RETURN_CODE 5)
     add_python_test(${name} ${file} -k "not emulator")
   else()
     add_python_test(${name} ${file})
