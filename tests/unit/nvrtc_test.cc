@@ -7,7 +7,7 @@
 #include "kernels/cuda/tile_kernels.h"
 #include "kernels/graph/fuse.h"
 #include "kernels/graph/lower.h"
-#include "tests/support/server.h"
+#include "tests/support/common.h"
 
 namespace tensord::testing {
 namespace {
