@@ -139,8 +139,9 @@ Scanner ScannerFor(Opcode combine) {
   if constexpr (OneOf<T, int64_t, double, Complex128>) {
     if (combine == Opcode::kMultiply) return ScanTiles<math::Multiply, T>;
   }
-  if constexpr (kSame<T, int64_t>) {
+  if constexpr (kSame<T, int64_t> || NativeFloat<T>) {
     if (combine == Opcode::kMaximum) return ScanTiles<math::Maximum, T>;
+    if (combine == Opcode::kMinimum) return ScanTiles<math::Minimum, T>;
   }
   return nullptr;
 }

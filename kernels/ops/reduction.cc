@@ -128,6 +128,16 @@ Lowered Cumulative(const OpCall& call) {
   return Concat(std::array{initial, totals}, axis, dtype);
 }
 
+template <Opcode kCombine>
+Lowered CumulativeExtreme(const OpCall& call) {
+  const Value x = call.operands[0].rank() == 0 ? Flatten(call.operands[0]) : call.operands[0];
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
+  const Value terms = Cast(x, IsInexact(x.dtype) ? Widened(x.dtype) : DType::kInt64);
+  if (x.dtype != DType::kUint64) return Cast(ScanAlong(kCombine, terms, axis), x.dtype);
+  // With the top bit flipped, they keep their order as int64.
+  return Cast(ScanAlong(kCombine, terms + INT64_MIN, axis) + INT64_MIN, x.dtype);
+}
+
 }  // namespace
 
 std::vector<Op> ReductionOps() {
@@ -201,6 +211,18 @@ std::vector<Op> ReductionOps() {
        {"x"},
        {axis, dtype, initial},
        Cumulative<kMultiply>},
+      {"cumulative_max",
+       "The largest so far along an axis; NaN from the first NaN on.",
+       {"x"},
+       {axis},
+       CumulativeExtreme<kMaximum>,
+       kReal},
+      {"cumulative_min",
+       "The smallest so far along an axis; NaN from the first NaN on.",
+       {"x"},
+       {axis},
+       CumulativeExtreme<kMinimum>,
+       kReal},
   };
 }
 

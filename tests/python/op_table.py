@@ -88,6 +88,18 @@ def unique(*fields):
     return Row(reference, calls)
 
 
+def running_extreme(ufunc):
+    def calls(x):
+        # Several chunks, whose extreme goes on changing: rising, and falling.
+        rough = np.sort(x(9000))[np.argsort(np.arange(9000) + 500 * x.rng.random(9000))]
+        yield call(np.stack([rough, rough[::-1]]), axis=1)
+        yield from [call(x(600, 20), axis=0), call(x(9)), call(x()), call(x(0, 3), axis=0)]
+        yield call(np.stack([x.special() for _ in range(5)]), axis=-1)
+        yield call(np.concatenate([x.special(), rough]))
+
+    return Row(lambda x, axis=0: ufunc.accumulate(np.atleast_1d(x), axis), calls)
+
+
 # Those that NumPy has under the same name.
 SAME_UNARY = "negative positive real imag isnan isinf isfinite signbit logical_not bitwise_invert"
 SAME_BINARY = (
@@ -296,6 +308,8 @@ TABLE = {
     "logsumexp": Row(logsumexp, reductions(*SEVERAL), 4, floor=2),
     "cumulative_sum": Row(np.cumulative_sum, RUNNING, 4, floor=8),
     "cumulative_prod": Row(np.cumulative_prod, RUNNING, 8),
+    "cumulative_max": running_extreme(np.maximum),
+    "cumulative_min": running_extreme(np.minimum),
     "softmax": Row(
         lambda x, axis=-1: np.exp(log_softmax(x, axis)), normalizations(), 4, floor=0.25
     ),

@@ -8,9 +8,10 @@ from ._array import Array, ArrayLike, Axes, apply
 from ._axes import all_if_none, not_none
 
 __all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod", "cumulative_sum", "diff",
-    "layer_norm", "log_softmax", "logsumexp", "matmul", "max", "mean", "min", "prod", "rms_norm",
-    "softmax", "std", "sum", "tensordot", "var", "vecdot", "vector_norm",
+    "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_max", "cumulative_min",
+    "cumulative_prod", "cumulative_sum", "diff", "layer_norm", "log_softmax", "logsumexp", "matmul",
+    "max", "mean", "min", "prod", "rms_norm", "softmax", "std", "sum", "tensordot", "var", "vecdot",
+    "vector_norm",
 ]  # fmt: skip
 
 
@@ -126,6 +127,16 @@ def cumulative_prod(
 ) -> Array:
     """Running products along an axis."""
     return apply("cumulative_prod", x, axis=axis, dtype=dtype, include_initial=include_initial)
+
+
+def cumulative_max(x: ArrayLike, /, *, axis: int | None = None) -> Array:
+    """The largest so far along an axis; NaN from the first NaN on."""
+    return apply("cumulative_max", x, axis=axis)
+
+
+def cumulative_min(x: ArrayLike, /, *, axis: int | None = None) -> Array:
+    """The smallest so far along an axis; NaN from the first NaN on."""
+    return apply("cumulative_min", x, axis=axis)
 
 
 def diff(
