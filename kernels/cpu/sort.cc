@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/interpreter.h"
 #include "kernels/cpu/launch.h"
+#include "kernels/cpu/scratch.h"
 
 namespace tensord::cpu {
 namespace {
@@ -58,8 +59,8 @@ void SortBest(Record* records, int64_t count, int64_t keep) {
   SortAll(records, held);
 }
 
-// Threads take batches of chunks in turn. Each has a part of the workspace for its batch's records,
-// unless those can be sorted in the result.
+// Threads take batches of chunks in turn. A batch's records are sorted in the result if they can
+// be. Otherwise a band of them is in the thread's scratch memory, and more are in the workspace.
 template <class Record>
 class ChunkSorter {
  public:
@@ -73,7 +74,7 @@ class ChunkSorter {
         threads_(std::min<int64_t>(processor.threads, DivideRoundingUp(chunks_, batch_))) {}
 
   size_t workspace_bytes() const {
-    return in_result_ ? 0 : threads_ * batch_ * span_.chunk * sizeof(Record);
+    return in_result_ || BatchSize() <= kBand ? 0 : threads_ * BatchSize() * sizeof(Record);
   }
 
   void operator()(const Launch& launch) const {
@@ -81,17 +82,21 @@ class ChunkSorter {
     launch.team.ParallelFor(threads_, [&](int64_t thread, int64_t /*end*/) {
       for (int64_t first = 0; (first = next.fetch_add(batch_)) < chunks_;) {
         if (launch.stop.stop_requested()) return;
-        Record* const records = in_result_
-                                    ? reinterpret_cast<Record*>(launch.output) + PositionOf(first)
-                                    : reinterpret_cast<Record*>(launch.addresses.workspace) +
-                                          thread * batch_ * span_.chunk;
-        SortBatch(first, std::min(first + batch_, chunks_), records, launch);
+        SortBatch(first, std::min(first + batch_, chunks_), RoomFor(first, thread, launch), launch);
       }
     });
   }
 
  private:
   static constexpr int64_t kBatchRecords = 1 << 13;
+
+  int64_t BatchSize() const { return batch_ * span_.chunk; }
+
+  Record* RoomFor(int64_t first, int64_t thread, const Launch& launch) const {
+    if (in_result_) return reinterpret_cast<Record*>(launch.output) + PositionOf(first);
+    if (BatchSize() <= kBand) return reinterpret_cast<Record*>(Scratch(kBand * sizeof(Record)));
+    return reinterpret_cast<Record*>(launch.addresses.workspace) + thread * BatchSize();
+  }
 
   int64_t PositionOf(int64_t chunk) const {
     return chunk / span_.chunks() * span_.length + chunk % span_.chunks() * span_.chunk;

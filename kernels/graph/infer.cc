@@ -1,6 +1,7 @@
 #include "kernels/graph/infer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -15,6 +16,7 @@ using Types = std::vector<TensorType>;
 constexpr int64_t kLarge = 720'720;
 constexpr int64_t kLargestTried = int64_t{1} << 40;
 constexpr size_t kMostTried = 48;
+constexpr double kMostCombinations = 4096;
 // It changes a plan, but no type.
 constexpr int64_t kSortedAtOnce = int64_t{1} << 19;
 
@@ -68,30 +70,88 @@ std::vector<int64_t> ExtentsToTry(const Graph::Node& node, std::span<const Input
   return extents;
 }
 
-// `graph` has one node.
-absl::StatusOr<Types> TypesWith(int64_t extent, const Graph& graph, std::vector<InputType> inputs,
-                                PlanOptions options) {
-  for (InputType& input : inputs) {
-    auto* tensor = std::get_if<TensorInput>(&input);
-    if (tensor == nullptr) continue;
-    std::ranges::replace(tensor->type.shape, kUnknownExtent, extent);
-    RETURN_IF_ERROR(CheckShape(tensor->type.shape));
+// Lowers one node with trial values for its unknown extents, and keeps what the results agree on.
+class Prober {
+ public:
+  // `graph` has that one node.
+  Prober(const Graph& graph, std::vector<InputType> inputs, PlanOptions options)
+      : graph_(graph), inputs_(std::move(inputs)), options_(std::move(options)) {
+    for (InputType& input : inputs_) {
+      auto* tensor = std::get_if<TensorInput>(&input);
+      if (tensor == nullptr) continue;
+      for (int64_t& extent : tensor->type.shape) {
+        if (extent == kUnknownExtent) unknowns_.push_back(&extent);
+      }
+    }
+    has_unknown_input_ = !unknowns_.empty();
+    if (graph.nodes[0].needs_measuring()) unknowns_.push_back(&options_.assumed_extent.emplace());
   }
-  options.assumed_extent = extent;
-  ASSIGN_OR_RETURN(const Terms terms, Lower(graph, inputs, kSortedAtOnce, options));
-  Types types;
-  for (const Terms::Output& output : terms.outputs) types.push_back(output.type);
-  return types;
-}
+  Prober(const Prober&) = delete;
 
-void KeepWhatAgrees(const Types& other, Types& types) {
-  for (size_t i = 0; i < types.size(); ++i) {
-    Shape& shape = types[i].shape;
-    if (other[i].shape.size() != shape.size()) continue;
-    std::ranges::transform(shape, other[i].shape, shape.begin(),
-                           [](int64_t a, int64_t b) { return a == b ? a : kUnknownExtent; });
+  absl::StatusOr<Types> Run() && {
+    if (unknowns_.empty()) return Lowered();
+    const std::vector<int64_t> extents = ExtentsToTry(graph_.nodes[0], inputs_);
+    const absl::Status when_large = TryForAll(extents[0]);
+    for (const int64_t extent : std::span(extents).subspan(1)) TryForAll(extent).IgnoreError();
+    // A known extent constrains one of them, and the others need not follow that one.
+    if (!when_large.ok() && unknowns_.size() > 1) TryCombinations(extents);
+    if (agreed_) return *std::move(agreed_);
+    if (!has_unknown_input_) return when_large;
+    return InContext(fmt::format("taking {} for an extent that depends on data", kLarge),
+                     when_large);
   }
-}
+
+ private:
+  absl::Status TryForAll(int64_t extent) {
+    for (int64_t* unknown : unknowns_) *unknown = extent;
+    return Try();
+  }
+
+  // If there are too many, no extent counts as known.
+  void TryCombinations(std::span<const int64_t> extents) {
+    const double count = std::pow(extents.size(), unknowns_.size());
+    for (size_t i = 0; i < static_cast<size_t>(std::min(count, kMostCombinations)); ++i) {
+      size_t digits = i;
+      for (int64_t* unknown : unknowns_) {
+        *unknown = extents[std::exchange(digits, digits / extents.size()) % extents.size()];
+      }
+      Try().IgnoreError();
+    }
+    if (count <= kMostCombinations || !agreed_) return;
+    for (TensorType& type : *agreed_) std::ranges::fill(type.shape, kUnknownExtent);
+  }
+
+  absl::Status Try() {
+    ASSIGN_OR_RETURN(const Types types, Lowered());
+    if (!agreed_) agreed_ = types;
+    for (size_t i = 0; i < types.size(); ++i) {
+      Shape& shape = (*agreed_)[i].shape;
+      if (types[i].shape.size() != shape.size()) continue;
+      std::ranges::transform(shape, types[i].shape, shape.begin(),
+                             [](int64_t a, int64_t b) { return a == b ? a : kUnknownExtent; });
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Types> Lowered() const {
+    for (const InputType& input : inputs_) {
+      const auto* tensor = std::get_if<TensorInput>(&input);
+      if (tensor != nullptr) RETURN_IF_ERROR(CheckShape(tensor->type.shape));
+    }
+    ASSIGN_OR_RETURN(const Terms terms, Lower(graph_, inputs_, kSortedAtOnce, options_));
+    Types types;
+    for (const Terms::Output& output : terms.outputs) types.push_back(output.type);
+    return types;
+  }
+
+  const Graph& graph_;
+  std::vector<InputType> inputs_;
+  PlanOptions options_;
+  // In those two: the inputs' extents, and then the one that the node measures.
+  std::vector<int64_t*> unknowns_;
+  bool has_unknown_input_ = false;
+  std::optional<Types> agreed_;
+};
 
 absl::StatusOr<Types> ResultTypes(const Graph::Node& node, std::span<const InputType> values,
                                   const PlanOptions& options) {
@@ -103,26 +163,7 @@ absl::StatusOr<Types> ResultTypes(const Graph::Node& node, std::span<const Input
     inputs.push_back(values[std::exchange(reference->value, inputs.size())]);
   }
   for (size_t i = 0; i < node.result_count(); ++i) alone.outputs.push_back({inputs.size() + i});
-  if (!node.needs_measuring() && std::ranges::none_of(inputs, IsPartlyUnknown)) {
-    return TypesWith(0, alone, std::move(inputs), options);
-  }
-
-  std::optional<Types> agreed;
-  absl::Status first_failure;
-  for (const int64_t extent : ExtentsToTry(node, inputs)) {
-    absl::StatusOr<Types> types = TypesWith(extent, alone, inputs, options);
-    if (!types.ok()) {
-      first_failure.Update(types.status());
-    } else if (agreed) {
-      KeepWhatAgrees(*types, *agreed);
-    } else {
-      agreed = *std::move(types);
-    }
-  }
-  if (agreed) return *std::move(agreed);
-  if (std::ranges::none_of(inputs, IsPartlyUnknown)) return first_failure;
-  return InContext(fmt::format("taking {} for an extent that depends on data", kLarge),
-                   first_failure);
+  return Prober(alone, std::move(inputs), options).Run();
 }
 
 }  // namespace

@@ -94,10 +94,12 @@ TEST(Budget, ResidentTensorsAreNotWaitedFor) {
   Must(Make(session, 60, {.store_as = {"x"}}));
   for (const absl::Status& status :
        {Make(session, 60).status(), session.Upload(Filled(60 << 20)).status(),
-        session.Execute("sin", {RemoteTensor{"x"}}, {}, {.store_as = {"x"}}).status()}) {
+        session.Execute("sin", {RemoteTensor{"x"}}, {}, {.store_as = {"y"}}).status()}) {
     EXPECT_TRUE(Failed(status, kResourceExhausted, Reason::kOutOfMemory,
                        {"memory-limit", "resident tensors hold 60 MiB"}));
   }
+  // An operand that is replaced is written over.
+  EXPECT_TRUE(session.Execute("sin", {RemoteTensor{"x"}}, {}, {.store_as = {"x"}}).ok());
   // What a request releases is room for it, as an operand or not.
   EXPECT_TRUE(
       session.Execute("sin", {RemoteTensor{"x"}}, {}, {.store_as = {"x"}, .release = {"x"}}).ok());

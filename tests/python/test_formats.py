@@ -289,6 +289,7 @@ def test_json_for_scripts(ctl, env, tmp_path):
         "steps": [{"primitive": "map", "ops": ["sin"]}],
         "tensors": [{"name": "y", "dtype": "float32", "shape": [1024]}],
         "peak_bytes": 4096,
+        "partial": False,
     }
     assert parsed("ops", "sin")["ops"][0]["signature"] == "sin(x)"
     assert parsed("info")["limits"]["max-message-size"] == 256 << 20

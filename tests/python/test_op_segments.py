@@ -82,6 +82,11 @@ def test_explain_says_what_it_cannot_know(cpu):
     assert [tensor.shape for tensor in explained.outputs] == [[-1, 4], [4]]
     assert explained.partial
     assert "mean" not in [op for step in explained.steps for op in step.ops]
+    # The product fixes one unknown extent of its operand, and says nothing of the other.
+    kept = positives(graph, x)
+    square = graph.add("multiply", graph.add("expand_dims", kept, axis=1), positives(graph, rows))
+    product = graph.add("matmul", square, x)
+    assert cpu.explain(graph, [product]).outputs[0].shape == [-1, 4]
     whole = Graph()
     assert not cpu.explain(whole, [whole.add("repeat", whole.input(X), 2)]).partial
 
