@@ -8,7 +8,6 @@
 #include <memory>
 #include <optional>
 #include <thread>
-#include <tuple>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>

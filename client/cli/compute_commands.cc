@@ -185,7 +185,7 @@ absl::Status Report(const Work& work, const v1::OpInfo* op, const Result& result
   return Deliver(work.line, named, more);
 }
 
-struct Step {
+struct StreamLine {
   int number;  // Of its line.
   Work work;
   const v1::OpInfo* op = nullptr;
@@ -195,7 +195,7 @@ absl::Status AtLine(int number, const absl::Status& status) {
   return InContext(fmt::format("line {}", number), status);
 }
 
-absl::StatusOr<Work> ReadStep(const std::string& command, bool json,
+absl::StatusOr<Work> ReadWork(const std::string& command, bool json,
                               std::set<std::filesystem::path>& written) {
   ASSIGN_OR_RETURN(CommandLine line, ParseStreamLine(command));
   line.json = json;
@@ -217,16 +217,16 @@ absl::StatusOr<Work> ReadStep(const std::string& command, bool json,
 }
 
 // All of them, so that a mistake in any is found before the first is sent.
-absl::StatusOr<std::vector<Step>> ReadSteps(const CommandLine& line) {
+absl::StatusOr<std::vector<StreamLine>> ReadStream(const CommandLine& line) {
   ASSIGN_OR_RETURN(const std::string text, ReadText(line.subject.empty() ? "-" : line.subject));
-  std::vector<Step> steps;
+  std::vector<StreamLine> steps;
   std::set<std::filesystem::path> written;
   int number = 0;
   for (const absl::string_view raw : absl::StrSplit(text, '\n')) {
     ++number;
     const std::string command(absl::StripAsciiWhitespace(raw));
     if (command.empty() || command.starts_with('#')) continue;
-    absl::StatusOr<Work> work = ReadStep(command, line.json, written);
+    absl::StatusOr<Work> work = ReadWork(command, line.json, written);
     if (!work.ok()) return AtLine(number, work.status());
     steps.push_back({number, *std::move(work)});
   }
@@ -247,14 +247,14 @@ absl::Status Run(const CommandLine& line) {
 
 absl::Status RunStream(const CommandLine& line) {
   constexpr size_t kAhead = 64;  // Replies that may wait to be printed.
-  ASSIGN_OR_RETURN(std::vector<Step> steps, ReadSteps(line));
-  const auto needs_session = [](const Step& step) {
+  ASSIGN_OR_RETURN(std::vector<StreamLine> steps, ReadStream(line));
+  const auto needs_session = [](const StreamLine& step) {
     return NeedsSession(step.work.line, step.work.operands);
   };
   ASSIGN_OR_RETURN(const Client client,
                    ConnectFor(line, std::ranges::any_of(steps, needs_session)));
   Ops ops;
-  for (Step& step : steps) {
+  for (StreamLine& step : steps) {
     if (!UsesNames(step.work.line)) continue;
     ASSIGN_OR_RETURN(step.op, ops.Of(step.work, client));
   }
@@ -269,7 +269,7 @@ absl::Status RunStream(const CommandLine& line) {
       replies.push_back(work.Send(pipeline, work.operands, options));
     }
     const absl::StatusOr<Result> result = replies.front().get();
-    const Step& step = steps[done];
+    const StreamLine& step = steps[done];
     absl::Status status = AtLine(
         step.number, result.ok() ? Report(step.work, step.op, *result, {{"line", step.number}})
                                  : result.status());

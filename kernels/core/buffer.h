@@ -12,7 +12,7 @@ namespace tensord {
 class Buffer;
 using BufferPtr = std::shared_ptr<Buffer>;
 
-// Written only by its sole owner. Once shared it never changes, so any thread may read it.
+// Written only by one who controls all its owners, so any other owner may read it at any time.
 class Buffer {
  public:
   // kHeap is host memory that no device manages and no Account pays for.

@@ -33,9 +33,16 @@ enum class Writes {
   kIntoBase,
 };
 
-// Whether it can fail on its data. If so it has a status: a word that starts as 0, which it sets to
-// tell the cause. The run may go on after that, so its results must still be safe to use.
-enum class Fails { kNever, kWithStatus };
+// Whether it can fail once it has been loaded. One that can never follows a write to a replaced
+// input.
+enum class Fails {
+  kNever,
+  // On its data. It has a status: a word that starts as 0, which it sets to tell the cause. The run
+  // may go on after that, so its results must still be safe to use.
+  kWithStatus,
+  // A device may leave it to a library, which allocates memory of its own.
+  kInALibrary,
+};
 
 struct Traits {
   constexpr Traits(std::string_view name, Reads reads, Writes writes, Fails fails)
@@ -109,7 +116,7 @@ struct Scan {
   };
 
   Span span;
-  // As for Reduce. The elements are int64, or floats that are not half types, and of those only
+  // As for Reduce. The elements are int64, or floats that are not half types. Of the floats, only
   // float64 and complex128 are multiplied.
   Opcode combine;
   Gives gives = Gives::kAll;
@@ -148,7 +155,7 @@ struct Merge {
 // column-major, with gaps or without, and m, n and k are all above 1. Elements are cast to the
 // result's dtype as they are read.
 struct Matmul {
-  static constexpr Traits kTraits{"matmul", Reads::kMatrices, Writes::kApart, Fails::kNever};
+  static constexpr Traits kTraits{"matmul", Reads::kMatrices, Writes::kApart, Fails::kInALibrary};
   static double Work(MapInputs operands) {
     return static_cast<double>(ElementCount(operands[0].layout.shape)) *
            static_cast<double>(operands[1].layout.shape.back());

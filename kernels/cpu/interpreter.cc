@@ -80,7 +80,7 @@ Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels
 
 const std::byte* Interpreter::Elements(Buffers buffers, int64_t begin, int64_t count,
                                        std::byte* room, const Band* band) const {
-  if (routine_.calls.empty()) {
+  if (routine_.invocations.empty()) {
     const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
     const std::byte* elements =
         data ? Walker(program_.inputs[0], position).Borrow(data, count) : nullptr;
@@ -105,7 +105,7 @@ int64_t Interpreter::BlockFor(int64_t fetched_per_element) const {
 void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
                       const Band* band) const {
   const auto result_size = static_cast<int64_t>(SizeOf(program_.result_dtype()));
-  if (routine_.calls.empty() && !streams_) {
+  if (routine_.invocations.empty() && !streams_) {
     const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
     Walker(program_.inputs[0], position).Read(data, result, total, &kernels_.loops);
     return;
@@ -144,8 +144,8 @@ void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* 
     if (band != nullptr) band->lookahead.Advance(count);
     if (band == nullptr && !streams_) Prefetch(result + kPrefetchBytes, count * result_size);
     const bool in_place = count == padded && streams_ == routine_.streams;
-    if (!routine_.calls.empty()) places.back() = in_place ? result : home(places.size() - 1);
-    for (const auto& [kernel, place, in, chain, first_link] : routine_.calls) {
+    if (!routine_.invocations.empty()) places.back() = in_place ? result : home(places.size() - 1);
+    for (const auto& [kernel, place, in, chain, first_link] : routine_.invocations) {
       auto* out = const_cast<std::byte*>(places[place]);
       if (chain != nullptr) {
         chain(places[in[0]], &routine_.links[first_link], places.data(), padded);

@@ -150,14 +150,15 @@ Routine::Routine(const MapProgram& program, const VectorKernels& kernels, bool s
     // One operation by itself is faster as a plain loop.
     const bool is_alone = held < 0 && !goes_on;
     if (is_alone || !CanBeLinked(operations[i], codes)) {
-      calls.push_back({kernel, places[result], {places[in[0]], places[in[1]], places[in[2]]}});
+      invocations.push_back(
+          {kernel, places[result], {places[in[0]], places[in[1]], places[in[2]]}});
       continue;
     }
     if (held < 0) {
       held = in[0];
-      calls.push_back({.in = {places[held]},
-                       .chain = codes.start[Index(from)],
-                       .first_link = static_cast<int>(links.size())});
+      invocations.push_back({.in = {places[held]},
+                             .chain = codes.start[Index(from)],
+                             .first_link = static_cast<int>(links.size())});
     } else if (held != in[0] && held != in[1]) {
       held = in[0];
       links.push_back({codes.load[Index(from)], places[held]});

@@ -17,7 +17,7 @@ using SmallVector = absl::InlinedVector<T, 8>;
 // Operands are places: first one per input, then temporaries, and last the output.
 struct Routine {
   // A kernel, a chain or else a gather.
-  struct Call {
+  struct Invocation {
     VectorKernel kernel;
     int out;
     std::array<int, 3> in;
@@ -28,7 +28,7 @@ struct Routine {
   // If it `should_stream`, a chain at its end writes the output past the cache.
   Routine(const MapProgram& program, const VectorKernels& kernels, bool should_stream);
 
-  SmallVector<Call> calls;
+  SmallVector<Invocation> invocations;
   SmallVector<Link> links;
   int place_count = 0;
   bool streams = false;

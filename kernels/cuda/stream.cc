@@ -102,7 +102,7 @@ class CudaStream final : public Stream {
 
   // Another stream's buffer would be freed in that stream's order, which does not wait for this.
   void Drop(BufferPtr buffer) override {
-    if (buffer->on_host() || allocated_.contains(AddressOf(*buffer))) return;
+    if (buffer->on_host() || allocated_.erase(AddressOf(*buffer)) > 0) return;
     in_use_.push_back(std::move(buffer));
   }
 
@@ -188,6 +188,7 @@ class CudaStream final : public Stream {
   int memory_;
   std::stop_token stop_;
   AccountPtr account_;
+  // Until they are dropped. After that, another stream may get the same address.
   std::unordered_set<CUdeviceptr> allocated_;
   std::unordered_map<const Executable*, KernelCache::Function> loaded_;
   // The kernels, host buffers and other streams' buffers that queued work refers to.

@@ -128,7 +128,7 @@ class Assigner {
         step.writes.push_back(Take(terms_[fused.writes[i]].bytes(), step));
       values_[fused.writes[i]].slot = step.writes[i];
     }
-    if (fused.diagnosis) {
+    if (fused.kernel.traits().fails == Fails::kWithStatus) {
       step.status = plan_.statuses.size();
       plan_.statuses.push_back({std::move(fused.diagnosis), fused.nodes.back()});
     }

@@ -17,7 +17,7 @@ struct Fused {
   std::vector<TermId> writes;
   // What its first result starts as.
   std::optional<TermId> base;
-  // Null unless it can fail.
+  // Null unless it has a status.
   Diagnosis diagnosis;
   // The graph's nodes that it serves, in order. The last is to blame if it fails.
   std::vector<int> nodes;

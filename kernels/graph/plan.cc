@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <utility>
 
 #include <absl/numeric/int128.h>
 
@@ -32,13 +31,15 @@ double EstimateWork(const Plan& plan) {
   return work;
 }
 
-size_t PeakBytes(const Plan& plan) {
+size_t PeakBytes(const Plan& plan, const Device& device) {
   IdVector<SlotId, size_t> unpaid;
   for (const Plan::Slot& slot : plan.slots) unpaid.push_back(slot.bytes);
   absl::uint128 live = plan.status_bytes();
   for (const Plan::Input& input : plan.inputs) {
     if (input.home != Home::kHost) unpaid[input.slot] = 0;
     live += unpaid[input.slot];
+    // A later segment needs it, and only a GPU has a copy to free.
+    if (input.ownership == Ownership::kBorrowed && device.is_host()) unpaid[input.slot] = 0;
   }
   for (const Plan::Constant& constant : plan.constants) live += unpaid[constant.slot];
   for (const Plan::Step& step : plan.folded_steps) live += unpaid[step.writes[0]];
@@ -72,7 +73,7 @@ absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inp
                    AssignSlots(terms, MakeSchedule(terms, Fuse(terms)), device, options));
   LeaveConstantsToTheGraph(graph, plan);
   plan.work = EstimateWork(plan);
-  plan.peak_bytes = PeakBytes(plan);
+  plan.peak_bytes = PeakBytes(plan, device);
   return plan;
 }
 

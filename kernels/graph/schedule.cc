@@ -185,8 +185,9 @@ class Scheduler {
     };
     double spare_work = 0;
     double spare_bytes = 0;
-    for (size_t index = kernels.size(); index-- > 0 && !kernels[index].diagnosis;) {
+    for (size_t index = kernels.size(); index-- > 0;) {
       const Fused& fused = kernels[index];
+      if (fused.kernel.traits().fails != Fails::kNever) break;
       spare_work -= WeightedWork(fused.kernel);
       spare_bytes -= static_cast<double>(NewBytes(fused));
       if (!fused.donor || !commits(fused)) continue;

@@ -19,7 +19,8 @@ struct Schedule {
 };
 
 // Keeps the kernels' order, except that one which could write over a tensor lets that tensor's
-// other readers go first. Sets each kernel's donor.
+// other readers go first, and those that write over a replaced input come as late as they can. Sets
+// each kernel's donor.
 Schedule MakeSchedule(const Terms& terms, std::vector<Fused> kernels);
 
 // Whether a kernel that writes into its base may read an element of it after that has changed. In

@@ -2,7 +2,6 @@
 // the work is cut follows from shapes alone, so neither threads nor fusion change a result.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include <absl/status/statusor.h>

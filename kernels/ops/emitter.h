@@ -65,7 +65,8 @@ class Emitter {
   virtual Value Map(Opcode opcode, DType dtype, std::span<const Value> operands) = 0;
 
   // Row-major results, none of them empty. The first operand gives the elements to a primitive that
-  // reads a program. One that can fail has a diagnosis, and runs even if its results are not used.
+  // reads a program. One that has a status needs a diagnosis, and runs even if its results are not
+  // used.
   virtual std::vector<Value> RunForAll(const Primitive& primitive,
                                        std::span<const TensorType> results,
                                        std::span<const Value> operands, Diagnosis diagnosis) = 0;

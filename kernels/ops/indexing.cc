@@ -1,6 +1,5 @@
 // Selecting elements by slices, indices or a mask, and replacing them.
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "kernels/core/errors.h"

@@ -2,7 +2,6 @@
 
 #include <string>
 
-#include "kernels/core/errors.h"
 #include "proto/codec.h"
 #include "server/flags.h"
 #include "server/handlers/handlers.h"

@@ -131,8 +131,8 @@ class Runner {
   // Reserves a worker and all the segment's memory. For the last, it also releases.
   Outcome<> Admit(const Plan& plan, std::span<const Destination> destinations) {
     const Device& device = context_.device;
-    Caller::ReplyCost reply{destinations.size() * sizeof(int64_t),
-                            0};  // At most that many extents.
+    // An earlier segment gives the host at most an extent for each output.
+    Caller::ReplyCost reply{destinations.size() * sizeof(int64_t), 0};
     if (frame_.is_last()) {
       ASSIGN_OR_RETURN(reply, job_.caller.CostOfReply(plan.outputs, destinations));
     }
@@ -175,10 +175,11 @@ class Runner {
           request_.session->CheckMayKeep(*slots[plan.outputs[i].slot], context_.device));
     }
     const std::vector<BufferPtr*> replaced = Overwritten(plan, Ownership::kReplaced, slots);
-    const Session::WriteLock& lock = write_lock_.emplace(*request_.session, stored_, replaced);
+    Session::WriteLock& lock = write_lock_.emplace(*request_.session, stored_, replaced);
     for (BufferPtr* buffer : replaced) {
       if (!lock.Holds(*buffer)) RETURN_IF_ERROR(Unshare(*buffer, context_));
     }
+    lock.BeginWriting();
     return absl::OkStatus();
   }
 

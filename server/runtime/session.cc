@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/core/errors.h"
+#include "proto/metadata.h"
 
 namespace tensord {
 namespace {
@@ -198,14 +199,18 @@ bool Session::HasAny(std::string_view prefix) const {
   return first != tensors_.end() && first->first.starts_with(prefix);
 }
 
+Session::Tensors::iterator Session::Erase(Tensors::iterator entry) {
+  Count(entry->second, -1);
+  --owner_.tensors;
+  return tensors_.erase(entry);
+}
+
 void Session::TakeOut(std::string_view prefix, std::vector<Resident>& taken) {
   const Lock lock(mutex_);
   auto next = tensors_.lower_bound(prefix);
   while (next != tensors_.end() && next->first.starts_with(prefix)) {
-    Count(next->second, -1);
-    taken.push_back(std::move(next->second));
-    next = tensors_.erase(next);
-    --owner_.tensors;
+    taken.push_back(next->second);
+    next = Erase(next);
   }
 }
 
@@ -245,6 +250,11 @@ Session::WriteLock::WriteLock(Session& session, const Names& replaced,
 
 Session::WriteLock::~WriteLock() {
   const Lock lock(session_.mutex_);
+  // Only a lost GPU or a system that refuses all memory gets here. No wrong value may be left.
+  Tensors& tensors = session_.tensors_;
+  for (auto entry = tensors.begin(); is_writing_ && entry != tensors.end();) {
+    entry = Holds(entry->second.buffer) ? session_.Erase(entry) : std::next(entry);
+  }
   for (const BufferPtr& buffer : buffers_) session_.being_written_.erase(buffer.get());
   session_.written_.notify_all();
 }
@@ -254,6 +264,7 @@ absl::Status Session::WriteLock::Store(std::vector<Entry> entries) {
   if (session_.closed_) return ClosedError();
   session_.owner_.tensors += session_.CountNew(entries);
   session_.Put(entries);
+  is_writing_ = false;
   return absl::OkStatus();
 }
 

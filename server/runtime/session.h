@@ -14,13 +14,11 @@
 #include <vector>
 
 #include <absl/functional/function_ref.h>
-#include <absl/status/statusor.h>
 
 #include "kernels/core/device.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/tensor.h"
 #include "kernels/graph/input.h"
-#include "proto/metadata.h"
 #include "server/runtime/admission.h"
 #include "server/runtime/outcome.h"
 #include "server/settings.h"
@@ -59,12 +57,15 @@ class Session {
     ~WriteLock();
 
     bool Holds(const BufferPtr& buffer) const { return buffers_.contains(buffer); }
+    // From here until Store the tensors may be half written, so the destructor would release them.
+    void BeginWriting() { is_writing_ = true; }
     // As Session::Store, but no limit refuses it, since the old elements are gone.
     absl::Status Store(std::vector<Entry> entries);
 
    private:
     Session& session_;
     std::unordered_set<BufferPtr> buffers_;
+    bool is_writing_ = false;
   };
 
   struct Listing {
@@ -126,6 +127,8 @@ class Session {
   size_t CountNew(const std::vector<Entry>& entries) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Leaves what they replace in `entries`, to be freed outside the lock.
   void Put(std::vector<Entry>& entries) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns the next.
+  Tensors::iterator Erase(Tensors::iterator entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // How many of the names, which are distinct, each buffer has.
   std::unordered_map<const Buffer*, size_t> CountNames(const Names& names) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

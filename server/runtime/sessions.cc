@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/core/errors.h"
+#include "proto/metadata.h"
 #include "server/telemetry/log.h"
 
 namespace tensord {

@@ -17,6 +17,7 @@
 #include "kernels/formats/npy.h"
 #include "kernels/formats/npz.h"
 #include "kernels/formats/safetensors.h"
+#include "proto/metadata.h"
 #include "server/runtime/transfer.h"
 
 namespace tensord {

@@ -1,7 +1,6 @@
 #include "server/transport/dispatcher.h"
 
 #include <algorithm>
-#include <array>
 #include <new>
 #include <utility>
 

@@ -48,9 +48,9 @@ UPDATES = [
 @pytest.fixture(params=["cpu", "emulator"])
 def tight(request, serve):
     """A device that has room for one copy of a tensor of 4 MiB."""
-    if request.param == "cpu":
-        return Remote(serve("--memory-limit=7MiB").address, "cpu")
-    return Remote(serve("--gpu-memory-limit=7MiB", **emulated()).address, "cuda")
+    on_cpu = request.param == "cpu"
+    server = serve("--memory-limit=7MiB", **({} if on_cpu else emulated()))
+    return Remote(server.address, "cpu" if on_cpu else "cuda")
 
 
 def emulated(**variables):

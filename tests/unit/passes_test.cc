@@ -218,6 +218,14 @@ TEST_F(Scheduling, AReplacedInputIsLeftAloneIfItsNewValueCanStillFail) {
   EXPECT_FALSE(schedule.kernels[0].donor);
 }
 
+TEST_F(Scheduling, NoCallOfALibraryFollowsACommit) {
+  const Name x = Resident(kReplaced);
+  const Name weights = Input({kRow, 4});
+  const Name updated = SetRows(x, 0, 1, Scalar(0));
+  EXPECT_TRUE(Scheduled({updated, Add("matmul", {x, weights})}).commit);
+  EXPECT_FALSE(Scheduled({updated, Add("matmul", {updated, weights})}).commit);
+}
+
 TEST_F(Scheduling, OnlyLittleWorkMayFollowACommit) {
   const Name x = Resident(kReplaced);
   const Name small = Resident(kReplaced, {kNotWorthACommit / sizeof(float)});
@@ -266,6 +274,12 @@ TEST_F(Assigning, ValuesAreStagedOnlyIfTheyMayOverlapTheirPlaces) {
   EXPECT_EQ(rows_staged(Add("flip", {Rows(x, 5, 7)})), 2);
 }
 
+TEST_F(Assigning, AnInputThatALaterSegmentNeedsCountsToTheEnd) {
+  const Name x = Input(TensorInput{{kFloat32, {kRow}}, {}, Home::kHost, kBorrowed});
+  const Name total = Add("sum", {x}, {{"keepdims", true}});
+  EXPECT_GE(Planned({Add("tile", {total}, {{"repetitions", kRow}})}).peak_bytes, 2 * kRowBytes);
+}
+
 TEST_F(Assigning, TheCommitAllocatesForAllThatFollow) {
   const Name updated = SetRows(Resident(kReplaced), 5, 6, 1);
   const Plan plan = Planned({updated, Add("cos", {Rows(updated, 5, 6)})});
@@ -283,9 +297,9 @@ TEST_F(Assigning, SmallValuesTakeTurnsInAFewBuffers) {
 }
 
 TEST_F(Assigning, AWorkspaceCountsTowardsThePeak) {
-  const Plan plan = Planned({Add("sort", {Resident(kBorrowed, {kRow})})});
+  const Plan plan = Planned({Add("sort", {Resident(kBorrowed, {16 * kRow})})});
   ASSERT_TRUE(plan.steps.at(0).workspace);
-  EXPECT_EQ(plan.peak_bytes, 2 * kRowBytes);
+  EXPECT_EQ(plan.peak_bytes, 2 * (16 * kRowBytes));
 }
 
 class Segments : public Pass {
