@@ -26,8 +26,9 @@ add_library(tensord_cpu
 target_link_libraries(tensord_cpu PUBLIC tensord_core
   PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb)
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.
+# Unless a short loop is aligned, its speed depends on where the linker happens to put it.
 target_compile_options(tensord_cpu PRIVATE
-  -O3 -fno-strict-aliasing -fno-trapping-math -fno-math-errno)
+  -O3 -fno-strict-aliasing -fno-trapping-math -fno-math-errno -falign-functions=64 -falign-loops=32)
 
 add_subdirectory(cuda)
 add_subdirectory(formats)

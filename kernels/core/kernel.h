@@ -18,6 +18,7 @@ struct Stage {
 
   // Null unless it is a masked reduction whose program does the masking.
   const MapInput* mask() const;
+  bool operator==(const Stage&) const = default;
 };
 
 // One pass over memory. The last stage's results are the first outputs.
@@ -45,6 +46,7 @@ struct Kernel {
   double Work() const;
   // About how much memory it holds.
   size_t Footprint() const;
+  bool operator==(const Kernel&) const = default;
 };
 
 }  // namespace tensord

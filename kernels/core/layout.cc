@@ -70,7 +70,7 @@ std::optional<Layout> Layout::Reshaped(const Shape& target) const {
 
 int64_t Layout::OffsetOf(int64_t position) const {
   int64_t result = offset;
-  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) {
+  for (size_t axis = shape.size(); position > 0 && axis-- > 0; position /= shape[axis]) {
     result += position % shape[axis] * strides[axis];
   }
   return result;

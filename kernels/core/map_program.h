@@ -32,6 +32,8 @@ struct Instruction {
   DType dtype;
   // Registers. The inputs come first, then each instruction's result.
   std::vector<int> operands;
+
+  bool operator==(const Instruction&) const = default;
 };
 
 struct MapInput {
@@ -80,6 +82,7 @@ struct MapProgram {
     }
     return widest;
   }
+  bool operator==(const MapProgram&) const = default;
 };
 
 }  // namespace tensord

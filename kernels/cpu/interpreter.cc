@@ -20,6 +20,24 @@ bool RepeatsWithin(const Layout& layout, int64_t block) {
   return layout.strides[0] == 0 && block % (ElementCount(layout.shape) / layout.shape[0]) == 0;
 }
 
+int64_t Padded(int64_t count) { return DivideRoundingUp(count, kLaneMultiple) * kLaneMultiple; }
+
+// Computes one block. `gather(table, offsets, out)` does what no kernel can.
+template <class Gather>
+void Invoke(const Routine& routine, std::span<const std::byte*> places, int64_t padded,
+            const Gather& gather) {
+  for (const auto& [kernel, place, in, chain, first_link] : routine.invocations) {
+    auto* out = const_cast<std::byte*>(places[place]);
+    if (chain != nullptr) {
+      chain(places[in[0]], &routine.links[first_link], places.data(), padded);
+    } else if (kernel != nullptr) {
+      kernel(out, places[in[0]], places[in[1]], places[in[2]], padded);
+    } else {
+      gather(in[0], places[in[1]], out);
+    }
+  }
+}
+
 // Gives an input's elements, a block at a time.
 class Source {
  public:
@@ -70,7 +88,8 @@ Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels
       kernels_(kernels),
       streams_(streams),
       routine_(program, kernels, streams),
-      widest_(static_cast<int64_t>(std::max(program.widest_element(), sizeof(float)))) {
+      widest_(static_cast<int64_t>(std::max(program.widest_element(), sizeof(float)))),
+      result_size_(static_cast<int64_t>(SizeOf(program.result_dtype()))) {
   for (const MapInput& input : program.inputs) {
     if (input.in_memory() && std::ranges::count(input.layout.strides, 0) == 0) {
       fetched_ += static_cast<int64_t>(SizeOf(input.dtype));
@@ -81,9 +100,12 @@ Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels
 const std::byte* Interpreter::Elements(Buffers buffers, int64_t begin, int64_t count,
                                        std::byte* room, const Band* band) const {
   if (routine_.invocations.empty()) {
-    const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
-    const std::byte* elements =
-        data ? Walker(program_.inputs[0], position).Borrow(data, count) : nullptr;
+    const MapInput& input = program_.inputs[0];
+    const auto [data, position] = Locate(input, buffers, band, begin);
+    if (data != nullptr && input.layout.IsContiguous()) {
+      return data + (input.layout.offset + position) * result_size_;
+    }
+    const std::byte* elements = data ? Walker(input, position).Borrow(data, count) : nullptr;
     if (elements != nullptr) return elements;
   }
   Run(buffers, begin, count, room, band);
@@ -102,16 +124,54 @@ int64_t Interpreter::BlockFor(int64_t fetched_per_element) const {
   return static_cast<int64_t>(std::max(std::bit_floor<size_t>(most), kLaneMultiple));
 }
 
+void Interpreter::RunAsOneBlock(Buffers buffers, std::byte* result) const {
+  const int64_t count = program_.count;
+  const int64_t padded = Padded(count);
+  const int64_t room = padded * widest_;
+  const int place_count = routine_.place_count;
+  std::byte* const homes = Scratch<Use::kRegisters>(place_count * (room + sizeof(void*)));
+  const std::span places(reinterpret_cast<const std::byte**>(homes + place_count * room),
+                         place_count);
+  for (int place = 0; place < place_count; ++place) places[place] = homes + place * room;
+  const auto pad = [&](std::byte* elements, int64_t size) {
+    if (count != padded) std::memset(elements + count * size, 0, (padded - count) * size);
+  };
+
+  for (size_t place = 0; place < program_.inputs.size(); ++place) {
+    const MapInput& input = program_.inputs[place];
+    if (input.source == MapInput::Source::kTable) continue;
+    const std::byte* const data = input.in_memory() ? buffers[input.index] : nullptr;
+    if (data != nullptr && count == padded && input.layout.IsContiguous()) {
+      places[place] = data + input.layout.offset * SizeOf(input.dtype);
+      continue;
+    }
+    Walker walker(input, 0);
+    walker.Read(data, homes + place * room, count, &kernels_.loops);
+    pad(homes + place * room, walker.element_size());
+  }
+  if (count == padded) places.back() = result;
+  Invoke(routine_, places, padded, [&](int table, const std::byte* offsets, std::byte* out) {
+    const MapInput& input = program_.inputs[table];
+    Walker walker(input, 0);
+    walker.Gather(buffers[input.index], reinterpret_cast<const int64_t*>(offsets), out, count);
+    pad(out, walker.element_size());
+  });
+  if (count != padded) std::memcpy(result, places.back(), count * result_size_);
+}
+
 void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* result,
                       const Band* band) const {
-  const auto result_size = static_cast<int64_t>(SizeOf(program_.result_dtype()));
   if (routine_.invocations.empty() && !streams_) {
     const auto [data, position] = Locate(program_.inputs[0], buffers, band, begin);
     Walker(program_.inputs[0], position).Read(data, result, total, &kernels_.loops);
     return;
   }
 
-  const int64_t block = BlockFor(band != nullptr ? 0 : fetched_ + (streams_ ? 0 : result_size));
+  if (total == program_.count && total * widest_ <= kMostRegisterBytes && band == nullptr) {
+    return RunAsOneBlock(buffers, result);
+  }
+
+  const int64_t block = BlockFor(band != nullptr ? 0 : fetched_ + (streams_ ? 0 : result_size_));
   std::byte* const scratch = Scratch<Use::kRegisters>(routine_.place_count * block * widest_);
   const auto home = [=, room = block * widest_](size_t place) { return scratch + place * room; };
   SmallVector<const std::byte*> place_list;
@@ -135,30 +195,23 @@ void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* 
     }
   }
 
-  for (int64_t left = total; left > 0; left -= block, result += block * result_size) {
+  for (int64_t left = total; left > 0; left -= block, result += block * result_size_) {
     // A short last block is padded in scratch memory, so that kernels see only whole vectors.
     const int64_t count = std::min(left, block);
-    const int64_t padded = (count + kLaneMultiple - 1) / kLaneMultiple * kLaneMultiple;
+    const int64_t padded = Padded(count);
     for (Source* source : changing)
       source->Next(count, padded, /*prefetches=*/band == nullptr, kernels_.loops);
     if (band != nullptr) band->lookahead.Advance(count);
-    if (band == nullptr && !streams_) Prefetch(result + kPrefetchBytes, count * result_size);
+    if (band == nullptr && !streams_) Prefetch(result + kPrefetchBytes, count * result_size_);
     const bool in_place = count == padded && streams_ == routine_.streams;
     if (!routine_.invocations.empty()) places.back() = in_place ? result : home(places.size() - 1);
-    for (const auto& [kernel, place, in, chain, first_link] : routine_.invocations) {
-      auto* out = const_cast<std::byte*>(places[place]);
-      if (chain != nullptr) {
-        chain(places[in[0]], &routine_.links[first_link], places.data(), padded);
-      } else if (kernel != nullptr) {
-        kernel(out, places[in[0]], places[in[1]], places[in[2]], padded);
-      } else {
-        sources[in[0]].Gather(places[in[1]], out, count, padded);
-      }
-    }
+    Invoke(routine_, places, padded, [&](int table, const std::byte* offsets, std::byte* out) {
+      sources[table].Gather(offsets, out, count, padded);
+    });
     if (count != padded) {
-      std::memcpy(result, places.back(), count * result_size);
+      std::memcpy(result, places.back(), count * result_size_);
     } else if (!in_place) {
-      kernels_.loops.stream(result, places.back(), count * result_size);
+      kernels_.loops.stream(result, places.back(), count * result_size_);
     }
   }
 }

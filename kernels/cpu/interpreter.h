@@ -44,6 +44,9 @@ class Interpreter {
                                                      const Band* band, int64_t begin);
 
  private:
+  // All of a short program, which would take less time than setting up the walk from block to
+  // block.
+  void RunAsOneBlock(Buffers buffers, std::byte* result) const;
   int64_t BlockFor(int64_t fetched_per_element) const;
 
   const MapProgram& program_;
@@ -52,6 +55,7 @@ class Interpreter {
   Routine routine_;
   // Of a register's elements, and at least that of a widened half.
   int64_t widest_;
+  int64_t result_size_;
   // The bytes of an element in those inputs that are not broadcast.
   int64_t fetched_ = 0;
 };

@@ -16,6 +16,7 @@ constexpr int64_t kBatch = 1024;
 template <class Body>
 void ForEachRange(const Launch& launch, const Body& body) {
   const MapProgram& program = launch.stage.program;
+  if (program.count <= kBatch) return body(0, program.count);
   launch.InParallel(DivideRoundingUp(program.count, kBatch), kBatch * program.register_count(),
                     [&](int64_t first, int64_t count) {
                       body(first * kBatch,

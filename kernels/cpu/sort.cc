@@ -52,8 +52,10 @@ void SortBest(Record* records, int64_t count, int64_t keep) {
   for (int64_t next = held; next < count;) {
     std::nth_element(records, records + keep - 1, records + held);
     const Record bound = records[keep - 1];
-    for (held = keep; next < count && held < room; ++next) {
-      if (records[next] < bound) records[held++] = records[next];
+    const auto is_better = [bound](const Record& record) { return record < bound; };
+    for (held = keep; next < count && held < room;) {
+      next = std::find_if(records + next, records + count, is_better) - records;
+      if (next < count) records[held++] = records[next++];
     }
   }
   SortAll(records, held);

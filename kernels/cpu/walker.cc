@@ -34,8 +34,10 @@ Walker::Walker(const MapInput& input, int64_t position)
       row_length_(layout_.shape.back()),
       stride_(layout_.strides.back()),
       row_(layout_.offset),
-      column_(position % row_length_),
+      column_(position),
       row_index_(layout_.shape.size() - 1) {
+  if (position < row_length_) return;  // Dividing takes longer than the rest of a small kernel.
+  column_ %= row_length_;
   position /= row_length_;
   for (size_t axis = row_index_.size(); axis-- > 0;) {
     row_index_[axis] = position % layout_.shape[axis];

@@ -4,11 +4,34 @@
 #include <utility>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
 
 #include "kernels/core/errors.h"
 
 namespace tensord {
 namespace {
+
+// Allocating takes as long as a kernel on this many bytes, so such a buffer passes to the next
+// value of its size.
+constexpr size_t kReusedBytes = 16 << 10;
+
+// Of all but the primitives' own fields, which seldom differ alone.
+size_t HashOf(const Kernel& kernel) {
+  size_t hash = absl::HashOf(kernel.inputs_on_host, kernel.in_place);
+  const auto add = [&](const auto&... parts) { hash = absl::HashOf(hash, parts...); };
+  for (const Stage& stage : kernel.stages) {
+    add(stage.primitive.index());
+    for (const auto* inputs : {&stage.program.inputs, &stage.operands}) {
+      for (const auto& [dtype, layout, source, index] : *inputs) {
+        add(dtype, layout.shape, layout.strides, layout.offset, source, index);
+      }
+    }
+    for (const auto& [opcode, dtype, operands] : stage.program.instructions) {
+      add(opcode, dtype, operands);
+    }
+  }
+  return hash;
+}
 
 class Assigner {
  public:
@@ -27,8 +50,8 @@ class Assigner {
       if (index == schedule.commit) plan_.commit = plan_.steps.size();
       Fused& fused = schedule.kernels[index];
       fused.foldable ? AddFolded(std::move(fused)) : Add(std::move(fused));
-      if (!options.on_growth || prepared_bytes_ < reported) continue;
-      reported = prepared_bytes_ + prepared_bytes_ / 4;
+      if (!options.on_growth || plan_.prepared_bytes < reported) continue;
+      reported = plan_.prepared_bytes + plan_.prepared_bytes / 4;
       RETURN_IF_ERROR(options.on_growth(reported + kPlanningBytesPerValue / 2 * terms_.size()));
     }
     for (const auto& [term, type, view] : terms_.outputs) {
@@ -102,8 +125,7 @@ class Assigner {
       const Term& term = terms_[fused.reads[input]];
       if (term.count == 1 && !term.is_map()) fused.kernel.inputs_on_host.push_back(input);
     }
-    step.executable = device_.Prepare(std::move(fused.kernel));
-    prepared_bytes_ += step.executable->Footprint();
+    step.executable = Prepare(std::move(fused.kernel));
     plan_.folded_steps.push_back(std::move(step));
   }
 
@@ -172,12 +194,19 @@ class Assigner {
     for (int input = 0; input < std::ssize(step.reads); ++input) {
       if (plan_.slots[step.reads[input]].stays_on_host) kernel.inputs_on_host.push_back(input);
     }
-    step.executable = device_.Prepare(std::move(kernel));
-    prepared_bytes_ += step.executable->Footprint();
+    step.executable = Prepare(std::move(kernel));
     const size_t bytes = step.executable->workspace_bytes();
     if (bytes > 0) step.workspace = Take(bytes, step);
     const std::optional<SlotId> workspace = plan_.steps.emplace_back(std::move(step)).workspace;
     if (workspace) Free(*workspace);
+  }
+
+  std::shared_ptr<const Executable> Prepare(Kernel kernel) {
+    std::shared_ptr<const Executable>& executable = prepared_[HashOf(kernel)];
+    if (executable != nullptr && executable->kernel() == kernel) return executable;
+    executable = device_.Prepare(std::move(kernel));
+    plan_.prepared_bytes += executable->Footprint();
+    return executable;
   }
 
   SlotId Take(size_t bytes, Plan::Step& step) {
@@ -187,7 +216,8 @@ class Assigner {
     }
     const Spare spare = spares->second.back();
     spares->second.pop_back();
-    std::erase(plan_.steps[spare.step].frees, spare.slot);
+    Plan::Step::SlotList& frees = plan_.steps[spare.step].frees;
+    frees.erase(std::ranges::find(frees, spare.slot));
     return spare.slot;
   }
 
@@ -202,7 +232,8 @@ class Assigner {
 
   static void AllocateAhead(std::span<Plan::Step> steps) {
     for (Plan::Step& step : steps.subspan(1)) {
-      std::ranges::copy(std::exchange(step.allocates, {}), std::back_inserter(steps[0].allocates));
+      std::ranges::copy(step.allocates, std::back_inserter(steps[0].allocates));
+      step.allocates.clear();
     }
   }
 
@@ -211,7 +242,8 @@ class Assigner {
   Plan plan_;
   IdVector<TermId, ValueState> values_;
   absl::flat_hash_map<size_t, std::vector<Spare>> spares_;  // By size.
-  size_t prepared_bytes_ = 0;
+  absl::flat_hash_map<size_t, std::shared_ptr<const Executable>>
+      prepared_;  // The last of each hash.
 };
 
 }  // namespace

@@ -42,7 +42,7 @@ std::string ToDot(const Graph& graph, const Plan& plan) {
     for (const SlotId slot : step.writes) bytes += plan.slots[slot].bytes;
     fmt::format_to(out, "  step{} [label=\"{}\\n{}, {}\", shape=box];\n", i, fmt::join(ops, ", "),
                    traits.name, FormatBytes(bytes));
-    std::vector<SlotId> sources = step.reads;
+    std::vector<SlotId> sources(step.reads.begin(), step.reads.end());
     if (traits.writes == Writes::kIntoBase && step.executable->kernel().in_place) {
       IndexIn(sources, step.writes[0]);
     }

@@ -62,8 +62,10 @@ size_t Plan::Footprint() const {
     bytes += kPerItem + (constant.own != nullptr ? constant.own->size() : 0);
   }
   for (const Output& output : outputs) bytes += 2 * kPerItem + 8 * output.type.shape.size();
-  for (const Step& step : steps) bytes += sizeof(Step) + kPerItem + step.executable->Footprint();
-  return bytes;
+  for (const Step& step : steps) {
+    bytes += sizeof(Step) + kPerItem + sizeof(int) * (step.nodes.size() + 4 * step.reads.size());
+  }
+  return bytes + prepared_bytes;
 }
 
 absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs, Device& device,

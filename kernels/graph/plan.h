@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/status/statusor.h>
 
 #include "kernels/core/device.h"
@@ -52,16 +53,19 @@ struct Plan {
   };
 
   struct Step {
-    std::unique_ptr<const Executable> executable;
+    using SlotList = absl::InlinedVector<SlotId, 4>;
+
+    // Steps with equal kernels share one, as the turns of an unrolled loop do.
+    std::shared_ptr<const Executable> executable;
     // By the kernel's inputs and outputs.
-    std::vector<SlotId> reads;
-    std::vector<SlotId> writes;
+    SlotList reads;
+    SlotList writes;
     std::optional<SlotId> workspace;
     // Which of the plan's statuses is its own.
     std::optional<size_t> status;
     // The slots that get a buffer before it runs, and those that lose theirs afterwards.
-    std::vector<SlotId> allocates;
-    std::vector<SlotId> frees;
+    SlotList allocates;
+    SlotList frees;
     // The graph's nodes that it serves, in order.
     std::vector<int> nodes;
   };
@@ -96,6 +100,8 @@ struct Plan {
   size_t peak_bytes = 0;
   // About how many operations on one element a run takes.
   double work = 0;
+  // About how much memory the executables hold.
+  size_t prepared_bytes = 0;
 
   size_t status_bytes() const { return statuses.size() * sizeof(uint64_t); }
   // About how much memory the plan itself holds.

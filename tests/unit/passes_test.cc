@@ -133,7 +133,7 @@ TEST_F(Lowering, APrimitiveMayHaveSeveralResultsAndAStatus) {
   const auto lower = [](const OpCall& call) -> tensord::Lowered {
     const std::vector<TensorType> types = {{kFloat32, {8}}, {kInt64, {2}}, {kFloat64, {3}}};
     const auto run = [&] {
-      return call.emit.RunForAll(Merge{{1, 8, 1, 8}, 8}, types, call.operands,
+      return call.emit.RunForAll(Check{0}, types, call.operands,
                                  [](uint64_t) { return absl::InvalidArgumentError("singular"); });
     };
     return run()[1] + run()[1];
@@ -142,7 +142,7 @@ TEST_F(Lowering, APrimitiveMayHaveSeveralResultsAndAStatus) {
   graph_ = Must(Graph::OfOneOp(op, {true}, {}));
   const Plan plan =
       Must(MakePlan(graph_, std::vector<InputType>{TensorInput{{kFloat32, {8}}}}, *cpu_));
-  ASSERT_THAT(Describe(plan), ElementsAre("merge: factor", "map: factor"));
+  ASSERT_THAT(Describe(plan), ElementsAre("check: factor", "map: factor"));
   const Plan::Step& step = plan.steps[0];
   ASSERT_EQ(step.writes.size(), 3);
   EXPECT_EQ(step.status, 0);
@@ -278,6 +278,17 @@ TEST_F(Assigning, AnInputThatALaterSegmentNeedsCountsToTheEnd) {
   const Name x = Input(TensorInput{{kFloat32, {kRow}}, {}, Home::kHost, kBorrowed});
   const Name total = Add("sum", {x}, {{"keepdims", true}});
   EXPECT_GE(Planned({Add("tile", {total}, {{"repetitions", kRow}})}).peak_bytes, 2 * kRowBytes);
+}
+
+TEST_F(Assigning, OnlyEqualKernelsShareAnExecutable) {
+  const Name x = Resident(kBorrowed);
+  const Name y = Resident(kBorrowed);
+  const Plan plan = Planned({Add("sin", {Rows(x, 0, 2)}), Add("sin", {Rows(y, 0, 2)}),
+                             Add("sin", {Rows(y, 1, 3)}), Add("cos", {Rows(y, 0, 2)})});
+  ASSERT_EQ(plan.steps.size(), 4);
+  EXPECT_EQ(plan.steps[0].executable, plan.steps[1].executable);
+  EXPECT_NE(plan.steps[1].executable, plan.steps[2].executable);
+  EXPECT_NE(plan.steps[1].executable, plan.steps[3].executable);
 }
 
 TEST_F(Assigning, TheCommitAllocatesForAllThatFollow) {
