@@ -8,12 +8,12 @@ add_library(tensord_ops
   ops/along.cc ops/creation.cc ops/elementwise.cc ops/expression.cc ops/indexing.cc ops/joining.cc
   ops/manipulation.cc ops/model.cc ops/op.cc ops/product.cc ops/reduction.cc ops/rules.cc
   ops/sorting.cc ops/statistics.cc)
-target_link_libraries(tensord_ops PUBLIC tensord_core absl::int128)
+target_link_libraries(tensord_ops PUBLIC tensord_core absl::int128 absl::flat_hash_map)
 
 add_library(tensord_graph
   graph/assign.cc graph/dot.cc graph/execute.cc graph/frame.cc graph/fuse.cc graph/fuse_rows.cc
   graph/graph.cc graph/infer.cc graph/input.cc graph/lower.cc graph/plan.cc graph/program.cc graph/schedule.cc)
-target_link_libraries(tensord_graph PUBLIC tensord_ops absl::flat_hash_map absl::flat_hash_set)
+target_link_libraries(tensord_graph PUBLIC tensord_ops absl::flat_hash_set)
 
 set(thread_team cpu/thread_team.cc)
 if(TENSORD_SANITIZE STREQUAL thread)

@@ -1,5 +1,6 @@
 #include "proto/wire_writer.h"
 
+#include <algorithm>
 #include <array>
 #include <iterator>
 #include <utility>
@@ -16,11 +17,16 @@ constexpr size_t kCopiedBytes = 256;
 
 enum WireType { kVarint = 0, kDelimited = 2 };
 
-std::string Tag(int field, WireType type) { return Varint(field << 3 | type); }
-
-std::string DelimitedPrefix(int field, size_t size) {
-  return Tag(field, kDelimited) + Varint(size);
+// A field's tag, and its value or its length.
+std::string Prefix(int field, WireType type, uint64_t number) {
+  using Stream = google::protobuf::io::CodedOutputStream;
+  std::array<uint8_t, 16> bytes{};
+  uint8_t* end = Stream::WriteTagToArray(field << 3 | type, bytes.data());
+  end = Stream::WriteVarint64ToArray(number, end);
+  return {reinterpret_cast<const char*>(bytes.data()), reinterpret_cast<const char*>(end)};
 }
+
+std::string DelimitedPrefix(int field, size_t size) { return Prefix(field, kDelimited, size); }
 
 }  // namespace
 
@@ -28,12 +34,14 @@ void WireWriter::AppendTensor(std::initializer_list<int> path, const Tensor& ten
   const size_t size = tensor.bytes().size();
   std::string shape;
   for (const int64_t extent : tensor.shape()) shape += Varint(extent);
-  std::string head = Tag(v1::Tensor::kDtypeFieldNumber, kVarint) + Varint(Encode(tensor.dtype()));
+  std::string head = Prefix(v1::Tensor::kDtypeFieldNumber, kVarint, Encode(tensor.dtype()));
   if (!shape.empty()) head += DelimitedPrefix(v1::Tensor::kShapeFieldNumber, shape.size()) + shape;
   if (size > 0) head += DelimitedPrefix(v1::Tensor::kDataFieldNumber, size);
   for (auto field = std::rbegin(path); field != std::rend(path); ++field) {
     head.insert(0, DelimitedPrefix(*field, head.size() + size));
   }
+  // With room for what usually follows a small tensor, so that it grows only once.
+  if (pending_.empty()) pending_.reserve(kCopiedBytes + std::min(size, kCopiedBytes));
   pending_ += head;
   Lend(tensor.buffer());
 }

@@ -172,6 +172,20 @@ HWY_INLINE void FoldSideBySide(T* out, const T* in, int64_t length, int64_t apar
   }
 }
 
+// Of `size` elements each, which is too few for vectors. Several go side by side, so that no
+// addition waits for the last.
+template <class Fn, class T, size_t... kRow>
+HWY_INLINE void FoldShortRows(T* out, const T* in, int64_t size, int64_t width,
+                              std::index_sequence<kRow...> /*rows*/) {
+  for (int64_t column = 0; column < width; ++column) {
+    std::array totals = {in[kRow * size + column]...};
+    for (int64_t at = column + width; at < size; at += width) {
+      ((totals[kRow] = Fn::Of(totals[kRow], in[kRow * size + at])), ...);
+    }
+    ((out[kRow * width + column] = totals[kRow]), ...);
+  }
+}
+
 template <class Fn, class T>
 HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t rows, int64_t length,
                       int64_t width) {
@@ -191,15 +205,14 @@ HWY_FLATTEN void Rows(void* results, const void* elements, void* room, int64_t r
   } else if (width == 1 && length == 2) {
     for (int64_t row = 0; row < rows; ++row) out[row] = Fn::Of(in[2 * row], in[2 * row + 1]);
   } else if (length * width < kLanes) {
-    // Too short for vectors. The rows go innermost, so that no addition waits for the last.
     const int64_t step = length * width;
-    for (int64_t column = 0; column < width; ++column) {
-      for (int64_t row = 0; row < rows; ++row) out[row * width + column] = in[row * step + column];
-      for (int64_t at = column + width; at < step; at += width) {
-        for (int64_t row = 0; row < rows; ++row) {
-          out[row * width + column] = Fn::Of(out[row * width + column], in[row * step + at]);
-        }
-      }
+    int64_t row = 0;
+    for (; row + kAbreast <= rows; row += kAbreast) {
+      FoldShortRows<Fn>(out + row * width, in + row * step, step, width,
+                        std::make_index_sequence<kAbreast>());
+    }
+    for (; row < rows; ++row) {
+      FoldShortRows<Fn>(out + row * width, in + row * step, step, width, std::index_sequence<0>());
     }
   } else {
     for (int64_t row = 0; row < rows; ++row) {

@@ -177,7 +177,7 @@ void MergeInParts(const MergePiece& piece, const Record* in, Record* out,
 
 template <class Record>
 void MergeChunks(const Merge& merge, const Launch& launch) {
-  constexpr int64_t kPiece = 1 << 15;
+  constexpr int64_t kPiece = 1 << 17;
   const Span& span = merge.span;
   const int64_t pieces = DivideRoundingUp(merge.keep, kPiece);
   const int64_t work = std::min(merge.keep, kPiece) * 8;

@@ -16,7 +16,8 @@ Frame::Frame(const Program& program, const Device& device, std::vector<Variable>
 }
 
 void Frame::Count(const Held& tensor, int change) {
-  if (tensor.buffer == nullptr) return;
+  // Only later segments need the counts.
+  if (tensor.buffer == nullptr || is_last()) return;
   const int holders = holders_[tensor.buffer.get()] += change;
   if (holders == 0) holders_.erase(tensor.buffer.get());
   if (holders != (change > 0 ? 1 : 0) || tensor.home == Home::kSession) return;
@@ -52,7 +53,7 @@ std::vector<InputType> Frame::Types() const {
       if (const Buffer* buffer = tensor.buffer.get()) {
         const auto [first_input, last_uses] = sharing.at(buffer);
         if (first_input != types.size()) type.same_buffer_as = first_input;
-        is_needed_later = last_uses < holders_.at(buffer);
+        is_needed_later = !is_last() && last_uses < holders_.at(buffer);
         if (type.home == Home::kHost && device_.is_host() && position_ > 0)
           type.home = Home::kDevice;
       }

@@ -43,7 +43,7 @@ class Frame {
   std::vector<Destination> Destinations() const;
   void Advance(const Plan& plan, Execution execution);
 
-  // What it holds that is no session's.
+  // What it holds that is no session's, when a segment begins.
   size_t bytes_on_host() const { return bytes_on_host_; }
   size_t bytes_on_gpu() const { return bytes_on_gpu_; }
 

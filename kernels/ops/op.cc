@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
 #include <fmt/ranges.h>
 
@@ -102,10 +103,15 @@ std::span<const Op> AllOps() {
 }
 
 absl::StatusOr<const Op*> FindOp(std::string_view name) {
+  static const auto kByName = [] {
+    absl::flat_hash_map<std::string_view, const Op*> ops;
+    for (const Op& op : AllOps()) ops[op.name] = &op;
+    return ops;
+  }();
+  if (const auto found = kByName.find(name); found != kByName.end()) return found->second;
   constexpr size_t kLongerThanAny = 32;
   const std::string lower = absl::AsciiStrToLower(std::string(name.substr(0, kLongerThanAny)));
-  const auto found = std::ranges::lower_bound(AllOps(), std::string_view(lower), {}, &Op::name);
-  if (found != AllOps().end() && found->name == lower) return &*found;
+  if (lower != name && kByName.contains(lower)) return kByName.at(lower);
   const std::vector<std::string_view> similar = NamesLike(lower);
   return Error(Reason::kUnknownOp, "unknown op {}; {}ListOps and `tensorctl ops` list all",
                Quote(name),

@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include <absl/strings/str_cat.h>
+
 #include "kernels/core/lru_cache.h"
 #include "server/runtime/admission.h"
 
@@ -56,7 +58,7 @@ class TenantCache {
   };
 
   static std::string Qualified(const std::string& tenant, std::string_view key) {
-    return std::to_string(tenant.size()).append(1, ' ').append(tenant).append(key);
+    return absl::StrCat(tenant.size(), " ", tenant, absl::string_view(key.data(), key.size()));
   }
 
   Admission& admission_;

@@ -49,7 +49,10 @@ Outcome<std::shared_ptr<const Plan>> FindOrMakePlan(const Request& request,
   const std::vector<InputType> types = frame.Types();
   const std::array<size_t, 4> choices = {program_key.size(), frame.position(), views_above,
                                          static_cast<size_t>(device.memory())};
-  std::string key(reinterpret_cast<const char*>(choices.data()), sizeof choices);
+  constexpr size_t kUsualKeyBytes = 192;
+  std::string key;
+  key.reserve(kUsualKeyBytes);
+  key.append(reinterpret_cast<const char*>(choices.data()), sizeof choices);
   AppendKey(types, key += program_key);
   TenantCache<Plan>& plans = request.runtime.caches.plans;
   if (std::shared_ptr<const Plan> cached = plans.Find(request.tenant, key)) return cached;
