@@ -1,5 +1,9 @@
 // The handlers that plan and run ops and graphs. Each decodes, calls the runtime, and encodes.
+#include <map>
+#include <tuple>
 #include <utility>
+
+#include <absl/strings/str_cat.h>
 
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
@@ -13,17 +17,30 @@
 namespace tensord {
 namespace {
 
-// Stands for the id of a graph of one op. Attributes have been checked, so their names are ours.
-std::string KeyOf(const Graph::Node& node) {
-  std::string key(node.op->name);
-  for (const Graph::Operand& operand : node.operands) {
-    key += std::holds_alternative<std::monostate>(operand) ? '-' : '+';
-  }
-  for (const auto& [name, value] : node.attributes) {
-    const std::string bytes = Encode(value).SerializeAsString();
-    key += fmt::format(" {} {} {}", name, bytes.size(), bytes);
+bool IsGiven(const v1::Operand& operand) {
+  return operand.source_case() != v1::Operand::SOURCE_NOT_SET;
+}
+
+// Stands for the id of a graph of one op. It is no valid UTF-8, so no caller's graph_id equals it.
+std::string KeyOf(const Op& op, const v1::ExecuteRequest& request) {
+  std::string key(op.name);
+  key += '\xff';
+  for (const v1::Operand& operand : request.inputs()) key += IsGiven(operand) ? '+' : '-';
+  std::map<std::string_view, const v1::Attribute*> sorted;
+  for (const auto& [name, value] : request.attributes()) sorted[name] = &value;
+  for (const auto& [name, value] : sorted) {
+    absl::StrAppend(&key, " ", name.size(), " ", value->ByteSizeLong(), " ");
+    std::ignore = value->AppendToString(&key.append(name));
   }
   return key;
+}
+
+absl::StatusOr<Graph> DecodeOp(const Op& op, const v1::ExecuteRequest& request) {
+  absl::StatusOr<Attributes> attributes = Decode(request.attributes());
+  if (!attributes.ok()) return InContext(op.name, attributes.status());
+  std::vector<bool> given;
+  for (const v1::Operand& operand : request.inputs()) given.push_back(IsGiven(operand));
+  return Graph::OfOneOp(op, given, *std::move(attributes));
 }
 
 // What differs between an ExecuteRequest and a RunRequest.
@@ -52,18 +69,17 @@ Outcome<> RunAndReply(Call& call, const Decoded& decoded, const v1::Options& wir
 
 Outcome<> Handle(Call& call, const v1::ExecuteRequest& request, Payloads payloads) {
   ASSIGN_OR_RETURN(const Op* op, FindOp(request.op()));
-  absl::StatusOr<Attributes> attributes = Decode(request.attributes());
-  if (!attributes.ok()) return InContext(op->name, attributes.status());
-  std::vector<bool> given;
-  WireOperands operands;
-  for (const v1::Operand& operand : request.inputs()) {
-    given.push_back(operand.source_case() != v1::Operand::SOURCE_NOT_SET);
-    if (given.back()) operands.push_back(&operand);
+  std::string key = KeyOf(*op, request);
+  TenantCache<Program>& programs = call.runtime.caches.graphs;
+  std::shared_ptr<const Program> program = programs.Find(call.tenant, key);
+  if (program == nullptr) {
+    ASSIGN_OR_RETURN(Graph graph, DecodeOp(*op, request));
+    program = programs.Insert(call.tenant, key, Program(std::move(graph)));
   }
-  ASSIGN_OR_RETURN(Graph graph, Graph::OfOneOp(*op, given, *std::move(attributes)));
-  const Program program(std::move(graph));
-  const Graph::Node& node = program.first().nodes[0];
-  return RunAndReply(call, {program, KeyOf(node), std::move(operands), node.target_device()},
+  WireOperands operands = AllOf(request.inputs());
+  std::erase_if(operands, [](const v1::Operand* operand) { return !IsGiven(*operand); });
+  const std::string* device = program->first().nodes[0].target_device();
+  return RunAndReply(call, {*program, std::move(key), std::move(operands), device},
                      request.options(), std::move(payloads));
 }
 
