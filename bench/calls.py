@@ -93,12 +93,14 @@ def node_rows(harness: Harness) -> Iterator[Row]:
         caller = Caller(stack, harness.tensord(stack, {}).address)
         for workload in SMALL_GRAPHS:
             inputs = workload.make_inputs(0)
-            ours = caller.resident(workload, 0, inputs)
+            ours = caller.per_node(workload, 0, inputs)
             numpy = NumPy(1, 0).prepare(workload.function, inputs)
             workload.check(caller.result(), numpy())
-            samples = [(*ours(), host_seconds(numpy)) for _ in range(40 * harness.rounds)]
-            figures = np.median(samples, axis=0) / GRAPH_NODES
-            names = OURS, "tensord's kernels alone", "NumPy"
+            samples = [
+                (ours().call, min(host_seconds(numpy) for _ in range(5)) / GRAPH_NODES)
+                for _ in range(4 * harness.rounds)
+            ]
+            names, figures = (OURS, "NumPy"), np.median(samples, axis=0)
             yield Row(workload.title, "µs", dict(zip(names, figures, strict=True)))
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from harness import Harness, Server, short, table_head, table_row
 from prepared import Call, Caller, Timing
-from workloads import GRAPH_NODES, SIZES, SMALL_GRAPHS, WORKLOADS, Input, Workload, flat
+from workloads import SIZES, SMALL_GRAPHS, WORKLOADS, Input, Workload, flat
 
 SMALL, LARGE = Input((16,)), Input((2**24,))
 RESIDENT_SIN = Workload("sin on 16 resident elements", flat(), lambda xp, a: a, eager_op="sin")
@@ -28,16 +28,18 @@ class Row:
     title: str
     # Gives a call for each server.
     prepare: Callable[[ExitStack, Sequence[Server]], list[Call]]
-    # The times are shown divided by this.
-    per: int = 1
 
 
 def resident(
-    workload: Workload, size: int, stack: ExitStack, servers: Sequence[Server]
+    workload: Workload,
+    size: int,
+    stack: ExitStack,
+    servers: Sequence[Server],
+    method: Callable[..., Call] = Caller.resident,
 ) -> list[Call]:
     inputs = workload.make_inputs(size)
     callers = [Caller(stack, server.address) for server in servers]
-    calls = [caller.resident(workload, size, inputs) for caller in callers]
+    calls = [method(caller, workload, size, inputs) for caller in callers]
     old, new = (caller.result() for caller in callers)
     workload.check(new, old)
     return calls
@@ -67,7 +69,7 @@ def all_rows(harness: Harness, sizes: Sequence[str]) -> list[Row]:
         Row("sin on 64 MiB, there and back", partial(moving, Caller.there_and_back, LARGE)),
         Row("Upload of 64 MiB", partial(moving, Caller.upload, LARGE)),
         Row("Download of 64 MiB", partial(moving, Caller.download, LARGE)),
-        *(Row(each.title, partial(resident, each, 0), GRAPH_NODES) for each in SMALL_GRAPHS),
+        *(Row(x.title, partial(resident, x, 0, method=Caller.per_node)) for x in SMALL_GRAPHS),
         *(
             Row(f"{each.title}, {label}", partial(resident, each, SIZES[label]))
             for label in sizes
@@ -103,7 +105,7 @@ def report(new: Harness, old_build: Path, rows: Sequence[Row], seconds: float) -
         medians, best = np.median(turns, axis=0), np.min(turns, axis=0)
         ratios = [each[1, field] / each[0, field] for field in (0, 1) for each in (medians, best)]
         all_ratios.append(ratios)
-        times = (short(1e6 * each / row.per) for each in medians[:, 0])
+        times = (short(1e6 * each) for each in medians[:, 0])
         cells = ("-" if math.isnan(ratio) else f"{ratio:.2f}" for ratio in ratios)
         yield table_row(f"`{row.title}`", str(len(turns)), *times, *cells)
     columns = ([x for x in column if x > 0] for column in zip(*all_ratios, strict=True))

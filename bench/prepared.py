@@ -4,13 +4,14 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import grpc
 import numpy as np
 from libraries import Tensord
 from peers import host_seconds
-from workloads import Workload
+from workloads import GRAPH_NODES, Workload
 
 import tensord as td
 from tensord import _wire
@@ -18,6 +19,8 @@ from tensord._connection import _CHANNEL_OPTIONS
 from tensord._wire import v1
 
 CHUNK_BYTES = 2 << 20
+# One difference between two calls is too noisy to count by itself.
+PAIRS_PER_TIMING = 25
 
 
 class Timing(NamedTuple):
@@ -71,6 +74,21 @@ class Caller:
         reply = self._method("unary_unary", "Run")(first.SerializeToString())
         graph_id = v1.RunResponse.FromString(reply).graph_id
         return self._computing("Run", v1.RunRequest(graph_id=graph_id, **fields))
+
+    def per_node(self, workload: Workload, size: int, inputs: Sequence[Any]) -> Call:
+        """The same for a small graph: what running it twice over adds to a call, for each node."""
+
+        def twice_over(xp: Any, x: Any, *others: Any) -> Any:
+            return workload.function(xp, workload.function(xp, x, *others), *others)
+
+        twice = self.resident(replace(workload, function=twice_over), size, inputs)
+        once = self.resident(workload, size, inputs)
+
+        def call() -> Timing:
+            added = [np.subtract(twice(), once()) for _ in range(PAIRS_PER_TIMING)]
+            return Timing(*np.median(added, axis=0) / GRAPH_NODES)
+
+        return call
 
     def result(self) -> Any:
         return np.asarray(self.client.load("y"))

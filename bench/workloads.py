@@ -38,7 +38,7 @@ class Workload:
     tolerance: float = 1e-4
     # Whether it is a chain of elementwise ops, whose memory is measured too.
     is_chain: bool = False
-    # The one op that tensord runs in place of a graph. A data-dependent shape cannot be traced.
+    # The one op that tensord runs in place of a graph, as a caller with one op would.
     eager_op: str = ""
 
     def make_inputs(self, size: int) -> list[Any]:
