@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -13,11 +14,11 @@ namespace {
 
 // Calls `plan(options)`, on a worker, with options that reserve memory as it grows.
 template <class T, class Planner>
-Outcome<T> WithinBudget(const Request& request, const Graph& graph, PlanOptions options,
+Outcome<T> WithinBudget(const Request& request, const Graph& graph, size_t views_above,
                         const Planner& plan) {
   size_t reserved = 0;
   WaitRelay relay;
-  options.on_growth = [&](size_t bytes) {
+  const auto reserve = [&](size_t bytes) {
     if (bytes > reserved) {
       const size_t more = bytes - std::exchange(reserved, bytes);
       RETURN_IF_ERROR(relay.ToStatus(request.ReserveScratch(Lane::kBrief, more)));
@@ -26,14 +27,15 @@ Outcome<T> WithinBudget(const Request& request, const Graph& graph, PlanOptions 
   };
   // The smallest are planned sooner than a worker could be woken.
   const size_t values = graph.nodes.size() + graph.outputs.size();
-  const absl::Status started = options.on_growth(values > 1 ? kPlanningBytesPerValue * values : 0);
-  return relay.ToOutcome(started.ok() ? plan(options) : absl::StatusOr<T>(started));
+  const absl::Status started = reserve(values > 1 ? kPlanningBytesPerValue * values : 0);
+  return relay.ToOutcome(started.ok() ? plan({views_above, std::ref(reserve)})
+                                      : absl::StatusOr<T>(started));
 }
 
 Outcome<Plan> PlanWithinBudget(const Request& request, const Graph& graph,
                                std::span<const InputType> types, Device& device,
                                size_t views_above = SIZE_MAX) {
-  return WithinBudget<Plan>(request, graph, {views_above}, [&](const PlanOptions& options) {
+  return WithinBudget<Plan>(request, graph, views_above, [&](const PlanOptions& options) {
     return MakePlan(graph, types, device, options);
   });
 }
@@ -100,7 +102,7 @@ Outcome<Explanation> Explain(const Request& request, Graph graph, std::span<cons
       return InferTypes(*uncut, types, options);
     };
     ASSIGN_IF_DONE(explanation.outputs,
-                   WithinBudget<std::vector<TensorType>>(request, *uncut, {}, infer));
+                   WithinBudget<std::vector<TensorType>>(request, *uncut, SIZE_MAX, infer));
   }
   return explanation;
 }
