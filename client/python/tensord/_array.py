@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import math
 import operator
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -15,7 +14,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _dispatch, _indexing, _repr, _trace
 from ._dtypes import DType, as_dtype
-from ._values import Device, Handle, Operand, Value, escaped_symbol, known
+from ._layouts import Layout
+from ._values import UNKNOWN, Device, Operand, Value, known
+from ._views import Storage, View
 from ._wire import PYTHON_NUMBERS, Scalar, Shape
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -41,7 +42,18 @@ def as_numpy(x: Any, dtype: DType | None = None) -> NDArray[Any]:
 
 
 def apply(op: str, /, *operands: Any, **attributes: object) -> Array:
-    return Array(_dispatch.run(op, [as_operand(x) for x in operands], attributes)[0])
+    """As in NumPy, a result with no axes is a scalar."""
+    (value,) = _dispatch.run(op, [as_operand(x) for x in operands], attributes)
+    return Array(value, scalar=not value.shape)
+
+
+def rearrange(op: str, x: Any, move: Callable[[Layout], Layout], /, **attributes: object) -> Array:
+    """A view if NumPy's function `move` would give one, and otherwise the op's result."""
+    is_shared = isinstance(x, Array) and not x._is_scalar
+    if is_shared and (view := x._view.rearranged(move)) is not None:
+        return Array(view)
+    (value,) = _dispatch.run(op, [as_operand(x)], attributes)
+    return Array(x._view.untracked(value) if is_shared and UNKNOWN in x._view.shape else value)
 
 
 def apply_many(op: str, results: int, /, *operands: Any, **attributes: object) -> tuple[Array, ...]:
@@ -72,9 +84,10 @@ def _in_place(op: str) -> _Operator:
     def method(self: Array, other: ArrayLike, /) -> Array:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
-        operand = as_operand(other)
-        with self._updating:
-            self._value = _dispatch.run_in_place(op, self._value, operand)
+        if self._is_scalar:
+            return apply(op, self, other)
+        self._view.check_writable()
+        self._view.update(lambda x: _dispatch.in_place(op, x, as_operand(other)))
         return self
 
     return method
@@ -87,34 +100,37 @@ def _operators(op: str) -> tuple[_Operator, _Operator, _Operator]:
 class Array:
     """A tensor on a tensord server. Make one with `asarray`, `zeros` and their kin.
 
-    No two arrays share a handle, so updating one never changes another.
+    As in NumPy, it may be a view that shares its elements with others, or it may be a scalar,
+    which `+=` rebinds and which can be hashed.
     """
 
-    __slots__ = ("__weakref__", "_updating", "_value")
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ("__weakref__", "_is_scalar", "_view")
 
-    def __init__(self, value: Value) -> None:
-        if not isinstance(value, Value):
+    def __init__(self, value: Value | View, *, scalar: bool = False) -> None:
+        if not isinstance(value, Value | View):
             raise TypeError("make an array with td.asarray, and not with td.Array")
-        self._value = value
-        # An update may take several calls, and must leave the right bytes cached.
-        self._updating = threading.Lock()
+        self._view = value if isinstance(value, View) else View(Storage(value))
+        self._is_scalar = scalar
+
+    @property
+    def _value(self) -> Value:
+        return self._view.read()
 
     @property
     def dtype(self) -> DType:
-        return self._value.dtype
+        return self._view.storage.value.dtype
 
     @property
     def shape(self) -> Shape:
-        return known(self._value.shape)
+        return known(self._view.shape)
 
     @property
     def device(self) -> Device:
-        return self._value.device
+        return self._view.storage.value.device
 
     @property
     def ndim(self) -> int:
-        return len(self._value.shape)
+        return len(self._view.shape)
 
     @property
     def size(self) -> int:
@@ -126,7 +142,7 @@ class Array:
 
     @property
     def mT(self) -> Array:
-        return apply("matrix_transpose", self)
+        return rearrange("matrix_transpose", self, np.matrix_transpose)
 
     @property
     def T(self) -> Array:
@@ -146,9 +162,14 @@ class Array:
         target = _dispatch.find_device(device, self.device)
         if target is self.device:
             return self
-        if target._session is not self._value.session:
-            return Array(target._session.upload(np.asarray(self), target))
-        return Array(_dispatch.run("to_device", [self._value], {}, device=target)[0])
+        session = self.device._session
+        if target._session is not session:
+            moved: Value = target._session.upload(np.asarray(self), target)
+        else:
+            # A graph runs on one device, so a view is read first.
+            value = self._value if _trace.active.get() else session.evaluate(self._value)
+            (moved,) = _dispatch.run("to_device", [value], {}, device=target)
+        return Array(moved, scalar=self._is_scalar)
 
     # Operators
 
@@ -205,15 +226,31 @@ class Array:
     # Indexing
 
     def __getitem__(self, key: Any, /) -> Array:
-        return Array(_indexing.get(self._value, _unwrapped(key)))
+        entries, is_basic = _entries(self, key)
+        is_element = len(entries) == self.ndim and not any(map(_keeps_an_axis, entries))
+        is_shared = is_basic and not is_element and not self._is_scalar
+        if is_shared and (view := self._view.sliced(entries)) is not None:
+            return Array(view)
+        value = _indexing.get(self._value, entries)
+        if is_shared:
+            return Array(self._view.untracked(value))
+        return Array(value, scalar=is_element and not value.shape)
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         if value is None:
             raise TypeError("an array cannot hold None")
+        self._view.check_writable()
+        entries, _ = _entries(self, key)
+        place = self._view.sliced(entries)
+        # `x[key] += y` ends with this, when the view has been updated already.
+        if place is not None and isinstance(value, Array) and place.is_same(value._view):
+            return
         is_list = isinstance(value, list | tuple)
         operand = as_numpy(value, self.dtype) if is_list else as_operand(value)
-        with self._updating:
-            self._value = _indexing.assign(self._value, _unwrapped(key), operand)
+        if place is None:
+            self._view.update(lambda x: _indexing.assign(x, entries, operand))
+        else:
+            place.fill(operand)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -236,9 +273,10 @@ class Array:
                 "inside td.compile an array has a shape and a dtype, but no values yet; choose "
                 "with td.where in place of `if`, and pass axes and sizes as Python's ints"
             )
-        if not isinstance(self._value, Handle):
-            raise escaped_symbol()
-        return np.asarray(self._value.session.download(self._value), dtype)
+        fetched = self.device._session.download(self._value)
+        # Unless a copy was asked for, a write would be meant for the server's array.
+        fetched.flags.writeable = bool(copy)
+        return np.asarray(fetched, dtype)
 
     def __dlpack__(
         self,
@@ -251,7 +289,9 @@ class Array:
     ) -> Any:
         if copy is False:
             raise BufferError("the array is on the server, and cannot be exported without a copy")
-        return np.asarray(self).__dlpack__(
+        # Only from version 1 on can an export be read-only.
+        is_writable = copy or max_version is None or max_version < (1, 0)
+        return self.__array__(copy=is_writable or None).__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
         )
 
@@ -295,6 +335,11 @@ class Array:
             raise TypeError(f"an array of {self.dtype} is not an integer")
         return operator.index(self._number())
 
+    def __hash__(self) -> int:
+        if not self._is_scalar:
+            raise TypeError("an array is unhashable, unless it is a reduction or a single element")
+        return hash(self.item())
+
     def __repr__(self) -> str:
         return _repr.describe(self._value)
 
@@ -306,13 +351,16 @@ class Array:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the elements, and loading it uploads them to the current client."""
-        return self.__array_namespace__().asarray, (np.asarray(self),)
+        return self.__array_namespace__().asarray, (np.asarray(self),), self._is_scalar or None
+
+    def __setstate__(self, is_scalar: bool) -> None:
+        self._is_scalar = is_scalar
 
     # NumPy's most used methods
 
     def copy(self) -> Array:
         """It has memory of its own, so a copy of a slice does not keep the whole alive."""
-        return apply("copy", self)
+        return Array(_dispatch.run_one("copy", self._value), scalar=self._is_scalar)
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -323,11 +371,16 @@ class Array:
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         dtype = as_dtype(dtype)
         if dtype != self.dtype:
-            return apply("cast", self, dtype=dtype)
+            return Array(
+                _dispatch.run_one("cast", self._value, dtype=dtype), scalar=self._is_scalar
+            )
         return self.copy() if copy else self
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
-        return apply("reshape", self, shape=shape[0] if len(shape) == 1 else shape)
+        reshaped: Array = self.__array_namespace__().reshape(
+            self, shape[0] if len(shape) == 1 else shape
+        )
+        return reshaped
 
     # NumPy's functions of these names call them, with `out=None`.
 
@@ -414,6 +467,25 @@ ArrayLike: TypeAlias = Array | NDArray[Any] | np.generic | Scalar | Sequence[Any
 _OPERANDS = (Array, float, int, complex, np.ndarray, np.generic, list, tuple)
 
 
-def _unwrapped(key: Any) -> tuple[Any, ...]:
-    entries = key if isinstance(key, tuple) else (key,)
-    return tuple(x._value if isinstance(x, Array) else x for x in entries)
+def _entries(x: Array, key: Any) -> tuple[list[_indexing.Entry], bool]:
+    """Also whether NumPy would count the key as basic, and so give a view."""
+    given = key if isinstance(key, tuple) else (key,)
+    entries = _indexing.entries_of(x._view.shape, [_entry(each) for each in given])
+    return entries, all(
+        _is_integer(original) or not isinstance(entry, Value | np.ndarray)
+        for original, entry in zip(given, entries, strict=True)
+    )
+
+
+def _is_integer(x: object) -> bool:
+    return isinstance(x, Array) and x._is_scalar and x.dtype.kind in "iu"
+
+
+def _entry(x: Any) -> Any:
+    if _is_integer(x) and _trace.active.get() is None:
+        return operator.index(x)
+    return x._value if isinstance(x, Array) else x
+
+
+def _keeps_an_axis(entry: _indexing.Entry) -> bool:
+    return entry is None or entry is ... or isinstance(entry, slice)

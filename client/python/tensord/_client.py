@@ -16,7 +16,7 @@ from ._array import Array, ArrayLike, as_operand
 from ._connection import RETRIES, Connection, StrPath, Tls
 from ._errors import reason_of, with_reason
 from ._lease import TEMPORARY
-from ._session import Session, execute_request
+from ._session import Session, execute_request, request_for
 from ._values import Device, Value
 from ._wire import DTYPES, Attributes, v1
 
@@ -60,7 +60,7 @@ class Client:
         operand = as_operand(x)
         device = operand.device if isinstance(operand, Value) else self.device
         self._session.lease.outlives_client = True
-        self._session.store("Execute", execute_request("identity", {}), [operand], [name], device)
+        self._session.store(*request_for("identity", [operand], {}, 1), [name], device)
 
     def load(self, name: str) -> Array:
         """A stored or "shared/" array. It costs no memory, and updates do not write back."""

@@ -15,7 +15,7 @@ from . import _dispatch, _trace
 from ._array import Array, apply, as_operand
 from ._dtypes import DType
 from ._errors import reason_of
-from ._values import Device, Handle, Value
+from ._values import Deferred, Device, Handle, Value
 from ._wire import Message, Shape, v1
 
 P = ParamSpec("P")
@@ -55,11 +55,15 @@ def _is_array(x: object) -> bool:
     return isinstance(x, Array | np.ndarray | np.generic)
 
 
+def _is_scalar(x: object) -> bool:
+    return isinstance(x, np.generic) or (isinstance(x, Array) and x._is_scalar)
+
+
 def _key(tree: Any, arrays: list[Any]) -> tuple[object, ...]:
     """What a trace depends on. Adds the arrays to `arrays`, in the order of _map_leaves."""
     if _is_array(tree):
         arrays.append(as_operand(tree))
-        return Array, tree.dtype, tree.shape
+        return Array, tree.dtype, tree.shape, _is_scalar(tree)
     if type(tree) is dict:
         return dict, tuple((_key(name, []), _key(each, arrays)) for name, each in tree.items())
     if type(tree) in (list, tuple) or _is_named_tuple(tree):
@@ -118,8 +122,11 @@ class _Program:
     is_lost: bool = False
 
     def run(self, arguments: list[Any], device: Device) -> Any:
-        outputs = iter(self._outputs([*arguments, *self.captured], device))
-        return _map_leaves(lambda x: Array(next(outputs)) if _is_array(x) else x, self.result)
+        given = [x.session.evaluate(x) if isinstance(x, Deferred) else x for x in arguments]
+        outputs = iter(self._outputs([*given, *self.captured], device))
+        return _map_leaves(
+            lambda x: Array(next(outputs), scalar=_is_scalar(x)) if _is_array(x) else x, self.result
+        )
 
     def _outputs(self, operands: list[Any], device: Device) -> list[Handle]:
         session, count = device._session, len(self.graph.outputs)
@@ -144,7 +151,7 @@ def _record(function: Callable[..., Any], device: Device, call: Any) -> _Program
         if not _is_array(x):
             return x
         symbol = trace.input(x)
-        inputs.append((Array(symbol), symbol))
+        inputs.append((Array(symbol, scalar=_is_scalar(x)), symbol))
         return inputs[-1][0]
 
     def as_output(x: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _dispatch, _trace
-from ._array import DLPACK_HOST, Array, apply, apply_many, as_numpy
+from ._array import DLPACK_HOST, Array, apply_many, as_numpy
 from ._dtypes import KIND_RANK, as_dtype
 from ._values import Device
 from ._wire import INT64_MAX, INT64_MIN, Scalar
@@ -48,7 +48,9 @@ def asarray(
         result = _converted(obj, dtype, device, copy)
         if copy is False and result is not obj:
             raise ValueError("another dtype or device takes a copy")
-        return result
+        if copy is False or not result._is_scalar:
+            return result
+        return Array(_dispatch.run_one("identity", result._value))  # A scalar becomes an array.
     if copy is False:
         raise ValueError("an array cannot reach the server without a copy")
     # Python's numbers are read as `dtype`. Our own dtypes are cast by the server's rules.
@@ -58,7 +60,7 @@ def asarray(
     if _trace.active.get() is None:
         value = target._session.upload(local, target)
         return _converted(Array(value), dtype, None, None)
-    return _converted(apply("identity", local), dtype, target, None)
+    return _converted(Array(_dispatch.run_one("identity", local)), dtype, target, None)
 
 
 def from_dlpack(x: object, /, *, device: _Device = None, copy: bool | None = None) -> Array:
@@ -74,7 +76,7 @@ def from_dlpack(x: object, /, *, device: _Device = None, copy: bool | None = Non
 
 def astype(x: Array, dtype: DTypeLike, /, *, copy: bool = True, device: _Device = None) -> Array:
     """x in another dtype."""
-    return _converted(asarray(x), as_dtype(dtype), device, copy)
+    return _converted(x if isinstance(x, Array) else asarray(x), as_dtype(dtype), device, copy)
 
 
 def to_device(x: Array, device: Device | str, /) -> Array:

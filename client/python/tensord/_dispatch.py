@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from . import _current, _trace
 from ._dtypes import INEXACT, KIND_RANK
-from ._values import Device, Handle, Operand, Value, known
+from ._values import Deferred, Device, Handle, Operand, Value, known
 from ._wire import INTEGER_SCALARS, Attributes, Scalar
 
 
@@ -49,22 +49,29 @@ def run_one(op: str, *operands: Operand, **attributes: object) -> Value:
     return run(op, operands, attributes)[0]
 
 
-def run_over(x: Value, op: str, *operands: Operand, **attributes: object) -> Value:
-    """The next value of the array that has `x`: the op's result, which must be of the same type.
+def updated(op: str, x: Value, *operands: Operand, **attributes: object) -> Value:
+    """The result of an op that keeps the dtype and shape of `x`."""
+    return Deferred("", x.dtype, x.shape, x.device, op, fitted([x, *operands]), attributes)
+
+
+def replace(old: Value, new: Value) -> Value:
+    """What a storage that has `old` holds next.
 
     A resident tensor keeps its handle. So the server can write an update in place, and a compiled
     function that uses the array sees the change.
     """
-    if not isinstance(x, Handle):
-        return run_one(op, *operands, **attributes)
+    if new is old:
+        return old
+    if not isinstance(old, Handle):
+        return run_one("identity", new)
     if _trace.active.get() is not None:
         raise _trace.side_effect()
-    x.session.overwrite(x, op, fitted(operands), attributes)
-    return x
+    old.session.overwrite(old, new)
+    return old
 
 
-def run_in_place(op: str, x: Value, other: Operand) -> Value:
-    """The same for `x += other` and its kin."""
+def in_place(op: str, x: Value, other: Operand) -> Value:
+    """What `x += other` and its kin leave in `x`."""
     if isinstance(other, Value):
         known(other.shape)  # Or it might broadcast `x` when the graph runs.
     # A number's type is all that counts, and then one answer serves for every value.
@@ -74,6 +81,7 @@ def run_in_place(op: str, x: Value, other: Operand) -> Value:
         raise ValueError(f"{op} in place: shape {x.shape} would become {shape}")
     if KIND_RANK[dtype] > KIND_RANK[x.dtype]:
         raise TypeError(f"{op} in place: dtype {x.dtype} would become {dtype}")
+    result = Deferred("", dtype, shape, x.device, op, fitted([x, other]), {})
     if dtype == x.dtype:
-        return run_over(x, op, x, other)
-    return run_over(x, "cast", run_one(op, x, other), dtype=x.dtype)
+        return result
+    return Deferred("", x.dtype, shape, x.device, "cast", [result], {"dtype": x.dtype})

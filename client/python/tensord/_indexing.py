@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dispatch import run, run_one, run_over
+from ._dispatch import run, run_one, updated
 from ._dtypes import bool_
-from ._values import UNKNOWN, Operand, Value, known
+from ._values import UNKNOWN, Deferred, Operand, Value, known
 from ._wire import INT64_MAX, INT64_MIN, Shape
 
 Index: TypeAlias = int | Value | NDArray[Any]
@@ -55,10 +55,10 @@ def _only_mask(entries: Sequence[Entry]) -> Operand:
     return mask if whole else None
 
 
-def _entries(x: Value, key: tuple[Any, ...]) -> list[Entry]:
+def entries_of(shape: Shape, key: Sequence[Any]) -> list[Entry]:
     entries = [_entry(each) for each in key]
-    if (taken := sum(map(_axes_taken, entries))) > len(x.shape):
-        raise IndexError(f"{taken} indices are too many for shape {x.shape}")
+    if (taken := sum(map(_axes_taken, entries))) > len(shape):
+        raise IndexError(f"{taken} indices are too many for shape {shape}")
     if sum(each is ... for each in entries) > 1:
         raise IndexError("an index may have only one ellipsis")
     return entries
@@ -141,8 +141,8 @@ def _select(shape: Shape, entries: Sequence[Entry]) -> _Selection:
     return selection
 
 
-def get(x: Value, key: tuple[Any, ...]) -> Value:
-    entries = _entries(x, key)
+def get(x: Value, entries: Sequence[Entry]) -> Value:
+    """A copy of the selection."""
     if (mask := _only_mask(entries)) is not None:
         return run_one("select_mask", x, mask)
     selection = _select(x.shape, entries)
@@ -158,26 +158,24 @@ def get(x: Value, key: tuple[Any, ...]) -> Value:
     return run_one("identity", x) if result is x else result
 
 
-def assign(x: Value, key: tuple[Any, ...], values: Operand) -> Value:
-    """The array's next value. If it fails, `x` is as it was."""
-    entries = _entries(x, key)
+def assign(x: Value, entries: Sequence[Entry], values: Operand) -> Value:
+    """`x` with the values in place of the selection."""
     if (mask := _only_mask(entries)) is not None:
-        return run_over(x, "update_mask", x, mask, values)
+        return updated("update_mask", x, mask, values)
     selection = _select(x.shape, entries)
     if not selection.new_axes:
         return _assign(x, selection, values)
-    expanded = run_one("expand_dims", x, axis=selection.new_axes)
-    return run_over(x, "squeeze", _assign(expanded, selection, values), axis=selection.new_axes)
+    expanded = _assign(run_one("expand_dims", x, axis=selection.new_axes), selection, values)
+    squeezing = {"axis": selection.new_axes}
+    return Deferred("", x.dtype, x.shape, x.device, "squeeze", [expanded], squeezing)
 
 
 def _assign(x: Value, selection: _Selection, values: Operand) -> Value:
     indices = selection.indices
     if not indices:
-        return run_over(x, "update_slice", x, values, **selection.slice_attributes())
+        return updated("update_slice", x, values, **selection.slice_attributes())
     if not selection.slices and not selection.order:
-        return run_over(
-            x, "update_index", x, *indices.values(), values, axis=selection.first_indexed
-        )
+        return updated("update_index", x, *indices.values(), values, axis=selection.first_indexed)
 
     # No one op does both, so a part is cut out, updated and put back. Integers keep it small.
     for axis, index in indices.items():
@@ -189,9 +187,7 @@ def _assign(x: Value, selection: _Selection, values: Operand) -> Value:
     part = run_one("slice", x, **bounds)
     if selection.order:
         part = run_one("permute_dims", part, axes=selection.order)
-    part = run_over(
-        part, "update_index", part, *indices.values(), values, axis=selection.first_indexed
-    )
+    part = run_one("update_index", part, *indices.values(), values, axis=selection.first_indexed)
     if selection.order:
         part = run_one("permute_dims", part, axes=np.argsort(selection.order))
-    return run_over(x, "update_slice", x, part, **bounds)
+    return updated("update_slice", x, part, **bounds)

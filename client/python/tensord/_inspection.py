@@ -9,9 +9,7 @@ from ._array import Array
 from ._dtypes import KIND_RANK, DType, as_dtype, bfloat16, bool_, dtype_of, float16, int64, isdtype
 from ._trace import explain_op
 from ._values import Device, Operand, Value
-from ._wire import PYTHON_NUMBERS, Scalar, Shape
-
-_MAX_RANK = 32
+from ._wire import MAX_RANK, PYTHON_NUMBERS, Scalar, Shape
 
 
 def result_type(*arrays_and_dtypes: Array | Scalar | DTypeLike) -> DType:
@@ -51,7 +49,7 @@ class Info:
         return {
             "boolean indexing": True,
             "data-dependent shapes": True,
-            "max dimensions": _MAX_RANK,
+            "max dimensions": MAX_RANK,
         }
 
     def default_device(self) -> Device:

@@ -2,8 +2,13 @@
 
 from collections.abc import Sequence
 
-from ._array import Array, ArrayLike, Axes, apply, apply_many
+import numpy as np
+
+from . import _dispatch
+from ._array import Array, ArrayLike, Axes, apply, as_operand, rearrange
 from ._axes import flat_if_none, not_none
+from ._trace import explain_op
+from ._values import UNKNOWN
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "concat", "copy", "expand_dims", "flip", "identity",
@@ -13,49 +18,73 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _as_array(x: ArrayLike) -> Array:
+    """One that is no scalar, and so can have views."""
+    return x if isinstance(x, Array) and not x._is_scalar else identity(x)
+
+
+def _for_numpy(axes: Axes | None) -> int | tuple[int, ...] | None:
+    return tuple(axes) if isinstance(axes, Sequence) else axes
+
+
 def identity(x: ArrayLike, /) -> Array:
     """A tensor with the same bits as x."""
-    return apply("identity", x)
+    return Array(_dispatch.run_one("identity", as_operand(x)))
 
 
 def copy(x: ArrayLike, /) -> Array:
     """x in row-major order, in memory of its own."""
-    return apply("copy", x)
+    return Array(_dispatch.run_one("copy", as_operand(x)))
 
 
 def reshape(x: ArrayLike, /, shape: Axes, *, copy: bool | None = None) -> Array:
     """The elements of x in another shape. One extent may be -1, for whatever is left."""
-    return apply("reshape", x, shape=shape, copy=copy)
+    if copy:
+        return Array(_dispatch.run_one("reshape", as_operand(x), shape=shape, copy=True))
+    return rearrange(
+        "reshape", x, lambda a: np.reshape(a, shape, copy=False), shape=shape, copy=copy
+    )
 
 
 def squeeze(x: ArrayLike, /, axis: Axes | None = None) -> Array:
     """x without the given axes of extent 1; by default, without all of them."""
-    return apply("squeeze", x, axis=axis)
+    return rearrange("squeeze", x, lambda a: np.squeeze(a, _for_numpy(axis)), axis=axis)
 
 
 def expand_dims(x: ArrayLike, /, axis: Axes = 0) -> Array:
     """x with new axes of extent 1, at these places of the result."""
-    return apply("expand_dims", x, axis=axis)
+    return rearrange("expand_dims", x, lambda a: np.expand_dims(a, axis), axis=axis)
 
 
 def permute_dims(x: ArrayLike, /, axes: Axes) -> Array:
     """x with its axes in the given order."""
-    return apply("permute_dims", x, axes=axes)
+    return rearrange("permute_dims", x, lambda a: a.transpose(axes), axes=axes)
 
 
 def matrix_transpose(x: ArrayLike, /) -> Array:
     """x with its last two axes exchanged."""
-    return apply("matrix_transpose", x)
+    return rearrange("matrix_transpose", x, np.matrix_transpose)
 
 
 def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Array:
     """x with some axes in new places, and the others in their order."""
-    return apply("moveaxis", x, source=source, destination=destination)
+    return rearrange(
+        "moveaxis",
+        x,
+        lambda a: np.moveaxis(a, source, destination),
+        source=source,
+        destination=destination,
+    )
 
 
 def flip(x: ArrayLike, /, *, axis: Axes | None = None) -> Array:
     """x reversed along the given axes; by default, along all."""
-    return apply("flip", x, axis=axis)
+    return rearrange(
+        "flip",
+        x,
+        lambda a: np.flip(a, _for_numpy(axis)) if a.ndim else a.transpose(axis),
+        axis=axis,
+    )
 
 
 def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Array:
@@ -64,13 +93,21 @@ def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Array:
 
 
 def broadcast_to(x: ArrayLike, /, shape: Axes) -> Array:
-    """x repeated to fill a shape."""
-    return apply("broadcast_to", x, shape=shape)
+    """x repeated to fill a shape, as a read-only view."""
+    return rearrange("broadcast_to", _as_array(x), lambda a: np.broadcast_to(a, shape), shape=shape)
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
     """Each tensor repeated to fill the shape of all."""
-    return apply_many("broadcast_arrays", len(arrays), *arrays)
+    given = [_as_array(x) for x in arrays]
+    if not given:
+        return ()
+    values = [x._value for x in given]
+    shape = explain_op(values[0].session, "broadcast_arrays", values, {}, len(values))[0][1]
+    if UNKNOWN in shape:
+        results = _dispatch.run("broadcast_arrays", values, {}, len(values))
+        return tuple(Array(x._view.untracked(y)) for x, y in zip(given, results, strict=True))
+    return tuple(x if x._view.shape == shape else broadcast_to(x, shape) for x in given)
 
 
 def tile(x: ArrayLike, repetitions: Axes, /) -> Array:
@@ -97,9 +134,7 @@ def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     """Each slice of x along an axis, without that axis."""
-    axis = not_none("unstack", axis)
-    count = x.shape[axis] if -x.ndim <= axis < x.ndim else 1  # The server will refuse that axis.
-    return apply_many("unstack", count, x, axis=axis)
+    return tuple(moveaxis(x, not_none("unstack", axis), 0))
 
 
 def tril(x: ArrayLike, /, *, k: int = 0) -> Array:

@@ -15,8 +15,8 @@ from ._connection import Connection
 from ._dtypes import as_dtype
 from ._errors import reason_of, with_reason
 from ._lease import NAMES_PER_CALL, Lease
-from ._values import Device, Handle, Operand, Value, escaped_symbol, other_client
-from ._wire import DTYPES, Attributes, Message, v1
+from ._values import Deferred, Device, Handle, Operand, Value, escaped_symbol, other_client
+from ._wire import DTYPES, Attributes, Fields, Message, v1
 
 T = TypeVar("T")
 
@@ -93,8 +93,10 @@ class Session:
         results: int,
         device: Device,
     ) -> list[Handle]:
-        request = execute_request(op, attributes)
-        return self.compute("Execute", request, operands, results, device)[0]
+        return self.compute(*request_for(op, operands, attributes, results), results, device)[0]
+
+    def evaluate(self, x: Value) -> Handle:
+        return x if isinstance(x, Handle) else self.execute("identity", [x], {}, 1, x.device)[0]
 
     def compute(
         self,
@@ -117,12 +119,10 @@ class Session:
             self.dropped.extend(names)  # An interruption can cross the reply.
             raise
 
-    def overwrite(
-        self, x: Handle, op: str, operands: Sequence[Operand], attributes: Attributes
-    ) -> None:
-        """Stores an op's result, which must be of the same type, under the name of `x`."""
+    def overwrite(self, x: Handle, value: Value) -> None:
+        """Stores a value of the same type under the name of `x`."""
         x.content = None
-        reply = self.store("Execute", execute_request(op, attributes), operands, [x.name], x.device)
+        reply = self.store(*request_for("identity", [value], {}, 1), [x.name], x.device)
         x.content = reply.outputs[0].data or None
 
     def store(
@@ -163,7 +163,8 @@ class Session:
         self._within(lambda: self.connection.upload(_chunks.split(x, handle), self.header))
         return handle
 
-    def download(self, handle: Handle) -> NDArray[Any]:
+    def download(self, x: Value) -> NDArray[Any]:
+        handle = self.evaluate(x)
         if handle.content is not None or 0 in handle.shape:
             return _wire.array(handle.dtype, handle.shape, handle.content or b"")
         return self._within(self._download, handle)
@@ -175,3 +176,35 @@ class Session:
 
 def execute_request(op: str, attributes: Attributes) -> Message:
     return v1.ExecuteRequest(op=op, attributes=_wire.attributes(attributes) if attributes else None)
+
+
+def request_for(
+    op: str, operands: Sequence[Operand], attributes: Attributes, results: int
+) -> tuple[str, Message, Sequence[Operand]]:
+    """The method, the request and its operands. Deferred operands make it a graph."""
+    if op == "identity" and isinstance(only := operands[0], Deferred):
+        op, operands, attributes = only.op, only.operands, only.attributes
+    if not any(isinstance(x, Deferred) for x in operands):
+        return "Execute", execute_request(op, attributes), operands
+    request = v1.RunRequest()
+    graph = request.graph
+    inputs: list[Operand] = []
+
+    def reference(x: Operand) -> Fields:
+        if isinstance(x, Deferred):
+            return {"name": add(x.op, x.operands, x.attributes, 1)[0]}
+        if x is None:
+            return _wire.operand(x)
+        inputs.append(x)
+        graph.inputs.append(name := f"x{len(inputs)}")
+        return {"name": name}
+
+    def add(op: str, operands: Sequence[Operand], attributes: Attributes, count: int) -> list[str]:
+        references = [reference(x) for x in operands]
+        names = [f"y{len(graph.nodes)}.{i}" for i in range(count)]
+        encoded = _wire.attributes(attributes)
+        graph.nodes.add(op=op, inputs=references, attributes=encoded, outputs=names)
+        return names
+
+    graph.outputs.extend(add(op, operands, attributes, results))
+    return "Run", request, inputs

@@ -9,7 +9,7 @@ import numpy as np
 from . import _wire
 from ._dtypes import DType, as_dtype
 from ._session import Session
-from ._values import Device, Handle, Operand, Symbol, Value, escaped_symbol
+from ._values import Deferred, Device, Handle, Operand, Symbol, Value, escaped_symbol
 from ._wire import DTYPES, Attributes, Fields, Message, Shape, v1
 
 
@@ -65,6 +65,9 @@ class Trace:
         return Symbol(name, as_dtype(like.dtype), like.shape, self.device, self)
 
     def name_of(self, x: Value) -> str:
+        if isinstance(x, Deferred):
+            self._add(x.op, x.operands, x.attributes, [name := self._new_name()])
+            return name
         if isinstance(x, Handle):
             if x not in self.captured:
                 self.captured[x] = self.input(x).name
@@ -94,13 +97,15 @@ class Trace:
             )
         types = explain_op(self.device._session, op, operands, attributes, results)
         symbols = [Symbol(self._new_name(), *each, self.device, self) for each in types]
-        self.graph.nodes.add(
-            op=op,
-            inputs=[self._reference(x) for x in operands],
-            attributes=_wire.attributes(attributes),
-            outputs=[x.name for x in symbols],
-        )
+        self._add(op, operands, attributes, [x.name for x in symbols])
         return symbols
+
+    def _add(
+        self, op: str, operands: Sequence[Operand], attributes: Attributes, outputs: Sequence[str]
+    ) -> None:
+        inputs = [self._reference(x) for x in operands]
+        encoded = _wire.attributes(attributes)
+        self.graph.nodes.add(op=op, inputs=inputs, attributes=encoded, outputs=outputs)
 
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from ._dtypes import DType
-from ._wire import Scalar, Shape
+from ._wire import Attributes, Scalar, Shape
 
 if TYPE_CHECKING:
     from ._session import Session
@@ -66,6 +67,15 @@ class Handle(Value):
 @dataclass(slots=True, eq=False)
 class Symbol(Value):
     trace: Trace
+
+
+@dataclass(slots=True, eq=False)
+class Deferred(Value):
+    """An op's result that is never stored. The op is sent in one graph with the op that uses it."""
+
+    op: str
+    operands: Sequence[Operand]
+    attributes: Attributes
 
 
 # None leaves an optional operand out.

@@ -25,6 +25,7 @@ Attributes: TypeAlias = Mapping[str, Any]
 
 # Exactly these types are weak. NumPy's float64 is a float too, but has a dtype.
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
+MAX_RANK = 32
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 INTEGER_SCALARS = range(INT64_MIN, 2**64)
 

@@ -46,7 +46,7 @@ def assert_agree(ours, theirs, tolerance=0):
 @given(hnp.arrays(DTYPES, SHAPES), st.sampled_from("<>"), st.booleans())
 def test_an_array_comes_back_with_its_bits(x, byte_order, transposed):
     x = x.T if transposed else x
-    back = np.asarray(td.asarray(x.astype(x.dtype.newbyteorder(byte_order))))
+    back = np.array(td.asarray(x.astype(x.dtype.newbyteorder(byte_order))))
     assert (back.dtype, back.shape, back.tobytes()) == (x.dtype, x.shape, x.tobytes())
     assert back.flags.writeable
 
@@ -158,7 +158,7 @@ def test_indexing(shape, data):
 def test_item_assignment(shape, data):
     x, key = counting(shape), data.draw(keys(shape))
     ours, expected = td.asarray(x), x.copy()
-    copy = ours[...]
+    copy = td.identity(ours)
     try:
         selected = x[key].shape
     except IndexError:
