@@ -40,8 +40,9 @@ class Executor {
     return results;
   }
 
-  absl::StatusOr<Execution> Execute(std::span<const Destination> destinations,
-                                    const Commit& commit) {
+  absl::StatusOr<Execution> Execute(std::span<const Destination> destinations, const Commit& commit,
+                                    bool profiles) {
+    profiles_ = profiles;
     const Steps stoppable = Steps(plan_.steps).first(plan_.commit.value_or(plan_.steps.size()));
     const Steps committed = Steps(plan_.steps).subspan(stoppable.size());
     RETURN_IF_ERROR(Begin(plan_.steps));
@@ -72,6 +73,7 @@ class Executor {
       }
     }
     ASSIGN_OR_RETURN(execution.computed, Finish());
+    execution.step_ends = std::move(step_ends_);
     return execution;
   }
 
@@ -143,6 +145,9 @@ class Executor {
     if (step.status)
       addresses.status = reinterpret_cast<uint64_t*>(statuses_->data()) + *step.status;
     RETURN_IF_ERROR(stream_->Run(*step.executable, addresses));
+    if (profiles_) {
+      ASSIGN_OR_RETURN(step_ends_.emplace_back(), stream_->Finish());
+    }
     // Here it costs no wait to look at once.
     if (step.status && on_host_) RETURN_IF_ERROR(Diagnose(*step.status));
     for (const SlotId slot : step.frees) stream_->Drop(std::move(slots_[slot]));
@@ -217,6 +222,8 @@ class Executor {
   BufferPtr statuses_on_host_;
   absl::InlinedVector<const std::byte*, 8> inputs_;
   absl::InlinedVector<std::byte*, 2> outputs_;
+  bool profiles_ = false;
+  std::vector<std::chrono::nanoseconds> step_ends_;
   // Last, so that it waits for its work before the buffers go.
   std::unique_ptr<Stream> stream_;
 };
@@ -248,8 +255,8 @@ size_t FoldingBytes(const Plan& plan) {
 
 absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan, Slots slots,
                                   std::span<const Destination> destinations,
-                                  const RunContext& context, const Commit& commit) {
-  return Executor(graph, plan, std::move(slots), context).Execute(destinations, commit);
+                                  const RunContext& context, const Commit& commit, bool profiles) {
+  return Executor(graph, plan, std::move(slots), context).Execute(destinations, commit, profiles);
 }
 
 }  // namespace tensord

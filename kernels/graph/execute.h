@@ -30,6 +30,8 @@ struct Execution {
 
   std::vector<Output> outputs;
   std::chrono::nanoseconds computed{};
+  // Only if it was profiled: how long the kernels had taken by the end of each step.
+  std::vector<std::chrono::nanoseconds> step_ends;
 };
 
 // Called at the plan's commit, when all has been checked and allocated. It sees to it that the
@@ -47,6 +49,7 @@ size_t FoldingBytes(const Plan& plan);
 // inputs, of which those that are donated have no other owner.
 absl::StatusOr<Execution> Execute(const Graph& graph, const Plan& plan, Slots slots,
                                   std::span<const Destination> destinations,
-                                  const RunContext& context, const Commit& commit = nullptr);
+                                  const RunContext& context, const Commit& commit = nullptr,
+                                  bool profiles = false);
 
 }  // namespace tensord

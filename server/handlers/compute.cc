@@ -107,6 +107,19 @@ Outcome<> Handle(Call& call, v1::RunRequest& request, Payloads payloads) {
                      std::move(payloads));
 }
 
+Outcome<> Handle(Call& call, v1::StreamRequest& request, Payloads payloads) {
+  if (request.has_execute()) {
+    RETURN_UNLESS_DONE(Handle(call, *request.mutable_execute(), std::move(payloads)));
+    call.reply.Nest(v1::StreamResponse::kExecuteFieldNumber);
+  } else if (request.has_run()) {
+    RETURN_UNLESS_DONE(Handle(call, *request.mutable_run(), std::move(payloads)));
+    call.reply.Nest(v1::StreamResponse::kRunFieldNumber);
+  } else {
+    return Error(Reason::kMalformed, "the request has neither `execute` nor `run`");
+  }
+  return absl::OkStatus();
+}
+
 template <class Message>
 Outcome<> ParseAndHandle(Call& call) {
   StackArena arena;
@@ -128,16 +141,10 @@ Outcome<> handlers::Streamed(Call& call, bool previous_failed) {
   if (request.needs_previous() && previous_failed) {
     return Error(Reason::kSkipped, "skipped, since the request before it failed or was skipped");
   }
-  if (request.has_execute()) {
-    RETURN_UNLESS_DONE(Handle(call, *request.mutable_execute(), std::move(payloads)));
-    call.reply.Nest(v1::StreamResponse::kExecuteFieldNumber);
-  } else if (request.has_run()) {
-    RETURN_UNLESS_DONE(Handle(call, *request.mutable_run(), std::move(payloads)));
-    call.reply.Nest(v1::StreamResponse::kRunFieldNumber);
-  } else {
-    return Error(Reason::kMalformed, "the request has neither `execute` nor `run`");
-  }
-  return absl::OkStatus();
+  const auto handle = [&] { return Handle(call, request, std::move(payloads)); };
+  if (request.sequence() == 0) return handle();
+  ASSIGN_OR_RETURN(const std::shared_ptr<Sequence> sequence, call.RequireSequence("sequence"));
+  return sequence->Run(request.sequence(), handle);
 }
 
 Outcome<> handlers::Explain(Call& call) {

@@ -71,6 +71,16 @@ v1::ResidentTensor Describe(const std::string& name, const Resident& tensor) {
   return described;
 }
 
+v1::Step Describe(std::string_view primitive, std::span<const Graph::Node* const> nodes) {
+  v1::Step step;
+  step.set_primitive(std::string(primitive));
+  for (const Graph::Node* node : nodes) {
+    step.add_ops(std::string(node->op->name));
+    step.add_nodes(static_cast<uint32_t>(node->position));
+  }
+  return step;
+}
+
 v1::ExplainResponse Describe(const Explanation& explanation) {
   v1::ExplainResponse response;
   for (const TensorType& type : explanation.outputs) *response.add_outputs() = Encode(type);
@@ -78,9 +88,9 @@ v1::ExplainResponse Describe(const Explanation& explanation) {
   if (!explanation.plan) return response;
   const Graph& graph = explanation.program.first();
   for (const Plan::Step& step : explanation.plan->steps) {
-    v1::Step& described = *response.add_steps();
-    described.set_primitive(std::string(step.executable->kernel().traits().name));
-    for (const int node : step.nodes) described.add_ops(std::string(graph.nodes[node].op->name));
+    std::vector<const Graph::Node*> nodes;
+    for (const int node : step.nodes) nodes.push_back(&graph.nodes[node]);
+    *response.add_steps() = Describe(step.executable->kernel().traits().name, nodes);
   }
   response.set_peak_bytes(explanation.plan->peak_bytes);
   response.set_dot(ToDot(graph, *explanation.plan));

@@ -8,6 +8,7 @@
 namespace tensord {
 
 v1::ResidentTensor Describe(const std::string& name, const Resident& tensor);
+v1::Step Describe(std::string_view primitive, std::span<const Graph::Node* const> nodes);
 v1::ExplainResponse Describe(const Explanation& explanation);
 
 }  // namespace tensord

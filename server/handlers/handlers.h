@@ -18,6 +18,7 @@ Outcome<> GetSession(Call& call);
 Outcome<> CloseSession(Call& call);
 Outcome<> LeaveSession(Call& call);
 Outcome<> Release(Call& call);
+Outcome<> Settle(Call& call);
 
 // describe.cc
 Outcome<> ListOps(Call& call);

@@ -5,6 +5,7 @@
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
 #include "proto/stack_arena.h"
+#include "server/handlers/describe.h"
 
 namespace tensord {
 namespace {
@@ -73,7 +74,8 @@ absl::StatusOr<JobOptions> DecodeOptions(const v1::Options& options) {
   return JobOptions{options.device(),
                     {options.store_as().begin(), options.store_as().end()},
                     options.inline_limit(),
-                    {options.release().begin(), options.release().end()}};
+                    {options.release().begin(), options.release().end()},
+                    options.profile()};
 }
 
 absl::Status GrpcCaller::Check(size_t operand) const {
@@ -137,6 +139,10 @@ void GrpcCaller::Reply(const JobResults& results, const std::string& graph_id) {
   if (call_.queued.count() > 0) Store(call_.queued, *stats.mutable_queued());
   if (results.planned.count() > 0) Store(results.planned, *stats.mutable_planned());
   Store(results.computed, *stats.mutable_computed());
+  for (const auto& [primitive, nodes, computed] : results.steps) {
+    v1::Step& step = *stats.add_steps() = Describe(primitive, nodes);
+    Store(computed, *step.mutable_computed());
+  }
   call_.reply.Append(rest);
 }
 

@@ -114,4 +114,15 @@ Outcome<> Release(Call& call) {
   });
 }
 
+Outcome<> Settle(Call& call) {
+  v1::SettleRequest request;
+  RETURN_UNLESS_DONE(call.Parse(request));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Sequence> sequence, call.RequireSequence("Settle"));
+  const auto [completed, is_running] = sequence->Settle(request.through());
+  v1::SettleResponse response;
+  response.set_completed(completed);
+  response.set_running(is_running);
+  return call.Reply(response);
+}
+
 }  // namespace tensord::handlers

@@ -95,7 +95,7 @@ class Runner {
                                                    context_, results_.planned));
       const Plan& plan = *results_.plan;
       ASSIGN_IF_DONE(Execution execution, RunSegment(plan));
-      results_.computed += execution.computed;
+      NoteTimes(plan, execution);
       if (frame_.is_last()) {
         RETURN_IF_ERROR(Deliver(plan, std::move(execution)));
         return std::move(results_);
@@ -124,8 +124,22 @@ class Runner {
     for (BufferPtr* released : Overwritten(plan, Ownership::kDonated, slots)) {
       if (!HasOwners(*released, 1)) RETURN_IF_ERROR(Unshare(*released, context_));
     }
-    return Execute(frame_.graph(), plan, std::move(slots), destinations, context_,
-                   [&](Slots& at_commit) { return Commit(plan, destinations, at_commit); });
+    return Execute(
+        frame_.graph(), plan, std::move(slots), destinations, context_,
+        [&](Slots& at_commit) { return Commit(plan, destinations, at_commit); },
+        job_.options.profiles);
+  }
+
+  void NoteTimes(const Plan& plan, const Execution& execution) {
+    results_.computed += execution.computed;
+    std::chrono::nanoseconds start{};
+    for (size_t i = 0; i < execution.step_ends.size(); ++i) {
+      const Plan::Step& step = plan.steps[i];
+      const std::chrono::nanoseconds end = execution.step_ends[i];
+      TimedStep timed{step.executable->kernel().traits().name, {}, end - std::exchange(start, end)};
+      for (const int node : step.nodes) timed.nodes.push_back(&frame_.graph().nodes[node]);
+      results_.steps.push_back(std::move(timed));
+    }
   }
 
   // Reserves a worker and all the segment's memory. For the last, it also releases.

@@ -25,6 +25,7 @@ struct JobOptions {
   // A stored result of up to this many bytes is returned as well.
   size_t inline_limit = 0;
   Names release;
+  bool profiles = false;
 };
 
 // What a job needs of the protocol that it came by.
@@ -51,6 +52,13 @@ struct Job {
   Caller& caller;
 };
 
+struct TimedStep {
+  std::string_view primitive;
+  // The program's, which outlives it.
+  std::vector<const Graph::Node*> nodes;
+  std::chrono::nanoseconds computed;
+};
+
 struct JobResults {
   // Its outputs give the types.
   std::shared_ptr<const Plan> plan;
@@ -59,6 +67,8 @@ struct JobResults {
   const Device* device = nullptr;
   std::chrono::nanoseconds planned{};
   std::chrono::nanoseconds computed{};
+  // Only if it profiles.
+  std::vector<TimedStep> steps;
 };
 
 // Until its last segment is admitted, a job has no effects. Then it releases what it is to, and it

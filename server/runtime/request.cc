@@ -29,6 +29,14 @@ absl::Status Request::RequireSession(std::string_view what) const {
                "or was lost when the server restarted; open a new one and store its tensors again");
 }
 
+absl::StatusOr<std::shared_ptr<Sequence>> Request::RequireSequence(std::string_view what) const {
+  RETURN_IF_ERROR(RequireSession(what));
+  if (client.id.empty())
+    return Error(Reason::kMalformed, "{} needs the header {}", what, kClientKey);
+  if (auto sequence = runtime.sessions.SequenceOf(tenant, session_id, client.id)) return sequence;
+  return Error(Reason::kOverloaded, "the session is closing, or its tenant has too many clients");
+}
+
 Outcome<Resident> Request::FindResident(std::string_view name) const {
   if (IsShared(name)) {
     if (shared == nullptr) shared = runtime.shared.Get();

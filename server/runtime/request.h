@@ -30,6 +30,8 @@ struct Request {
 
   // Fails, saying that `what` needs one, unless the request has a session.
   absl::Status RequireSession(std::string_view what) const;
+  // The same for its client's sequence.
+  absl::StatusOr<std::shared_ptr<Sequence>> RequireSequence(std::string_view what) const;
   Outcome<Resident> FindResident(std::string_view name) const;
 
   Runtime& runtime;

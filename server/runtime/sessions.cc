@@ -93,6 +93,15 @@ std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::str
           }};
 }
 
+std::shared_ptr<Sequence> Sessions::SequenceOf(const std::string& tenant, const std::string& id,
+                                               const std::string& client) {
+  const Lock lock(mutex_);
+  const std::shared_ptr<Entry> entry = Find(tenant, id);
+  if (entry == nullptr) return nullptr;
+  const auto found = entry->clients.find(client);
+  return found != entry->clients.end() ? found->second.sequence : nullptr;
+}
+
 void Sessions::Leave(const std::string& tenant, const std::string& id, const std::string& client,
                      bool close_if_alone) {
   std::vector<Resident> dropped;  // Freed outside the lock.

@@ -11,6 +11,7 @@
 #include <absl/status/statusor.h>
 
 #include "kernels/core/mutex.h"
+#include "server/runtime/sequence.h"
 #include "server/runtime/session.h"
 #include "server/runtime/uptime.h"
 
@@ -50,6 +51,10 @@ class Sessions {
   std::shared_ptr<Session> Use(const std::string& tenant, const std::string& id,
                                const SessionClient& client);
 
+  // Null if the session has ended, or the client has no lease in it.
+  std::shared_ptr<Sequence> SequenceOf(const std::string& tenant, const std::string& id,
+                                       const std::string& client);
+
   // Ends the client's lease, and drops its tensors. With `close_if_alone`, it closes a session that
   // has never had another client.
   void Leave(const std::string& tenant, const std::string& id, const std::string& client,
@@ -74,13 +79,17 @@ class Sessions {
     bool HasEnded(Clock::time_point now) const { return calls == 0 && now >= last_used + duration; }
   };
 
+  struct Client : Lease {
+    std::shared_ptr<Sequence> sequence = std::make_shared<Sequence>();
+  };
+
   // It lasts as long as its own lease, or any client's.
   struct Entry {
     explicit Entry(Session::Owner& owner) : session(owner) {}
 
     Session session;
     Lease lease;
-    std::unordered_map<std::string, Lease> clients;
+    std::unordered_map<std::string, Client> clients;
     std::string opened_by;
     bool has_had_others = false;
   };

@@ -64,6 +64,7 @@ std::span<const Dispatcher::Method> Dispatcher::Methods() {
       {"Run", &Dispatcher::Unary, handlers::Run},
       {"Explain", &Dispatcher::Unary, handlers::Explain},
       {"Stream", &Dispatcher::Stream},
+      {"Settle", &Dispatcher::Unary, handlers::Settle},
       {"OpenSession", &Dispatcher::Unary, handlers::OpenSession},
       {"GetSession", &Dispatcher::Unary, handlers::GetSession},
       {"CloseSession", &Dispatcher::Unary, handlers::CloseSession},

@@ -9,9 +9,9 @@ import math
 
 from . import _creation, _elementwise, _manipulation, _reductions, _sorting
 from ._array import API_VERSIONS, Array, ArrayLike
-from ._client import Client, connect, current_client
+from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
-from ._connection import Tls
+from ._connection import Stats, Tls
 from ._creation import *  # noqa: F403
 from ._dtypes import (
     DType,
@@ -38,6 +38,7 @@ from ._elementwise import *  # noqa: F403
 from ._errors import reason_of
 from ._inspection import __array_namespace_info__, broadcast_shapes, can_cast, result_type
 from ._manipulation import *  # noqa: F403
+from ._profile import Profile, profile
 from ._reductions import *  # noqa: F403
 from ._sorting import *  # noqa: F403
 from ._values import Device
@@ -52,11 +53,12 @@ newaxis = None
 pi = math.pi
 
 __all__ = [
-    "Array", "ArrayLike", "Client", "Compiled", "DType", "Device", "Explanation", "Tls",
-    "__array_namespace_info__", "bfloat16", "bool", "broadcast_shapes", "can_cast", "compile",
-    "complex128", "complex64", "connect", "current_client", "e", "finfo", "float16", "float32",
-    "float64", "iinfo", "inf", "int16", "int32", "int64", "int8", "isdtype", "nan", "newaxis",
-    "pi", "reason_of", "result_type", "uint16", "uint32", "uint64", "uint8",
+    "Array", "ArrayLike", "Client", "Compiled", "DType", "Device", "Explanation", "Profile",
+    "Stats", "Tls", "__array_namespace_info__", "bfloat16", "bool", "broadcast_shapes", "can_cast",
+    "compile", "complex128", "complex64", "connect", "current_client", "e", "finfo", "float16",
+    "float32", "float64", "iinfo", "inf", "int16", "int32", "int64", "int8", "isdtype", "nan",
+    "newaxis", "pi", "profile", "reason_of", "result_type", "synchronize", "uint16", "uint32",
+    "uint64", "uint8",
 ]  # fmt: skip
 __all__ += _creation.__all__
 __all__ += _elementwise.__all__

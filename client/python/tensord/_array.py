@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dispatch, _indexing, _repr, _trace
-from ._dtypes import DType, as_dtype
+from . import _dispatch, _indexing, _layouts, _repr
+from ._dtypes import INEXACT, DType, as_dtype
 from ._layouts import Layout
-from ._values import UNKNOWN, Device, Operand, Value, known
+from ._values import UNKNOWN, Device, Operand, Value
 from ._views import Storage, View
 from ._wire import PYTHON_NUMBERS, Scalar, Shape
 
@@ -28,7 +28,7 @@ Axes: TypeAlias = int | Sequence[int]
 def as_operand(x: Any) -> Operand:
     """A Python number stays weak, and a NumPy one keeps its dtype."""
     if isinstance(x, Array):
-        return x._value
+        return x._own or x._view.read()
     if x is None or type(x) in PYTHON_NUMBERS:
         plain: Scalar | None = x
         return plain
@@ -41,28 +41,36 @@ def as_numpy(x: Any, dtype: DType | None = None) -> NDArray[Any]:
     return np.asarray(x, dtype)
 
 
-def apply(op: str, /, *operands: Any, **attributes: object) -> Array:
+def _result(value: Value) -> Array:
     """As in NumPy, a result with no axes is a scalar."""
-    (value,) = _dispatch.run(op, [as_operand(x) for x in operands], attributes)
-    return Array(value, scalar=not value.shape)
+    cell = value.cell
+    if cell.device._session.eager:
+        _dispatch.finish(value)
+    array = _new(Array)
+    array._own, array._is_scalar = value, not cell.type[1]
+    return array
 
 
-def rearrange(op: str, x: Any, move: Callable[[Layout], Layout], /, **attributes: object) -> Array:
-    """A view if NumPy's function `move` would give one, and otherwise the op's result."""
-    is_shared = isinstance(x, Array) and not x._is_scalar
-    if is_shared and (view := x._view.rearranged(move)) is not None:
-        return Array(view)
-    (value,) = _dispatch.run(op, [as_operand(x)], attributes)
-    return Array(x._view.untracked(value) if is_shared and UNKNOWN in x._view.shape else value)
+def apply(op: str, /, *operands: Any, **attributes: object) -> Array:
+    return _result(_dispatch.record(op, list(map(as_operand, operands)), attributes)[0])
 
 
 def apply_many(op: str, results: int, /, *operands: Any, **attributes: object) -> tuple[Array, ...]:
     if results == 0:
         return ()
-    values = _dispatch.run(op, [as_operand(x) for x in operands], attributes, results)
-    return tuple(map(Array, values))
+    return tuple(
+        map(_result, _dispatch.record(op, list(map(as_operand, operands)), attributes, results))
+    )
 
 
+def rearrange(op: str, x: Any, move: Callable[[Layout], Layout], /, **attributes: object) -> Array:
+    """A view if NumPy's function `move` would give one, and otherwise the op's result."""
+    if isinstance(x, Array) and not x._is_scalar and (view := x._view.rearranged(move)) is not None:
+        return Array(view)
+    return Array(_dispatch.run(op, as_operand(x), **attributes))
+
+
+_new = object.__new__
 _Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
 
 
@@ -75,7 +83,8 @@ def _operator(op: str, *, reflected: bool = False) -> _Operator:
     def method(self: Array, other: ArrayLike, /) -> Array:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
-        return apply(op, other, self) if reflected else apply(op, self, other)
+        own, given = self._own or self._view.read(), as_operand(other)
+        return _result(_dispatch.record(op, (given, own) if reflected else (own, given))[0])
 
     return method
 
@@ -86,8 +95,9 @@ def _in_place(op: str) -> _Operator:
             return NotImplemented  # type: ignore[no-any-return]
         if self._is_scalar:
             return apply(op, self, other)
-        self._view.check_writable()
-        self._view.update(lambda x: _dispatch.in_place(op, x, as_operand(other)))
+        view = self._view
+        view.check_writable()
+        view.update(lambda x: _dispatch.in_place(op, x, as_operand(other)), can_fail=op == "pow")
         return self
 
     return method
@@ -104,33 +114,58 @@ class Array:
     which `+=` rebinds and which can be hashed.
     """
 
-    __slots__ = ("__weakref__", "_is_scalar", "_view")
+    # It has its own value until it needs a view, which most results never do.
+    __slots__ = ("__weakref__", "_is_scalar", "_own", "_shared")
 
     def __init__(self, value: Value | View, *, scalar: bool = False) -> None:
         if not isinstance(value, Value | View):
             raise TypeError("make an array with td.asarray, and not with td.Array")
-        self._view = value if isinstance(value, View) else View(Storage(value))
+        if isinstance(value, View):
+            self._shared = value
+        self._own = value if isinstance(value, Value) else None
         self._is_scalar = scalar
 
     @property
+    def _view(self) -> View:
+        if (own := self._own) is not None:
+            with own.session.updating:
+                if self._own is not None:
+                    self._shared, self._own = View(Storage(own)), None
+        return self._shared
+
+    @property
     def _value(self) -> Value:
-        return self._view.read()
+        return self._own or self._shared.read()
+
+    @property
+    def _base(self) -> Value:
+        return self._own or self._shared.storage.value
+
+    @property
+    def _extents(self) -> Shape:
+        """Some may be unknown."""
+        if self._own is None and self._shared.layout is not None:
+            return self._shared.layout.shape
+        return self._base.shape
 
     @property
     def dtype(self) -> DType:
-        return self._view.storage.value.dtype
+        return self._base.dtype
 
     @property
     def shape(self) -> Shape:
-        return known(self._view.shape)
+        """If it depends on data, this waits for the server."""
+        if UNKNOWN in self._extents:
+            self._base.session.measure(self._base)
+        return self._extents
 
     @property
     def device(self) -> Device:
-        return self._view.storage.value.device
+        return self._base.device
 
     @property
     def ndim(self) -> int:
-        return len(self._view.shape)
+        return len(self._extents)
 
     @property
     def size(self) -> int:
@@ -162,14 +197,11 @@ class Array:
         target = _dispatch.find_device(device, self.device)
         if target is self.device:
             return self
-        session = self.device._session
-        if target._session is not session:
-            moved: Value = target._session.upload(np.asarray(self), target)
+        if target._session is not self.device._session:
+            moved = target._session.upload(np.asarray(self), target)
         else:
-            # A graph runs on one device, so a view is read first.
-            value = self._value if _trace.active.get() else session.evaluate(self._value)
-            (moved,) = _dispatch.run("to_device", [value], {}, device=target)
-        return Array(moved, scalar=self._is_scalar)
+            (moved,) = _dispatch.record("to_device", [self._value], device=target)
+        return Array(_dispatch.finish(moved), scalar=self._is_scalar)
 
     # Operators
 
@@ -179,7 +211,7 @@ class Array:
     __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
     __mod__, __rmod__, __imod__ = _operators("remainder")
-    __pow__, __rpow__, __ipow__ = _operators("pow")
+    _power, __rpow__, __ipow__ = _operators("pow")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
     __and__, __rand__, __iand__ = _operators("bitwise_and")
     __or__, __ror__, __ior__ = _operators("bitwise_or")
@@ -192,6 +224,11 @@ class Array:
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
     __ge__ = _operator("greater_equal")
+
+    def __pow__(self, other: ArrayLike, /) -> Array:
+        """As in NumPy, a square is a product."""
+        is_square = type(other) in (int, float) and other == 2 and self.dtype in INEXACT
+        return apply("square", self) if is_square else self._power(other)
 
     def __abs__(self, /) -> Array:
         return apply("abs", self)
@@ -226,29 +263,30 @@ class Array:
     # Indexing
 
     def __getitem__(self, key: Any, /) -> Array:
-        entries, is_basic = _entries(self, key)
+        entries = _entries(self, key)
         is_element = len(entries) == self.ndim and not any(map(_keeps_an_axis, entries))
-        is_shared = is_basic and not is_element and not self._is_scalar
-        if is_shared and (view := self._view.sliced(entries)) is not None:
+        view = None if self._is_scalar else self._view.sliced(entries)
+        if view is None:
+            value = _indexing.get(self._value, entries)
+        elif is_element and view.layout is not None:
+            value = _layouts.element(view.storage.value, _layouts.offset(view.layout))
+        else:
             return Array(view)
-        value = _indexing.get(self._value, entries)
-        if is_shared:
-            return Array(self._view.untracked(value))
-        return Array(value, scalar=is_element and not value.shape)
+        return Array(_dispatch.finish(value), scalar=is_element and not value.shape)
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         if value is None:
             raise TypeError("an array cannot hold None")
         self._view.check_writable()
-        entries, _ = _entries(self, key)
+        entries = _entries(self, key)
         place = self._view.sliced(entries)
         # `x[key] += y` ends with this, when the view has been updated already.
-        if place is not None and isinstance(value, Array) and place.is_same(value._view):
+        if place is not None and isinstance(value, Array) and _is_view(value, place):
             return
         is_list = isinstance(value, list | tuple)
         operand = as_numpy(value, self.dtype) if is_list else as_operand(value)
         if place is None:
-            self._view.update(lambda x: _indexing.assign(x, entries, operand))
+            self._view.update(lambda x: _indexing.assign(x, entries, operand), can_fail=True)
         else:
             place.fill(operand)
 
@@ -268,12 +306,8 @@ class Array:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("the array is on the server, and cannot be read without a copy")
-        if _trace.active.get() is not None:
-            raise TypeError(
-                "inside td.compile an array has a shape and a dtype, but no values yet; choose "
-                "with td.where in place of `if`, and pass axes and sizes as Python's ints"
-            )
-        fetched = self.device._session.download(self._value)
+        own = self._own
+        fetched = self._shared.fetch() if own is None else own.session.download(own)
         # Unless a copy was asked for, a write would be meant for the server's array.
         fetched.flags.writeable = bool(copy)
         return np.asarray(fetched, dtype)
@@ -341,10 +375,10 @@ class Array:
         return hash(self.item())
 
     def __repr__(self) -> str:
-        return _repr.describe(self._value)
+        return _repr.describe(self)
 
     def __str__(self) -> str:
-        return _repr.elements(self._value)
+        return _repr.elements(self)
 
     def __format__(self, spec: str) -> str:
         return format(self._number(), spec) if spec else str(self)
@@ -360,7 +394,7 @@ class Array:
 
     def copy(self) -> Array:
         """It has memory of its own, so a copy of a slice does not keep the whole alive."""
-        return Array(_dispatch.run_one("copy", self._value), scalar=self._is_scalar)
+        return Array(_dispatch.run("copy", self._value), scalar=self._is_scalar)
 
     def __copy__(self) -> Array:
         return self.copy()
@@ -371,9 +405,7 @@ class Array:
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         dtype = as_dtype(dtype)
         if dtype != self.dtype:
-            return Array(
-                _dispatch.run_one("cast", self._value, dtype=dtype), scalar=self._is_scalar
-            )
+            return Array(_dispatch.run("cast", self._value, dtype=dtype), scalar=self._is_scalar)
         return self.copy() if copy else self
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
@@ -467,25 +499,27 @@ ArrayLike: TypeAlias = Array | NDArray[Any] | np.generic | Scalar | Sequence[Any
 _OPERANDS = (Array, float, int, complex, np.ndarray, np.generic, list, tuple)
 
 
-def _entries(x: Array, key: Any) -> tuple[list[_indexing.Entry], bool]:
-    """Also whether NumPy would count the key as basic, and so give a view."""
+def _entries(x: Array, key: Any) -> list[_indexing.Entry]:
     given = key if isinstance(key, tuple) else (key,)
-    entries = _indexing.entries_of(x._view.shape, [_entry(each) for each in given])
-    return entries, all(
-        _is_integer(original) or not isinstance(entry, Value | np.ndarray)
-        for original, entry in zip(given, entries, strict=True)
-    )
+    if not any(isinstance(each, Array) for each in given):
+        return _indexing.entries_of(x._extents, given)
+    # An integer scalar selects a view, whose place must be known. But an element is a copy.
+    picks_an_element = len(given) == x.ndim and not any(map(_keeps_an_axis, given))
+    is_advanced = any(np.ndim(each) > 0 for each in given if isinstance(each, _OPERANDS))
+
+    def entry(each: Any) -> Any:
+        if not isinstance(each, Array):
+            return each
+        is_integer = each._is_scalar and each.dtype.kind in "iu"
+        is_needed = is_integer and not (picks_an_element or is_advanced)
+        return operator.index(each) if is_needed else each._value
+
+    return _indexing.entries_of(x._extents, [entry(each) for each in given])
 
 
-def _is_integer(x: object) -> bool:
-    return isinstance(x, Array) and x._is_scalar and x.dtype.kind in "iu"
-
-
-def _entry(x: Any) -> Any:
-    if _is_integer(x) and _trace.active.get() is None:
-        return operator.index(x)
-    return x._value if isinstance(x, Array) else x
-
-
-def _keeps_an_axis(entry: _indexing.Entry) -> bool:
+def _keeps_an_axis(entry: object) -> bool:
     return entry is None or entry is ... or isinstance(entry, slice)
+
+
+def _is_view(x: Array, view: View) -> bool:
+    return x._own is None and view.is_same(x._shared)

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _wire
-from ._values import Handle
-from ._wire import v1
+from ._dtypes import DType, as_dtype
+from ._wire import Shape, v1
 
 # What the server's flow-control window takes without a pause, and what the server sends.
 _UP_BYTES, _DOWN_BYTES = 1 << 20, 2 << 20
@@ -26,15 +26,15 @@ def _prefix(message_name: str, size: int) -> bytes:
     return message[:-size]
 
 
-def split(x: NDArray[Any], handle: Handle) -> Iterator[bytes]:
-    tensor = _wire.tensor_type(handle.dtype, handle.shape)
-    header = {"name": handle.name, "tensor": tensor, "device": handle.device.name}
+def split(x: NDArray[Any], name: str, device: str) -> Iterator[bytes]:
+    dtype = as_dtype(x.dtype)
+    header = {"name": name, "tensor": _wire.tensor_type(dtype, x.shape), "device": device}
     yield v1.UploadRequest(header=header).SerializeToString()
     # In row-major order and the wire's byte order, with no copy of the whole.
     chunks: Any = np.nditer(
         x,
         flags=["buffered", "external_loop"],
-        op_dtypes=_wire.little_endian(handle.dtype),
+        op_dtypes=_wire.little_endian(dtype),
         order="C",
         buffersize=_UP_BYTES // x.itemsize,
     )
@@ -45,8 +45,8 @@ def split(x: NDArray[Any], handle: Handle) -> Iterator[bytes]:
             yield v1.UploadRequest(chunk=chunk.tobytes()).SerializeToString()
 
 
-def join(messages: Iterable[bytes], handle: Handle) -> NDArray[Any]:
-    flat = np.empty(math.prod(handle.shape), _wire.little_endian(handle.dtype))
+def join(messages: Iterable[bytes], dtype: DType, shape: Shape) -> NDArray[Any]:
+    flat = np.empty(math.prod(shape), _wire.little_endian(dtype))
     rest, prefix = flat.view(np.uint8).data, _prefix("DownloadResponse", _DOWN_BYTES)
     for message in messages:
         if len(message) == len(prefix) + _DOWN_BYTES and message.startswith(prefix):
@@ -57,4 +57,4 @@ def join(messages: Iterable[bytes], handle: Handle) -> NDArray[Any]:
         rest = rest[len(chunk) :]
     if rest:
         raise ConnectionError(f"a download ended {len(rest)} bytes early")
-    return flat.reshape(handle.shape).astype(handle.dtype, copy=False)
+    return flat.reshape(shape).astype(dtype, copy=False)

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from . import _current, _dispatch, _wire
 from ._array import Array, ArrayLike, as_operand
-from ._connection import RETRIES, Connection, StrPath, Tls
+from ._connection import RETRIES, Connection, Stats, StrPath, Tls, is_set
+from ._creation import asarray
 from ._errors import reason_of, with_reason
 from ._lease import TEMPORARY
-from ._session import Session, execute_request, request_for
-from ._values import Device, Value
+from ._session import Session
+from ._values import Device
 from ._wire import DTYPES, Attributes, v1
 
 
@@ -57,17 +58,19 @@ class Client:
         """Keeps the present value of `x` until it is released or the session's lease runs out."""
         if not name or name.startswith(TEMPORARY):
             raise ValueError(f"a name may not be empty or begin with {TEMPORARY}, as {name!r} does")
-        operand = as_operand(x)
-        device = operand.device if isinstance(operand, Value) else self.device
+        value = x._value if isinstance(x, Array) else asarray(x, device=self.device)._value
+        if value.session is not self._session:
+            _dispatch.check_device(value, self.device)
         self._session.lease.outlives_client = True
-        self._session.store(*request_for("identity", [operand], {}, 1), [name], device)
+        self._session.store(name, value)
 
     def load(self, name: str) -> Array:
         """A stored or "shared/" array. It costs no memory, and updates do not write back."""
-        request = execute_request("identity", {})
-        request.inputs.add(name=name)
+        session = self._session
         try:
-            return Array(self._session.compute("Execute", request, [], 1, None)[0][0])
+            return Array(
+                (session.load_preloaded if name.startswith("shared/") else session.load)(name)
+            )
         except RuntimeError as error:
             if reason_of(error) != "TENSOR_NOT_FOUND":
                 raise
@@ -80,8 +83,7 @@ class Client:
 
     def shared_names(self) -> list[str]:
         """Those of the server's preloaded arrays, which begin with "shared/", sorted."""
-        reply = self._session.connection.call("GetSession", v1.GetSessionRequest())
-        return [x.name for x in reply.tensors]
+        return list(self._session.list_preloaded())
 
     def release(self, *names: str) -> None:
         """Drops stored arrays. Unknown names are ignored."""
@@ -112,9 +114,7 @@ class Client:
             if reason_of(error) != "LIMIT" or count is None or timeout is not None:
                 raise
             resident = [self.load(x)._value if isinstance(x, str) else x for x in local]
-            stored = session.execute(
-                op, resident, attributes, count, target or _dispatch.device_for(resident)
-            )
+            stored = _dispatch.record(op.lower(), resident, attributes, count, target)
             results = tuple(map(session.download, stored))
         return results[0] if count == 1 else results
 
@@ -130,24 +130,32 @@ class Client:
         if size > limit:
             message = f"{op}: the operands have {size} bytes, and max-message-size is {limit}"
             raise with_reason(ValueError(message), "LIMIT")
-        request = execute_request(op, attributes)
+        request = v1.ExecuteRequest(op=op, attributes=_wire.attributes(attributes))
         for x in operands:
             request.inputs.add(**({"name": x} if isinstance(x, str) else _wire.operand(x)))
         request.options.device = device.name if device else ""
         reply = self._session.connection.call("Execute", request, timeout=timeout)
         return tuple(_wire.array(DTYPES[x.dtype], x.shape, x.data) for x in reply.outputs)
 
+    def synchronize(self) -> None:
+        """Waits for all the ops so far, and raises the first error that has not been raised yet."""
+        self._session.synchronize()
+
+    def stats(self) -> Stats:
+        """Its round trips, graphs and bytes so far."""
+        return self._session.connection.stats()
+
     def close(self, *, discard: bool = False) -> None:
-        """Frees this client's unnamed arrays. `discard` ends the session, for all its clients."""
-        _current.close(self._session, discard=discard)
+        """Synchronizes, and frees this client's unnamed arrays. `discard` ends the session."""
+        _current.close(self._session, waits=True, discard=discard)
 
     def __enter__(self) -> Client:
         _current.entered.set((*_current.entered.get(), self._session))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         _current.entered.set(tuple(x for x in _current.entered.get() if x is not self._session))
-        self.close()
+        _current.close(self._session, waits=kind is None)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Client) and other._session is self._session
@@ -169,6 +177,7 @@ def connect(
     session: str | None = None,
     lease: timedelta | float | None = None,
     retries: int = RETRIES,
+    eager: bool | None = None,
 ) -> Client:
     """Connects to a server, on which new arrays are then made.
 
@@ -180,6 +189,7 @@ def connect(
     session: an id of 16 to 128 characters, under which stored arrays are found again.
     lease: how long its arrays outlive a client that falls silent, in seconds if it is a number.
     retries: of a call without a session, if the server is gone, stopping or overloaded.
+    eager: waits for each op, so that every error comes at its line. By default TENSORD_EAGER.
     """
     if session is not None and not re.fullmatch(r"[!-~]{16,128}", session):
         raise ValueError(
@@ -189,7 +199,8 @@ def connect(
         lease = timedelta(seconds=lease)
     connection = Connection(address, token, tls, retries, insecure)
     try:
-        opened = Session(connection, session, device, lease)
+        eager = is_set("TENSORD_EAGER") if eager is None else eager
+        opened = Session(connection, session, device, lease, eager=eager)
         if session is not None or lease is not None:
             opened.lease.begin()
     except BaseException:
@@ -205,3 +216,9 @@ def connect(
 def current_client() -> Client:
     """That of the innermost `with`, or else the last to connect. With none, it connects."""
     return Client(_current.session())
+
+
+def synchronize() -> None:
+    """Waits for every client's ops so far, and raises the first error that has not been raised."""
+    for session in _current.open_sessions():
+        session.synchronize()

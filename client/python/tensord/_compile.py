@@ -5,24 +5,29 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from . import _dispatch, _trace
-from ._array import Array, apply, as_operand
-from ._dtypes import DType
-from ._errors import reason_of
-from ._values import Deferred, Device, Handle, Value
+from . import _dispatch, _wire
+from ._array import Array
+from ._backlog import shelved_behind
+from ._batch import Wiring
+from ._creation import asarray
+from ._dtypes import DType, as_dtype
+from ._manipulation import broadcast_to
+from ._session import mode
+from ._types import described, type_of, types_of
+from ._values import Cell, Device, Failure, Input, hold
 from ._wire import Message, Shape, v1
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
-
-_REMEMBERED_TRACES = 64
 
 
 def _is_named_tuple(x: object) -> bool:
@@ -36,48 +41,74 @@ def _fields(x: object) -> dict[str, Any] | None:
 
 
 def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Goes into tuples, named or not, lists, dicts and dataclasses."""
-    if type(tree) is dict:
-        return {key: _map_leaves(function, each) for key, each in tree.items()}
-    if type(tree) in (list, tuple):
-        return type(tree)(_map_leaves(function, each) for each in tree)
-    if _is_named_tuple(tree):
-        return tree._make(_map_leaves(function, each) for each in tree)
-    if (fields := _fields(tree)) is None:
+    """Goes into tuples, named or not, lists, dicts and dataclasses, and copies what changes."""
+    is_sequence = type(tree) in (list, tuple) or _is_named_tuple(tree)
+    items = tree if type(tree) is dict else dict(enumerate(tree)) if is_sequence else _fields(tree)
+    if items is None:
         return function(tree)
-    mapped = copy.copy(tree)
-    for name, each in fields.items():
-        object.__setattr__(mapped, name, _map_leaves(function, each))
-    return mapped
-
-
-def _is_array(x: object) -> bool:
-    return isinstance(x, Array | np.ndarray | np.generic)
-
-
-def _is_scalar(x: object) -> bool:
-    return isinstance(x, np.generic) or (isinstance(x, Array) and x._is_scalar)
-
-
-def _key(tree: Any, arrays: list[Any]) -> tuple[object, ...]:
-    """What a trace depends on. Adds the arrays to `arrays`, in the order of _map_leaves."""
-    if _is_array(tree):
-        arrays.append(as_operand(tree))
-        return Array, tree.dtype, tree.shape, _is_scalar(tree)
+    mapped = {key: _map_leaves(function, each) for key, each in items.items()}
+    if all(map(operator.is_, mapped.values(), items.values())):
+        return tree
     if type(tree) is dict:
-        return dict, tuple((_key(name, []), _key(each, arrays)) for name, each in tree.items())
-    if type(tree) in (list, tuple) or _is_named_tuple(tree):
-        return type(tree), tuple(_key(each, arrays) for each in tree)
-    if (fields := _fields(tree)) is not None:
-        return type(tree), _key(fields, arrays)
-    if isinstance(tree, float | complex | slice):
-        return repr(tree), type(tree)  # Tells -0.0 from 0.0, and finds NaN again.
-    if not isinstance(tree, Hashable):
-        raise TypeError(
-            "a compiled function takes arrays, hashable constants, and tuples, lists and dicts of "
-            f"them, but not a {type(tree).__name__}"
-        )
-    return type(tree), tree
+        return mapped
+    if is_sequence:
+        return getattr(tree, "_make", type(tree))(mapped.values())
+    changed = copy.copy(tree)
+    for name, each in mapped.items():
+        object.__setattr__(changed, str(name), each)
+    return changed
+
+
+def _arrays_in(tree: Any) -> list[Array]:
+    leaves: list[object] = []
+
+    def note(x: object) -> object:
+        leaves.append(x)
+        return x
+
+    _map_leaves(note, tree)
+    return [x for x in leaves if isinstance(x, Array)]
+
+
+def _on_server(tree: Any, device: Device, make: Callable[[Any, Device], Array]) -> Any:
+    """With our arrays in the places of NumPy's."""
+
+    def converted(x: object) -> object:
+        if not isinstance(x, np.ndarray | np.generic):
+            return x
+        array = make(x, device)
+        return Array(array._value, scalar=True) if isinstance(x, np.generic) else array
+
+    return _map_leaves(converted, tree)
+
+
+def _uploaded(x: Any, device: Device) -> Array:
+    return asarray(x, device=device)
+
+
+def _read_only(x: Any, device: Device) -> Array:
+    """An update of an argument could not reach NumPy's array."""
+    return broadcast_to(_uploaded(x, device), x.shape)
+
+
+def _stand_in(x: Any, device: Device) -> Array:
+    cell = Cell((as_dtype(x.dtype), x.shape), device)
+    cell.failure = Failure(TypeError("explain knows only the types of NumPy's arrays"))
+    return Array(hold(cell))
+
+
+def _device_of(tree: Any) -> Device:
+    arrays = _arrays_in(tree)
+    return arrays[0].device if arrays else _dispatch.find_device(None)
+
+
+@contextmanager
+def _in_mode(name: str) -> Iterator[None]:
+    token = mode.set(mode.get() or name)
+    try:
+        yield
+    finally:
+        mode.reset(token)
 
 
 @dataclass(frozen=True)
@@ -111,69 +142,16 @@ class Explanation:
         return "\n".join((*steps, *later, *outputs, peak))
 
 
-@dataclass
-class _Program:
+@dataclass(frozen=True)
+class Trace:
+    """The graph that a call would send."""
+
     graph: Message
-    # The graph's inputs after the arguments.
-    captured: list[Handle]
-    # What the function returned, with arrays in the places of the graph's outputs.
-    result: Any
-    graph_id: str | None = None
-    is_lost: bool = False
-
-    def run(self, arguments: list[Any], device: Device) -> Any:
-        given = [x.session.evaluate(x) if isinstance(x, Deferred) else x for x in arguments]
-        outputs = iter(self._outputs([*given, *self.captured], device))
-        return _map_leaves(
-            lambda x: Array(next(outputs), scalar=_is_scalar(x)) if _is_array(x) else x, self.result
-        )
-
-    def _outputs(self, operands: list[Any], device: Device) -> list[Handle]:
-        session, count = device._session, len(self.graph.outputs)
-        if self.graph_id is not None:
-            try:
-                request = v1.RunRequest(graph_id=self.graph_id)
-                return session.compute("Run", request, operands, count, device)[0]
-            except RuntimeError as error:
-                if reason_of(error) != "GRAPH_NOT_FOUND":
-                    raise
-        request = v1.RunRequest(graph=self.graph)
-        outputs, reply = session.compute("Run", request, operands, count, device)
-        self.graph_id = reply.graph_id
-        return outputs
-
-
-def _record(function: Callable[..., Any], device: Device, call: Any) -> _Program:
-    trace = _trace.Trace(device)
-    inputs: list[tuple[Array, Value]] = []
-
-    def as_input(x: Any) -> Any:
-        if not _is_array(x):
-            return x
-        symbol = trace.input(x)
-        inputs.append((Array(symbol, scalar=_is_scalar(x)), symbol))
-        return inputs[-1][0]
-
-    def as_output(x: Any) -> Any:
-        if not _is_array(x):
-            return x
-        output = x if isinstance(x, Array) else apply("identity", x)
-        trace.graph.outputs.append(trace.name_of(output._value))
-        return output
-
-    arguments, keywords = _map_leaves(as_input, call)
-    token = _trace.active.set(trace)
-    try:
-        result = _map_leaves(as_output, function(*arguments, **keywords))
-    finally:
-        _trace.active.reset(token)
-    if any(array._value is not symbol for array, symbol in inputs):
-        raise _trace.side_effect()
-    if not trace.graph.outputs:
-        raise TypeError(
-            "a compiled function must return an array, or tuples, lists or dicts with one"
-        )
-    return _Program(trace.graph, list(trace.captured), result)
+    # For each of the graph's inputs.
+    inputs: Sequence[Input]
+    # The call's arrays, in order.
+    arguments: Sequence[Array]
+    device: Device
 
 
 class Compiled(Generic[P, R]):
@@ -182,36 +160,16 @@ class Compiled(Generic[P, R]):
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function: Callable[..., R] = function
-        self._programs: dict[Hashable, _Program] = {}
         # As a method, the instance.
         self._bound: tuple[object, ...] = ()
 
-    def _program(self, arguments: Any, keywords: Any) -> tuple[_Program, list[Any], Device]:
-        call = (*self._bound, *arguments), keywords
-        arrays: list[Any] = []
-        key = _key(call, arrays)
-        device = _dispatch.device_for(arrays)
-        key = key, device
-        # The most recently used come last.
-        program = self._programs.pop(key, None)
-        if program is None or program.is_lost:
-            program = _record(self._function, device, call)
-        self._programs[key] = program
-        for stale in list(self._programs)[:-_REMEMBERED_TRACES]:
-            self._programs.pop(stale, None)
-        return program, arrays, device
-
     def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        if _trace.active.get() is not None:
-            return self._function(*self._bound, *arguments, **keywords)
-        program, arrays, device = self._program(arguments, keywords)
-        try:
-            result: R = program.run(arrays, device)
-        except RuntimeError as error:
-            if reason_of(error) != "TENSOR_NOT_FOUND":
-                raise
-            program.is_lost = True  # After a restart, a new trace uploads its constants again.
-            result = self._program(arguments, keywords)[0].run(arrays, device)
+        with _in_mode("fusing"):
+            call = arguments, keywords
+            given, named = _on_server(call, device := _device_of(call), _read_only)
+            result: R = _on_server(self._function(*self._bound, *given, **named), device, _uploaded)
+        if device._session.eager and mode.get() is None:
+            device._session.synchronize()
         return result
 
     @overload
@@ -227,15 +185,30 @@ class Compiled(Generic[P, R]):
         method._bound = (instance,)
         return method
 
+    def _trace(self, /, *arguments: Any, **keywords: Any) -> Trace:
+        call = arguments, keywords
+        given, named = call = _on_server(call, device := _device_of(call), _stand_in)
+        with _in_mode("explaining"):
+            result = _on_server(self._function(*self._bound, *given, **named), device, _uploaded)
+            outputs = [_dispatch.run("identity", x._value).cell for x in _arrays_in(result)]
+        if not outputs:
+            raise TypeError("the function returns no array, and so has nothing to explain")
+        wiring = Wiring(shelved_behind(outputs))
+        return Trace(wiring.graph(outputs), wiring.inputs, _arrays_in(call), outputs[0].device)
+
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
-        """The kernels, results and memory of such a call. It computes nothing."""
-        program, arrays, device = self._program(arguments, keywords)
-        inputs = [_trace.describe(x) for x in (*arrays, *program.captured)]
-        request = v1.ExplainRequest(graph=program.graph, inputs=inputs, device=device.name)
-        reply = device._session.connection.call("Explain", request)
+        """The kernels, results and memory of such a call. It computes only what Python reads."""
+        trace = self._trace(*arguments, **keywords)
+
+        def operand(x: Any) -> _wire.Fields:
+            return _wire.operand(x) if (type := type_of(x)) is None else described(type)
+
+        inputs = list(map(operand, trace.inputs))
+        request = v1.ExplainRequest(graph=trace.graph, inputs=inputs, device=trace.device.name)
+        reply = trace.device._session.connection.call("Explain", request)
         return Explanation(
             tuple(Step(x.primitive, tuple(x.ops)) for x in reply.steps),
-            tuple(_trace.types_of(reply)),
+            tuple(types_of(reply)),
             reply.peak_bytes,
             reply.dot,
             reply.partial,
@@ -243,9 +216,8 @@ class Compiled(Generic[P, R]):
 
 
 def compile(function: Callable[P, R], /) -> Compiled[P, R]:
-    """Makes a function of arrays run as one fused graph, with the bits of its ops run one by one.
+    """Keeps a function's ops in one graph, even for an eager client, and gives it `explain`.
 
-    It is traced once for each set of its arrays' dtypes and shapes, and of its other arguments'
-    values. So its Python code, such as a `print`, runs only then.
+    Its Python code runs at every call, so it sees the present value of all that it uses.
     """
     return Compiled(function)

@@ -1,12 +1,15 @@
 """A channel to one server, and the calls that need no session."""
 
 import ipaddress
+import math
 import os
 import random
 import re
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -60,6 +63,18 @@ class Tls:
     key: StrPath | None = None
 
 
+@dataclass(frozen=True)
+class Stats:
+    """What a client has done since it connected."""
+
+    # The times that the program has waited for an answer from the server.
+    round_trips: int = 0
+    graphs: int = 0
+    # Of messages, without gRPC's own framing.
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
 def _read_pem(path: StrPath | None, label: str) -> bytes | None:
     if path is None:
         return None
@@ -69,7 +84,7 @@ def _read_pem(path: StrPath | None, label: str) -> bytes | None:
     return text.encode()
 
 
-def _is_set(variable: str) -> bool:
+def is_set(variable: str) -> bool:
     return os.environ.get(variable, "").lower() not in ("", "0", "false", "no", "off")
 
 
@@ -86,7 +101,7 @@ def _is_local(address: str) -> bool:
 def _tls_from_environment() -> Tls | bool:
     names = "TENSORD_TLS_CA", "TENSORD_CLIENT_CERT", "TENSORD_CLIENT_KEY"
     tls = Tls(*(os.environ.get(name) or None for name in names))
-    return tls if tls != Tls() else _is_set("TENSORD_TLS")
+    return tls if tls != Tls() else is_set("TENSORD_TLS")
 
 
 def _open_channel(address: str, tls: Tls | StrPath | bool) -> grpc.Channel:
@@ -126,7 +141,7 @@ class Connection:
         self.address = address or os.environ.get("TENSORD_SERVER") or DEFAULT_ADDRESS
         token = os.environ.get("TENSORD_TOKEN", "") if token is None else token
         tls = _tls_from_environment() if tls is None else tls
-        insecure = _is_set("TENSORD_INSECURE") if insecure is None else insecure
+        insecure = is_set("TENSORD_INSECURE") if insecure is None else insecure
         self.metadata = _authorization(token)
         if self.metadata and tls is False and not insecure and not _is_local(self.address):
             raise PermissionError(
@@ -137,6 +152,10 @@ class Connection:
             Connection, self.address, token, tls, retries, insecure
         )
         self.closed = False
+        # The shortest time that a call has taken, in seconds.
+        self.latency = math.inf
+        self._counts: Counter[str] = Counter()
+        self._counting = threading.Lock()
         self._channel = _open_channel(self.address, tls)
         self._methods = {method.name: self._method(method) for method in SERVICE.methods}
         self._explained = lru_cache(_REMEMBERED_EXPLANATIONS)(self._explain)
@@ -168,16 +187,33 @@ class Connection:
                 f"TENSORD_SERVER. If it is running, check tls=. gRPC says: {cause}"
             ) from None
 
+    def count(self, **amounts: int) -> None:
+        with self._counting:
+            self._counts.update(amounts)
+
+    def stats(self) -> Stats:
+        with self._counting:
+            return Stats(**self._counts)
+
+    def closed_error(self) -> Exception:
+        return ValueError(
+            f"the client of {self.address} is closed, or is a parent process's, "
+            "and so are its arrays; fetch results with np.asarray before that"
+        )
+
     def _open_method(self, name: str) -> Any:
         if self.closed:
-            raise ValueError(
-                f"the client of {self.address} is closed, or is a parent process's, "
-                "and so are its arrays; fetch results with np.asarray before that"
-            )
+            raise self.closed_error()
         return self._methods[name]
 
     def call(
-        self, name: str, request: Message, session: Metadata = (), timeout: float | None = None
+        self,
+        name: str,
+        request: Message,
+        session: Metadata = (),
+        timeout: float | None = None,
+        *,
+        counts: bool = True,
     ) -> Message:
         """Without a session it has no effects and any replica will do, so it is retried."""
         message, metadata = request.SerializeToString(), self.metadata + session
@@ -185,7 +221,12 @@ class Connection:
         retry = 0
         while True:
             try:
-                return self._open_method(name)(message, timeout, metadata)
+                method, start = self._open_method(name), time.monotonic()
+                self.count(round_trips=int(counts), bytes_sent=len(message))
+                reply = method(message, timeout, metadata)
+                self.latency = min(self.latency, time.monotonic() - start)
+                self.count(bytes_received=reply.ByteSize())
+                return reply
             except grpc.RpcError as failure:
                 # Partly random, so that clients do not all come back at once.
                 pause = _RANDOM.uniform(0.025, 0.05) * 2 ** min(retry, 5)
@@ -205,16 +246,39 @@ class Connection:
         finally:
             call.cancel()
 
-    def upload(self, messages: Iterator[bytes], session: Metadata) -> Message:
-        future = self._open_method("Upload").future(messages, None, self.metadata + session)
+    def _sent(self, messages: Iterator[bytes]) -> Iterator[bytes]:
+        for message in messages:
+            self.count(bytes_sent=len(message))
+            yield message
+
+    def _received(self, call: Any) -> Generator[bytes, None, None]:
+        with self._under_way(call):
+            for message in call:
+                self.count(bytes_received=len(message))
+                yield message
+
+    @contextmanager
+    def upload(
+        self, messages: Iterator[bytes], session: Metadata
+    ) -> Iterator[Callable[[], Message]]:
+        """Gives a function that waits for the reply."""
+        method = self._open_method("Upload")
+        future = method.future(self._sent(messages), None, self.metadata + session)
         with self._under_way(future):
-            return future.result()
+            yield future.result
 
     def download(self, name: str, session: Metadata) -> Generator[bytes, None, None]:
         request = v1.DownloadRequest(name=name).SerializeToString()
-        replies = self._open_method("Download")(request, None, self.metadata + session)
-        with self._under_way(replies):
-            yield from replies
+        self.count(round_trips=1, bytes_sent=len(request))
+        return self._received(self._open_method("Download")(request, None, self.metadata + session))
+
+    def stream(self, requests: Iterator[bytes], session: Metadata) -> Any:
+        """A call that can be cancelled, and whose replies `replies` gives."""
+        return self._open_method("Stream")(self._sent(requests), None, self.metadata + session)
+
+    def replies(self, stream: Any) -> Generator[Message, None, None]:
+        with closing(self._received(stream)) as messages:
+            yield from map(v1.StreamResponse.FromString, messages)
 
     def explain(self, graph: Message, inputs: Sequence[Any]) -> Message:
         """Remembers its answers, which must not be changed."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _dispatch, _trace
+from . import _dispatch
 from ._array import DLPACK_HOST, Array, apply_many, as_numpy
 from ._dtypes import KIND_RANK, as_dtype
 from ._values import Device
@@ -23,7 +23,8 @@ _Device = Device | str | None
 
 
 def _make(op: str, device: _Device, **attributes: object) -> Array:
-    return Array(_dispatch.run(op, [], attributes, device=_dispatch.find_device(device))[0])
+    (value,) = _dispatch.record(op, [], attributes, device=_dispatch.find_device(device))
+    return Array(_dispatch.finish(value))
 
 
 def _make_like(
@@ -50,17 +51,15 @@ def asarray(
             raise ValueError("another dtype or device takes a copy")
         if copy is False or not result._is_scalar:
             return result
-        return Array(_dispatch.run_one("identity", result._value))  # A scalar becomes an array.
+        return Array(result._value)  # A scalar becomes an array.
     if copy is False:
         raise ValueError("an array cannot reach the server without a copy")
     # Python's numbers are read as `dtype`. Our own dtypes are cast by the server's rules.
     is_typed = getattr(obj, "dtype", None) in KIND_RANK
     local = as_numpy(obj, None if dtype is None or is_typed else as_dtype(dtype))
     target = _dispatch.find_device(device)
-    if _trace.active.get() is None:
-        value = target._session.upload(local, target)
-        return _converted(Array(value), dtype, None, None)
-    return _converted(Array(_dispatch.run_one("identity", local)), dtype, target, None)
+    value = _dispatch.finish(target._session.upload(local, target))
+    return _converted(Array(value), dtype, None, None)
 
 
 def from_dlpack(x: object, /, *, device: _Device = None, copy: bool | None = None) -> Array:

@@ -2,11 +2,13 @@
 
 import atexit
 import os
+import sys
 import threading
 import weakref
+from contextlib import suppress
 from contextvars import ContextVar
 
-from ._connection import Connection
+from ._connection import Connection, is_set
 from ._session import Session
 from ._values import Device
 
@@ -17,12 +19,13 @@ class _Connected:
     def __init__(self, session: Session) -> None:
         self.session = weakref.ref(session)
         self.lease = session.lease
-        self._device = session.device.name
+        self._device, self._eager = session.device.name, session.eager
 
     def reconnect(self) -> Session:
         lease = self.lease
         session_id = lease.session_id if lease.outlives_client else None
-        return Session(lease.connection.reconnect(), session_id, self._device, lease.asked)
+        connection = lease.connection.reconnect()
+        return Session(connection, session_id, self._device, lease.asked, eager=self._eager)
 
 
 # In the order of connecting.
@@ -46,12 +49,12 @@ def add(session: Session) -> None:
         _newest = session
 
 
-def close(session: Session, *, discard: bool = False) -> None:
+def close(session: Session, *, waits: bool, discard: bool = False) -> None:
     global _newest
     with _changing:
         _connected[:] = [x for x in _connected if x.lease is not session.lease]
         _newest = _connected[-1].session() if _connected else None
-    session.lease.close(discard=discard)
+    session.close(waits=waits, discard=discard)
 
 
 def session() -> Session:
@@ -65,9 +68,13 @@ def session() -> Session:
             opened = _connected[-1].reconnect()
             _connected.pop().lease.close()
         else:
-            opened = Session(Connection())
+            opened = Session(Connection(), eager=is_set("TENSORD_EAGER"))
         add(opened)
         return opened
+
+
+def open_sessions() -> list[Session]:
+    return [each for x in list(_connected) if (each := x.session()) is not None]
 
 
 def find_device(device: Device | str | None, near: Device | None = None) -> Device:
@@ -81,6 +88,10 @@ def find_device(device: Device | str | None, near: Device | None = None) -> Devi
 @atexit.register
 def _close_all() -> None:
     global _newest
+    # Closing prints the errors that nobody has seen. A program that has died waits for no more.
+    for each in [] if hasattr(sys, "last_value") and not hasattr(sys, "ps1") else open_sessions():
+        with suppress(Exception, KeyboardInterrupt):
+            each.pipeline.wait_through(each.pipeline.recorded)
     _newest = None
     while _connected:
         _connected.pop().lease.close()

@@ -1,17 +1,22 @@
-"""Runs an op now, or records it if a function is being compiled."""
+"""Checks an op at its line, and records it."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from . import _current, _trace
-from ._dtypes import INEXACT, KIND_RANK
-from ._values import Deferred, Device, Handle, Operand, Value, known
-from ._wire import INTEGER_SCALARS, Attributes, Scalar
+import numpy as np
 
+from . import _current, _wire
+from ._dtypes import INEXACT, KIND_RANK, as_dtype
+from ._errors import reason_of, with_reason
+from ._session import Session, mode
+from ._types import Typed, key_of, kind_of, remember, signature_of, type_of
+from ._values import UNKNOWN, Cell, Device, Input, Operand, Value, hold
+from ._wire import INTEGER_SCALARS, Attributes
 
-def find_device(device: Device | str | None, near: Device | None = None) -> Device:
-    """While tracing, arrays are made where the graph will run."""
-    trace = _trace.active.get()
-    return _current.find_device(device, near if trace is None else trace.device)
+find_device = _current.find_device
+
+NO_ATTRIBUTES: Attributes = {}
+_INDEXING = frozenset(("select_index", "take", "take_along_axis", "update_index"))
 
 
 def fitted(operands: Sequence[Operand]) -> Sequence[Operand]:
@@ -24,20 +29,6 @@ def fitted(operands: Sequence[Operand]) -> Sequence[Operand]:
     return operands
 
 
-def run(
-    op: str,
-    operands: Sequence[Operand],
-    attributes: Attributes,
-    results: int = 1,
-    device: Device | None = None,
-) -> Sequence[Value]:
-    operands = fitted(operands)
-    if (trace := _trace.active.get()) is not None:
-        return trace.record(op, operands, attributes, results, device)
-    device = device or device_for(operands)
-    return device._session.execute(op, operands, attributes, results, device)
-
-
 def device_for(operands: Sequence[Operand]) -> Device:
     for x in operands:
         if isinstance(x, Value):
@@ -45,43 +36,159 @@ def device_for(operands: Sequence[Operand]) -> Device:
     return find_device(None)
 
 
-def run_one(op: str, *operands: Operand, **attributes: object) -> Value:
-    return run(op, operands, attributes)[0]
+def check_device(x: Value, device: Device) -> None:
+    if x.device is device:
+        return
+    if x.session is not device._session:
+        raise ValueError(
+            "the arrays belong to different clients; while both are open, move one with "
+            "x.to_device(other.device)"
+        )
+    message = f"one array is on {x.device} and another on {device}; move it with x.to_device"
+    raise with_reason(ValueError(message), "DEVICE_MISMATCH")
 
 
-def updated(op: str, x: Value, *operands: Operand, **attributes: object) -> Value:
-    """The result of an op that keeps the dtype and shape of `x`."""
-    return Deferred("", x.dtype, x.shape, x.device, op, fitted([x, *operands]), attributes)
+def _check_indices(op: str, inputs: Sequence[Input], attributes: Attributes) -> None:
+    """Those that the host has. The server has accepted the op's ranks and axis."""
+    _, shape = type_of(inputs[0]) or (None, ())
+    first = attributes.get("axis", -1 if op == "take_along_axis" else 0) % max(len(shape), 1)
+    indices = inputs[1:-1] if op == "update_index" else inputs[1:]
+    for axis, (extent, index) in enumerate(zip(shape[first:], indices, strict=False), first):
+        if isinstance(index, np.ndarray) and index.size:
+            extremes = [int(index.min()), int(index.max())]
+        else:
+            extremes = [index] if isinstance(index, int) else []
+        for each in extremes:
+            if extent != UNKNOWN and not -extent <= each < extent:
+                message = f"{op}: index {each} is out of range for axis {axis} of shape {shape}"
+                raise with_reason(IndexError(message), "INDEX")
 
 
-def replace(old: Value, new: Value) -> Value:
-    """What a storage that has `old` holds next.
+def _typed(
+    session: Session,
+    op: str,
+    operands: Sequence[Operand],
+    inputs: Sequence[Input],
+    attributes: Attributes,
+    results: int,
+) -> Typed:
+    try:
+        types = session.types.infer(op, inputs, attributes, results)
+    except (ValueError, IndexError) as error:
+        unknown = [x for x in operands if isinstance(x, Value) and UNKNOWN in x.shape]
+        if not unknown or reason_of(error) is None:
+            raise
+        for x in unknown:  # With the real extents, it is accepted or gets a plainer error.
+            session.measure(x)
+        types = session.types.infer(op, inputs, attributes, results)
+        return Typed(signature_of(op, attributes), types, is_general=False)
+    return Typed(signature_of(op, attributes), types)
 
-    A resident tensor keeps its handle. So the server can write an update in place, and a compiled
-    function that uses the array sees the change.
-    """
-    if new is old:
-        return old
-    if not isinstance(old, Handle):
-        return run_one("identity", new)
-    if _trace.active.get() is not None:
-        raise _trace.side_effect()
-    old.session.overwrite(old, new)
-    return old
+
+def record(
+    op: str,
+    operands: Sequence[Operand],
+    attributes: Attributes = NO_ATTRIBUTES,
+    results: int = 1,
+    device: Device | None = None,
+) -> list[Value]:
+    """Every op takes this path, so the usual case is written out for speed."""
+    if attributes:
+        attributes = _wire.plain(attributes)
+    key: list[object] = [op, results, attributes and key_of(attributes) or None]
+    inputs: list[Input] = []
+    inline_bytes = 0
+    for x in operands:
+        if type(x) is Value:
+            cell = x.cell
+            if device is None:
+                device = cell.device
+            elif cell.device is not device and op != "to_device":
+                check_device(x, device)
+            key.append(cell.type)
+            inputs.append(cell)
+        elif type(x) is float:
+            key.append(float)
+            inputs.append(x)
+        elif isinstance(x, np.ndarray):
+            near = device or device_for(operands)
+            if x.nbytes > near._session.inline_bytes:
+                return _record_uploading(op, operands, attributes, results, near)
+            own = np.array(x, as_dtype(x.dtype))  # The program may change its own.
+            key.append((own.dtype, own.shape))
+            inputs.append(own)
+            inline_bytes += own.nbytes
+        elif type(x) is int and x not in INTEGER_SCALARS and fitted(operands) is not operands:
+            return record(op, fitted(operands), attributes, results, device)
+        else:
+            assert not isinstance(x, Value)
+            key.append(kind_of(x))
+            inputs.append(x)
+    if device is None:
+        device = find_device(None)
+    session = device._session
+    typed = session.types.known.get(tuple(key))
+    if typed is None:
+        typed = _typed(session, op, operands, inputs, attributes, results)
+        if typed.is_general:
+            remember(session.types.known, tuple(key), typed)
+    if op in _INDEXING:
+        _check_indices(op, inputs, attributes)
+    if results == 1:
+        cell = Cell(typed.types[0], device)
+        values = [hold(cell)]
+        session.record(typed.signature, inputs, (cell,), inline_bytes)
+    else:
+        values = [hold(Cell(each, device)) for each in typed.types]
+        session.record(typed.signature, inputs, tuple(x.cell for x in values), inline_bytes)
+    return values
+
+
+def _record_uploading(
+    op: str, operands: Sequence[Operand], attributes: Attributes, results: int, device: Device
+) -> list[Value]:
+    session = device._session
+    resident = [
+        session.upload(x, device)
+        if isinstance(x, np.ndarray) and x.nbytes > session.inline_bytes
+        else x
+        for x in operands
+    ]
+    return record(op, resident, attributes, results, device)
+
+
+def finish(x: Value) -> Value:
+    """An eager client waits for each op, unless it is in a compiled function."""
+    session = x.cell.device._session
+    if session.eager and mode.get() is None:
+        session.pipeline.wait_for(x.cell)
+    return x
+
+
+def run(op: str, /, *operands: Operand, **attributes: object) -> Value:
+    return finish(record(op, operands, attributes)[0])
+
+
+def check_fits(number: Any, x: Value) -> None:
+    """Raises what assigning the number to an element of `x` would."""
+    key, types = ("fits", x.dtype, kind_of(number)), x.session.types
+    if key not in types.known:
+        bounds = {"starts": 0, "stops": 1}
+        explained = types.explain("update_slice", [(x.dtype, (1,)), number], bounds)
+        remember(types.known, key, explained)
 
 
 def in_place(op: str, x: Value, other: Operand) -> Value:
     """What `x += other` and its kin leave in `x`."""
-    if isinstance(other, Value):
-        known(other.shape)  # Or it might broadcast `x` when the graph runs.
-    # A number's type is all that counts, and then one answer serves for every value.
-    like = type(other)() if isinstance(other, Scalar) else other
-    ((dtype, shape),) = _trace.explain_op(x.session, op, [x, like], {})
+    if isinstance(other, Value) and other.shape and UNKNOWN in (*x.shape, *other.shape):
+        x.session.measure(x)
+        other.session.measure(other)
+    (result,) = record(op, (x, other))
+    dtype, shape = result.cell.type
+    if (dtype, shape) == x.cell.type:
+        return result
     if shape != x.shape:
         raise ValueError(f"{op} in place: shape {x.shape} would become {shape}")
     if KIND_RANK[dtype] > KIND_RANK[x.dtype]:
         raise TypeError(f"{op} in place: dtype {x.dtype} would become {dtype}")
-    result = Deferred("", dtype, shape, x.device, op, fitted([x, other]), {})
-    if dtype == x.dtype:
-        return result
-    return Deferred("", x.dtype, shape, x.device, "cast", [result], {"dtype": x.dtype})
+    return record("cast", (result,), {"dtype": x.dtype})[0]

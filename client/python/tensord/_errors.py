@@ -5,6 +5,8 @@ from typing import Any
 
 import grpc
 
+from ._wire import ERROR_REASONS, Message
+
 _BY_REASON: dict[str, type[Exception]] = {
     "MALFORMED": TypeError,
     "DTYPE": TypeError,
@@ -24,7 +26,7 @@ _BY_CODE: dict[grpc.StatusCode, type[Exception]] = {
     grpc.StatusCode.UNAUTHENTICATED: PermissionError,
     grpc.StatusCode.PERMISSION_DENIED: PermissionError,
 }
-# The names in a traced graph are the library's, and mean nothing to the caller.
+# The names in a recorded graph are the library's, and mean nothing to the caller.
 _NODE = re.compile(r'^node \d+ \("[^"]*" = (\w+)\)')
 
 
@@ -52,8 +54,28 @@ def kind_of(failure: grpc.RpcError) -> type[Exception]:
     return _BY_REASON.get(reason or "") or _BY_CODE.get(code, RuntimeError)
 
 
+def without_node(message: str) -> str:
+    return _NODE.sub(r"\1", message)
+
+
+def translate_reply(error: Message) -> Exception:
+    """For a request of a stream. Its message still names the node."""
+    reason = ERROR_REASONS.get(error.reason)
+    code = next((x for x in grpc.StatusCode if x.value[0] == error.code), grpc.StatusCode.UNKNOWN)
+    kind = _BY_REASON.get(reason or "") or _BY_CODE.get(code, RuntimeError)
+    return with_reason(kind(error.message), reason)
+
+
+def lost_array(address: str) -> Exception:
+    message = (
+        f"an array is gone from {address}: the server has restarted, or the session was closed or "
+        "outlived its lease. New arrays will work"
+    )
+    return with_reason(RuntimeError(message), "TENSOR_NOT_FOUND")
+
+
 def translate(failure: grpc.RpcError, address: str) -> Exception:
-    message = _NODE.sub(r"\1", failure.details() or failure.code().name)
+    message = without_node(failure.details() or failure.code().name)
     if (reason := _reason(failure)) is None:
         message = f"the call to tensord at {address} failed: {message}"
     return with_reason(kind_of(failure)(message), reason)

@@ -9,13 +9,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dispatch import run, run_one, updated
+from ._dispatch import record
 from ._dtypes import bool_
-from ._values import UNKNOWN, Deferred, Operand, Value, known
+from ._values import UNKNOWN, Operand, Value
 from ._wire import INT64_MAX, INT64_MIN, Shape
 
 Index: TypeAlias = int | Value | NDArray[Any]
 Entry: TypeAlias = Index | slice | EllipsisType | None
+
+
+def _op(op: str, /, *operands: Operand, **attributes: object) -> Value:
+    return record(op, operands, attributes)[0]
 
 
 def _entry(x: Any) -> Entry:
@@ -65,15 +69,17 @@ def entries_of(shape: Shape, key: Sequence[Any]) -> list[Entry]:
 
 
 def _true_places(mask: Value | NDArray[Any], extents: Shape) -> Sequence[Index]:
-    if any(
-        have not in (want, 0) for have, want in zip(known(mask.shape), known(extents), strict=True)
-    ):
+    if isinstance(mask, Value):
+        mask.session.measure(mask)
+    if any(have not in (want, 0) for have, want in zip(mask.shape, extents, strict=True)):
         raise IndexError(f"a mask of shape {mask.shape} does not match axes of shape {extents}")
     if not extents:  # It selects all or none of a new axis.
         return _true_places(
-            run_one("reshape", mask, shape=[1]) if isinstance(mask, Value) else mask[None], (1,)
+            _op("reshape", mask, shape=[1]) if isinstance(mask, Value) else mask[None], (1,)
         )
-    return run("nonzero", [mask], {}, len(extents)) if isinstance(mask, Value) else mask.nonzero()
+    return (
+        record("nonzero", [mask], {}, len(extents)) if isinstance(mask, Value) else mask.nonzero()
+    )
 
 
 @dataclass
@@ -144,50 +150,51 @@ def _select(shape: Shape, entries: Sequence[Entry]) -> _Selection:
 def get(x: Value, entries: Sequence[Entry]) -> Value:
     """A copy of the selection."""
     if (mask := _only_mask(entries)) is not None:
-        return run_one("select_mask", x, mask)
+        return _op("select_mask", x, mask)
+    x.session.measure(x)
     selection = _select(x.shape, entries)
     result = x
     if selection.new_axes:
-        result = run_one("expand_dims", result, axis=selection.new_axes)
+        result = _op("expand_dims", result, axis=selection.new_axes)
     if selection.slices:
-        result = run_one("slice", result, **selection.slice_attributes())
+        result = _op("slice", result, **selection.slice_attributes())
     if selection.order:
-        result = run_one("permute_dims", result, axes=selection.order)
+        result = _op("permute_dims", result, axes=selection.order)
     if indices := selection.indices.values():
-        result = run_one("select_index", result, *indices, axis=selection.first_indexed)
-    return run_one("identity", x) if result is x else result
+        result = _op("select_index", result, *indices, axis=selection.first_indexed)
+    return _op("identity", x) if result is x else result
 
 
 def assign(x: Value, entries: Sequence[Entry], values: Operand) -> Value:
     """`x` with the values in place of the selection."""
     if (mask := _only_mask(entries)) is not None:
-        return updated("update_mask", x, mask, values)
+        return _op("update_mask", x, mask, values)
+    x.session.measure(x)
     selection = _select(x.shape, entries)
     if not selection.new_axes:
         return _assign(x, selection, values)
-    expanded = _assign(run_one("expand_dims", x, axis=selection.new_axes), selection, values)
-    squeezing = {"axis": selection.new_axes}
-    return Deferred("", x.dtype, x.shape, x.device, "squeeze", [expanded], squeezing)
+    expanded = _assign(_op("expand_dims", x, axis=selection.new_axes), selection, values)
+    return _op("squeeze", expanded, axis=selection.new_axes)
 
 
 def _assign(x: Value, selection: _Selection, values: Operand) -> Value:
     indices = selection.indices
     if not indices:
-        return updated("update_slice", x, values, **selection.slice_attributes())
+        return _op("update_slice", x, values, **selection.slice_attributes())
     if not selection.slices and not selection.order:
-        return updated("update_index", x, *indices.values(), values, axis=selection.first_indexed)
+        return _op("update_index", x, *indices.values(), values, axis=selection.first_indexed)
 
     # No one op does both, so a part is cut out, updated and put back. Integers keep it small.
     for axis, index in indices.items():
         if isinstance(index, int):
-            if not -known(x.shape)[axis] <= index < x.shape[axis]:
+            if not -x.shape[axis] <= index < x.shape[axis]:
                 raise IndexError(f"index {index} is out of range for axis {axis} of {x.shape}")
             selection.slices[axis], indices[axis] = slice(index, index + 1 or None), 0
     bounds = selection.slice_attributes()
-    part = run_one("slice", x, **bounds)
+    part = _op("slice", x, **bounds)
     if selection.order:
-        part = run_one("permute_dims", part, axes=selection.order)
-    part = run_one("update_index", part, *indices.values(), values, axis=selection.first_indexed)
+        part = _op("permute_dims", part, axes=selection.order)
+    part = _op("update_index", part, *indices.values(), values, axis=selection.first_indexed)
     if selection.order:
-        part = run_one("permute_dims", part, axes=np.argsort(selection.order))
-    return updated("update_slice", x, part, **bounds)
+        part = _op("permute_dims", part, axes=np.argsort(selection.order))
+    return _op("update_slice", x, part, **bounds)

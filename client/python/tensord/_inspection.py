@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _dispatch
 from ._array import Array
 from ._dtypes import KIND_RANK, DType, as_dtype, bfloat16, bool_, dtype_of, float16, int64, isdtype
-from ._trace import explain_op
-from ._values import Device, Operand, Value
+from ._values import Device
 from ._wire import MAX_RANK, PYTHON_NUMBERS, Scalar, Shape
 
 
@@ -16,18 +16,16 @@ def result_type(*arrays_and_dtypes: Array | Scalar | DTypeLike) -> DType:
     """The dtype to which these promote."""
     if not arrays_and_dtypes:
         raise ValueError("result_type needs at least one array, dtype or number")
-    device = _dispatch.device_for([x._value for x in arrays_and_dtypes if isinstance(x, Array)])
+    devices = [x.device for x in arrays_and_dtypes if isinstance(x, Array)]
+    types = (devices[0] if devices else _dispatch.find_device(None))._session.types
     numbers: list[Any] = [x for x in arrays_and_dtypes if type(x) in PYTHON_NUMBERS]
     typed = [dtype_of(x) for x in arrays_and_dtypes if type(x) not in PYTHON_NUMBERS]
 
-    def ask(op: str, *operands: Operand) -> Value:
-        return Value("", explain_op(device._session, op, operands, {})[0][0], (), device)
-
     # Dtypes promote all at once, and then each number follows them, whatever its value.
-    result = ask("stack", *(Value("", dtype, (), device) for dtype in typed or [bool_]))
+    ((dtype, _),) = types.explain("stack", [(dtype, ()) for dtype in typed or [bool_]], {})
     for number in numbers:
-        result = ask("where", True, result, type(number)())
-    return result.dtype
+        ((dtype, _),) = types.explain("where", [True, (dtype, ()), type(number)()], {})
+    return dtype
 
 
 def can_cast(from_: Array | DTypeLike, to: DTypeLike, /) -> bool:
@@ -37,9 +35,7 @@ def can_cast(from_: Array | DTypeLike, to: DTypeLike, /) -> bool:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape to which these broadcast."""
-    device = _dispatch.find_device(None)
-    operands = [Value("", bool_, shape, device) for shape in shapes or [()]]
-    return explain_op(device._session, "broadcast_arrays", operands, {}, len(operands))[0][1]
+    return np.broadcast_shapes(*shapes)
 
 
 class Info:

@@ -4,6 +4,7 @@ A layout is a NumPy array whose elements have no bytes, and whose strides count 
 row-major base. So NumPy itself works out each view, and decides when a reshape can be one.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,25 +12,27 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ._dtypes import int64
-from ._values import UNKNOWN, Deferred, Operand, Value
+from . import _dispatch
+from ._values import Operand, Value
 from ._wire import Shape
 
 Layout: TypeAlias = NDArray[Any]
 
 _ORIGIN = np.empty(1, np.dtype([]))
+_ORIGINS_ADDRESS = _ORIGIN.__array_interface__["data"][0]
 
 
+@functools.lru_cache(256)
 def row_major(shape: Shape) -> Layout:
     return as_strided(_ORIGIN, shape, [math.prod(shape[i + 1 :]) for i in range(len(shape))])
 
 
-def _offset(layout: Layout) -> int:
-    return int(layout.__array_interface__["data"][0] - _ORIGIN.__array_interface__["data"][0])
+def offset(layout: Layout) -> int:
+    return int(layout.__array_interface__["data"][0] - _ORIGINS_ADDRESS)
 
 
 def are_same(a: Layout, b: Layout) -> bool:
-    return (a.shape, a.strides, _offset(a)) == (b.shape, b.strides, _offset(b))
+    return (a.shape, a.strides, offset(a)) == (b.shape, b.strides, offset(b))
 
 
 class _Block(NamedTuple):
@@ -37,18 +40,22 @@ class _Block(NamedTuple):
 
     grid: Shape
     shape: Shape
-    bounds: dict[str, list[int]]
+    bounds: dict[str, Shape]
     # The layout's axes in the order of the grid's. Those of one element or no stride are left out.
     axes: list[int]
 
 
 def _block(layout: Layout, base: Value) -> _Block | None:
     """None if the layout's rows straddle those of any grid, as after reshaping some slices."""
-    extents, strides = layout.shape, layout.strides
-    moving = (axis for axis in range(layout.ndim) if extents[axis] > 1 and strides[axis])
+    return _find_block(layout.shape, layout.strides, offset(layout), math.prod(base.shape))
+
+
+@functools.lru_cache(1024)
+def _find_block(extents: Shape, strides: Shape, first: int, size: int) -> _Block | None:
+    moving = (axis for axis in range(len(extents)) if extents[axis] > 1 and strides[axis])
     axes = sorted(moving, key=lambda axis: -abs(strides[axis]))
-    rest = _offset(layout) + sum(min(strides[axis], 0) * (extents[axis] - 1) for axis in axes)
-    cell = math.prod(base.shape)
+    rest = first + sum(min(strides[axis], 0) * (extents[axis] - 1) for axis in axes)
+    cell = size
     rows = []
     for count, stride in [*((extents[axis], abs(strides[axis])) for axis in axes), (1, 1)]:
         inner = math.gcd(stride, cell)
@@ -59,14 +66,14 @@ def _block(layout: Layout, base: Value) -> _Block | None:
         if cell > inner:
             rows.append((cell // inner, count, start, stop, stride // inner))
         cell = inner
-    grid, shape, starts, stops, steps = ([row[i] for row in rows] for i in range(5))
+    grid, shape, starts, stops, steps = (tuple(row[i] for row in rows) for i in range(5))
     bounds = {"starts": starts, "stops": stops, "steps": steps}
-    return _Block(tuple(grid), tuple(shape), bounds, axes)
+    return _Block(grid, shape, bounds, axes)
 
 
-def _then(x: Value, op: str, result: Shape, /, *operands: Operand, **attributes: object) -> Value:
+def _then(x: Value, op: str, result: Shape, /, *operands: Any, **attributes: object) -> Value:
     """An op on `x` that keeps its dtype."""
-    return Deferred("", x.dtype, result, x.device, op, (x, *operands), attributes)
+    return x.session.emit(op, (x.dtype, result), x, *operands, **attributes)
 
 
 def _fitted(op: str, x: Value, shape: Shape) -> Value:
@@ -76,12 +83,12 @@ def _fitted(op: str, x: Value, shape: Shape) -> Value:
 def _permuted(x: Value, axes: list[int]) -> Value:
     if axes == sorted(axes):
         return x
-    return _then(x, "permute_dims", tuple(x.shape[axis] for axis in axes), axes=axes)
+    return _then(x, "permute_dims", tuple(x.shape[axis] for axis in axes), axes=tuple(axes))
 
 
 def _flipped(x: Value, layout: Layout) -> Value:
     axes = [axis for axis, stride in enumerate(layout.strides) if stride < 0]
-    return _then(x, "flip", x.shape, axis=axes) if axes else x
+    return _then(x, "flip", x.shape, axis=tuple(axes)) if axes else x
 
 
 def _positions(layout: Layout, base: Value) -> Value:
@@ -89,9 +96,9 @@ def _positions(layout: Layout, base: Value) -> Value:
 
     def counted(start: int, stop: int) -> Value:
         bounds = {"start": start, "stop": stop}
-        return Deferred("", int64, (stop - start,), base.device, "arange", (), bounds)
+        return _dispatch.record("arange", (), bounds, device=base.device)[0]
 
-    total = _fitted("reshape", counted(_offset(layout), _offset(layout) + 1), ())
+    total = _fitted("reshape", counted(offset(layout), offset(layout) + 1), ())
     for extent, stride in zip(layout.shape, layout.strides, strict=True):
         steps = _then(counted(0, extent), "multiply", (extent,), stride)
         column = _fitted("reshape", total, (*total.shape, 1))
@@ -99,13 +106,44 @@ def _positions(layout: Layout, base: Value) -> Value:
     return total
 
 
+def _flat(base: Value) -> Value:
+    return _fitted("reshape", base, (math.prod(base.shape),))
+
+
+def element(base: Value, place: int) -> Value:
+    """The place is one of the graph's inputs, so a loop over the elements has one graph."""
+    value = _then(_flat(base), "select_index", (), place)
+    value.cell.origin = base.cell.value, place
+    return value
+
+
+def fetch(base: Value, layout: Layout) -> NDArray[Any]:
+    """A copy of the view's elements on the host."""
+    reach = [stride * (n - 1) for n, stride in zip(layout.shape, layout.strides, strict=True)]
+    start = offset(layout) + sum(min(each, 0) for each in reach)
+    stop = start + sum(map(abs, reach)) + 1
+    stretch = base.session.stretch(base, start, stop) if layout.size else None
+    if stretch is None:
+        return base.session.download(read(base, layout))
+    strides = [stride * stretch.itemsize for stride in layout.strides]
+    return np.ndarray(
+        layout.shape,
+        stretch.dtype,
+        stretch.view(np.uint8),
+        (offset(layout) - start) * stretch.itemsize,
+        strides,
+    ).copy()
+
+
 def read(base: Value, layout: Layout) -> Value:
     if layout.size == 0:
-        attributes = {"shape": layout.shape, "dtype": base.dtype}
-        return Deferred("", base.dtype, layout.shape, base.device, "empty", (), attributes)
+        nothing = _then(_flat(base), "slice", (0,), starts=0, stops=0)
+        return _fitted("reshape", nothing, layout.shape)
+    if layout.size == 1:
+        return _fitted("reshape", element(base, offset(layout)), layout.shape)
     block = _block(layout, base)
     if block is None:
-        flat = _fitted("reshape", base, (math.prod(base.shape),))
+        flat = _flat(base)
         return _then(flat, "select_index", layout.shape, _positions(layout, base))
     x = _fitted("reshape", base, block.grid)
     if block.shape != block.grid:
@@ -121,7 +159,7 @@ def _spread(values: Value, shape: Shape) -> Value:
     extra = max(len(values.shape) - len(shape), 0)
     wanted = (1,) * extra + shape
     pairs = zip(reversed(values.shape), reversed(wanted), strict=False)
-    if any(have not in (want, 1, UNKNOWN) for have, want in pairs):
+    if any(have not in (want, 1) for have, want in pairs):
         raise ValueError(f"values of shape {values.shape} do not fit a place of shape {shape}")
     return _fitted("reshape", _fitted("broadcast_to", values, wanted), shape)
 
@@ -129,14 +167,24 @@ def _spread(values: Value, shape: Shape) -> Value:
 def written(base: Value, layout: Layout, values: Operand) -> Value:
     """The base with `values` in the places of a layout that is no broadcast."""
     if isinstance(values, np.ndarray):
-        values = Deferred("", values.dtype, values.shape, base.device, "identity", (values,), {})
+        values = base.session.upload(values, base.device)
     if isinstance(values, Value):
+        _dispatch.check_device(values, base.device)
+        base.session.measure(values)
         values = _spread(values, layout.shape)
+    else:
+        values = _dispatch.fitted([base, values])[1]
+        _dispatch.check_fits(values, base)
     if layout.size == 0:
         return base
+    if layout.size == 1:
+        flat = _flat(base)
+        one = _fitted("reshape", values, ()) if isinstance(values, Value) else values
+        updated = _then(flat, "update_index", flat.shape, offset(layout), one)
+        return _fitted("reshape", updated, base.shape)
     block = _block(layout, base)
     if block is None:
-        flat = _fitted("reshape", base, (math.prod(base.shape),))
+        flat = _flat(base)
         updated = _then(flat, "update_index", flat.shape, _positions(layout, base), values)
         return _fitted("reshape", updated, base.shape)
     if isinstance(values, Value):

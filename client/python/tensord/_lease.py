@@ -1,6 +1,8 @@
 """A client's place in a session: joining, renewing, releasing collected arrays, and leaving."""
 
+import itertools
 import secrets
+import sys
 import threading
 import time
 from collections import deque
@@ -10,6 +12,7 @@ from datetime import timedelta
 
 from ._connection import CONNECT_SECONDS, Connection, Metadata
 from ._errors import reason_of
+from ._values import Failure, Handle
 from ._wire import Message, v1
 
 # Begins the names that a library has chosen.
@@ -44,10 +47,16 @@ class Lease:
         # Handles are collected on any thread and inside any lock, so this must need none.
         self.dropped: deque[str] = deque()
         self.seconds = 0.0
+        # How often it has been opened, and how often a call of its own has released names.
+        self.openings = self.releases = 0
+        # The errors of ops that have failed after their lines.
+        self.failures: list[Failure] = []
 
         self._user = user
         self._keeper: threading.Thread | None = None
         self._changing = threading.RLock()
+        self._releasing = threading.Lock()
+        self._numbers = itertools.count()
         self._ending = threading.Event()
 
     @property
@@ -61,6 +70,7 @@ class Lease:
             request.lease.FromTimedelta(self.asked)
         with self._changing:
             reply = self.connection.call("OpenSession", request, self.header)
+            self.openings += 1
             granted = reply.client_lease if reply.HasField("client_lease") else reply.lease
             self.seconds = granted.ToNanoseconds() / 1e9
             if self._keeper is None:
@@ -68,7 +78,10 @@ class Lease:
                 self._keeper.start()
 
     def _call(self, method: str, request: Message) -> None:
-        self.connection.call(method, request, self.header, CONNECT_SECONDS)
+        self.connection.call(method, request, self.header, CONNECT_SECONDS, counts=False)
+
+    def new_handle(self) -> Handle:
+        return Handle(f"{self.prefix}{next(self._numbers)}", self.dropped)
 
     def take_dropped(self) -> list[str]:
         names: list[str] = []
@@ -89,8 +102,11 @@ class Lease:
                 raise
 
     def release_dropped(self) -> None:
-        while names := self.take_dropped():
-            self._release(names)
+        """Also waits for those that another thread is releasing."""
+        with self._releasing:
+            while names := self.take_dropped():
+                self._release(names)
+                self.releases += 1
 
     def _keep(self) -> None:
         renewed = time.monotonic()
@@ -113,6 +129,11 @@ class Lease:
             if self._ending.is_set():
                 return
             self._ending.set()
+            for failure in self.failures:
+                if not failure.is_reported:
+                    error = failure.report()
+                    text = f"{type(error).__name__}: {error}"
+                    print(f"tensord: an op failed, and nothing read it: {text}", file=sys.stderr)
             try:
                 with suppress(OSError, RuntimeError):
                     if discard:

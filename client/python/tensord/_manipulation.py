@@ -7,8 +7,7 @@ import numpy as np
 from . import _dispatch
 from ._array import Array, ArrayLike, Axes, apply, as_operand, rearrange
 from ._axes import flat_if_none, not_none
-from ._trace import explain_op
-from ._values import UNKNOWN
+from ._values import Literal
 
 __all__ = [
     "broadcast_arrays", "broadcast_to", "concat", "copy", "expand_dims", "flip", "identity",
@@ -29,18 +28,18 @@ def _for_numpy(axes: Axes | None) -> int | tuple[int, ...] | None:
 
 def identity(x: ArrayLike, /) -> Array:
     """A tensor with the same bits as x."""
-    return Array(_dispatch.run_one("identity", as_operand(x)))
+    return Array(_dispatch.run("identity", as_operand(x)))
 
 
 def copy(x: ArrayLike, /) -> Array:
     """x in row-major order, in memory of its own."""
-    return Array(_dispatch.run_one("copy", as_operand(x)))
+    return Array(_dispatch.run("copy", as_operand(x)))
 
 
 def reshape(x: ArrayLike, /, shape: Axes, *, copy: bool | None = None) -> Array:
     """The elements of x in another shape. One extent may be -1, for whatever is left."""
     if copy:
-        return Array(_dispatch.run_one("reshape", as_operand(x), shape=shape, copy=True))
+        return Array(_dispatch.run("reshape", as_operand(x), shape=shape, copy=True))
     return rearrange(
         "reshape", x, lambda a: np.reshape(a, shape, copy=False), shape=shape, copy=copy
     )
@@ -100,14 +99,8 @@ def broadcast_to(x: ArrayLike, /, shape: Axes) -> Array:
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
     """Each tensor repeated to fill the shape of all."""
     given = [_as_array(x) for x in arrays]
-    if not given:
-        return ()
-    values = [x._value for x in given]
-    shape = explain_op(values[0].session, "broadcast_arrays", values, {}, len(values))[0][1]
-    if UNKNOWN in shape:
-        results = _dispatch.run("broadcast_arrays", values, {}, len(values))
-        return tuple(Array(x._view.untracked(y)) for x, y in zip(given, results, strict=True))
-    return tuple(x if x._view.shape == shape else broadcast_to(x, shape) for x in given)
+    shape = np.broadcast_shapes(*(x.shape for x in given))
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in given)
 
 
 def tile(x: ArrayLike, repetitions: Axes, /) -> Array:
@@ -117,6 +110,8 @@ def tile(x: ArrayLike, repetitions: Axes, /) -> Array:
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> Array:
     """Each slice along an axis, or each element, as often as repeats says."""
+    if isinstance(repeats, int | np.integer) and not isinstance(repeats, bool):
+        return Array(_dispatch.run("repeat", as_operand(x), Literal(int(repeats)), axis=axis))
     return apply("repeat", x, repeats, axis=axis)
 
 

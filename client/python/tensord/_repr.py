@@ -1,37 +1,32 @@
 """An array as text. Of a large one, only the elements that are shown are fetched."""
 
-import math
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._dtypes import bfloat16
-from ._values import Deferred, Symbol, Value
+from ._values import Value
 
-
-def _is_traced(x: object) -> bool:
-    return any(map(_is_traced, x.operands)) if isinstance(x, Deferred) else isinstance(x, Symbol)
+if TYPE_CHECKING:
+    from ._array import Array
 
 
 def _edges(x: Value, count: int) -> NDArray[Any]:
     """Both ends of each long axis, and between them one element for NumPy to leave out."""
     ends = np.r_[: count + 1, -count:0]
     places = np.ix_(*(ends if n > 2 * count else np.arange(n) for n in x.shape))
-    (edges,) = x.session.execute("select_index", [x, *places], {}, 1, x.device)
-    return x.session.download(edges)
+    shape = tuple(each.size for each in places)
+    return x.session.download(x.session.emit("select_index", (x.dtype, shape), x, *places))
 
 
-def elements(x: Value, separator: str = " ", prefix: str = "") -> str:
+def elements(x: Array, separator: str = " ", prefix: str = "") -> str:
     """Follows NumPy's print options."""
-    if _is_traced(x):
-        return "<traced>"
     options = np.get_printoptions()
-    is_summary = math.prod(x.shape) > options["threshold"] and x.shape != ()
-    try:
-        shown = _edges(x, options["edgeitems"]) if is_summary else x.session.download(x)
-    except (OSError, MemoryError, RuntimeError, ValueError) as error:
-        return f"<{error}>"  # A debugger or a traceback must be able to show any array.
+    is_summary = x.size > options["threshold"] and x.shape != ()
+    shown = _edges(x._value, options["edgeitems"]) if is_summary else np.asarray(x)
     shown = shown.astype(np.float32) if x.dtype == bfloat16 else shown
     if not x.shape and not prefix:
         return str(shown)
@@ -40,6 +35,9 @@ def elements(x: Value, separator: str = " ", prefix: str = "") -> str:
     )
 
 
-def describe(x: Value) -> str:
-    text = elements(x, separator=", ", prefix="Array(")
-    return f"Array({text}, shape={x.shape}, dtype={x.dtype}, device='{x.device}')"
+def describe(x: Array) -> str:
+    try:
+        text = f"{elements(x, separator=', ', prefix='Array(')}, shape={x.shape}"
+    except Exception as error:  # A debugger or a traceback must be able to show any array.
+        text = f"<{type(error).__name__}: {error}>"
+    return f"Array({text}, dtype={x.dtype}, device='{x.device}')"

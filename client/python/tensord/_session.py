@@ -1,9 +1,16 @@
-"""One client's resident tensors: making, moving and releasing them."""
+"""One client's tensors: recording the ops that make them, and moving them to and from the host."""
 
-import itertools
+from __future__ import annotations
+
+import math
+import sys
+import threading
+import time
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -13,15 +20,28 @@ from numpy.typing import NDArray
 from . import _chunks, _wire
 from ._connection import Connection
 from ._dtypes import as_dtype
-from ._errors import reason_of, with_reason
-from ._lease import NAMES_PER_CALL, Lease
-from ._values import Deferred, Device, Handle, Operand, Value, escaped_symbol, other_client
-from ._wire import DTYPES, Attributes, Fields, Message, v1
+from ._errors import lost_array, reason_of, with_reason
+from ._lease import Lease
+from ._pipeline import CACHED_BYTES, Pipeline
+from ._types import Types, signature_of
+from ._values import UNKNOWN, Cell, Device, Handle, Input, Signature, Type, Value, hold, size_of
+from ._wire import DTYPES, Message, v1
 
 T = TypeVar("T")
 
-# A result up to this size comes back with its reply, so that reading it costs no call.
-CACHED_BYTES = 1024
+# "fusing" within a compiled function, and "explaining" within its `explain`.
+mode: ContextVar[str | None] = ContextVar("mode", default=None)
+
+IDENTITY = signature_of("identity", {})
+# A larger result is downloaded in chunks, and not returned in its graph's reply.
+_FETCHED_BYTES = 1 << 20
+# A second small read of a tensor fetches this much around it.
+_BLOCK_BYTES = 64 << 10
+# One upload moves a mebibyte a round trip, so a distant server gets several pieces at once.
+_DISTANT_SECONDS = 0.003
+_PIECE_BYTES = 4 << 20
+_PIECES_AT_ONCE = 16
+_LISTING_SECONDS = 1
 
 
 class Session:
@@ -33,17 +53,25 @@ class Session:
         id: str | None = None,
         device: str | None = None,
         lease: timedelta | None = None,
+        *,
+        eager: bool,
     ) -> None:
         self.connection = connection
+        self.eager = eager
         self.lease = Lease(connection, id, lease, weakref.ref(self))
         self.header = self.lease.header
-        self.dropped = self.lease.dropped
         self.devices = {info.name: Device(self, info.name) for info in connection.info.devices}
         self.device = self.find_device(device or connection.info.default_device)
         self.message_limit: int = connection.info.limits["max-message-size"]
         # A larger NumPy operand is uploaded. Several may share a request.
         self.inline_bytes = min(64 << 10, self.message_limit // 64)
-        self._numbers = itertools.count()
+        self.types = Types(connection)
+        self.pipeline = Pipeline(self.lease, self.message_limit)
+        # An update reads an array's value and then replaces it.
+        self.updating = threading.RLock()
+        self._recorded_at_last_upload = 0
+        self._preloaded: dict[str, Message] = {}
+        self._listed = -math.inf
 
     def find_device(self, name: str) -> Device:
         found = self.devices.get("cuda:0" if name == "cuda" else name)
@@ -66,145 +94,213 @@ class Session:
             return call(*arguments)
         except RuntimeError as error:
             if reason_of(error) == "TENSOR_NOT_FOUND" and f'"{self.lease.prefix}' in str(error):
-                error.args = (
-                    f"an array is gone from {self.connection.address}: the server has restarted, "
-                    "or the session was closed or outlived its lease. New arrays will work",
-                )
+                raise lost_array(self.connection.address) from None
             raise
 
     def call(self, method: str, request: Message) -> Message:
         return self._within(self.connection.call, method, request, self.header)
 
-    def _new_name(self) -> str:
-        return f"{self.lease.prefix}{next(self._numbers)}"
+    # Recording
 
-    def name_of(self, value: Value) -> str:
-        if not isinstance(value, Handle):
-            raise escaped_symbol()
-        if value.device._session is not self:
-            raise other_client()
-        return value.name
-
-    def execute(
+    def record(
         self,
-        op: str,
-        operands: Sequence[Operand],
-        attributes: Attributes,
-        results: int,
-        device: Device,
-    ) -> list[Handle]:
-        return self.compute(*request_for(op, operands, attributes, results), results, device)[0]
+        signature: Signature,
+        inputs: list[Input],
+        cells: tuple[Cell, ...],
+        inline_bytes: int = 0,
+    ) -> None:
+        """The caller holds the values of the inputs and of the results."""
+        frame = sys._getframe(2)
+        while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:
+            frame = frame.f_back
+        line = frame.f_code, frame.f_lasti
+        how = None if cells[0].is_awaited else mode.get()
+        self.pipeline.record(signature, inputs, cells, line, inline_bytes, how)
 
-    def evaluate(self, x: Value) -> Handle:
-        return x if isinstance(x, Handle) else self.execute("identity", [x], {}, 1, x.device)[0]
+    def emit(self, op: str, result: Type, *operands: Value | Input, **attributes: object) -> Value:
+        """Records an op that is known to be valid, on the device of its first operand."""
+        inputs = [x.cell if isinstance(x, Value) else x for x in operands]
+        assert isinstance(inputs[0], Cell)
+        value = hold(Cell(result, inputs[0].device))
+        self.record(signature_of(op, attributes), inputs, (value.cell,))
+        return value
 
-    def compute(
-        self,
-        method: str,
-        request: Message,
-        operands: Sequence[Operand],
-        results: int,
-        device: Device | None,
-    ) -> tuple[list[Handle], Message]:
-        """Completes and sends an Execute or Run request, whose results stay on the server."""
-        names = [self._new_name() for _ in range(results)]
-        try:
-            reply = self.store(method, request, operands, names, device)
-            device = device or self.devices[reply.stats.device]
-            return [
-                Handle(name, DTYPES[x.dtype], tuple(x.shape), device, x.data or None)
-                for name, x in zip(names, reply.outputs, strict=True)
-            ], reply
-        except BaseException:
-            self.dropped.extend(names)  # An interruption can cross the reply.
-            raise
+    def _await(self, x: Value, *, is_fetched: bool = False, name: str | None = None) -> Value:
+        """The same tensor, once the server has it."""
+        if x.cell.failure is not None:
+            raise x.cell.failure.report()
+        same = hold(cell := Cell(x.cell.type, x.device))
+        cell.is_awaited, cell.is_fetched = True, is_fetched
+        cell.handle = None if name is None else Handle(name)
+        self.record(IDENTITY, [x.cell], (cell,))
+        self.pipeline.wait_for(cell)
+        return same
 
-    def overwrite(self, x: Handle, value: Value) -> None:
-        """Stores a value of the same type under the name of `x`."""
-        x.content = None
-        reply = self.store(*request_for("identity", [value], {}, 1), [x.name], x.device)
-        x.content = reply.outputs[0].data or None
+    def measure(self, x: Value) -> None:
+        """Waits for the extents that depend on data."""
+        if UNKNOWN in x.shape:
+            x.cell.type = self._await(x).cell.type
 
-    def store(
-        self,
-        method: str,
-        request: Message,
-        operands: Sequence[Operand],
-        names: Sequence[str],
-        device: Device | None,
-    ) -> Message:
-        uploaded = []
-        for x in operands:
-            if isinstance(x, np.ndarray) and x.nbytes > self.inline_bytes:
-                x = self.upload(x, device or self.device)
-                uploaded.append(x)
-            if isinstance(x, Value):
-                request.inputs.add(name=self.name_of(x))
-            else:
-                request.inputs.add(**_wire.operand(x))
-        options = request.options
-        options.device = device.name if device else ""
-        options.store_as.extend(names)
-        options.inline_limit = min(CACHED_BYTES, self.message_limit // (2 * len(names)))
-        if len(self.dropped) > NAMES_PER_CALL:
-            self.lease.release_dropped()
-        options.release.extend(self.lease.take_dropped())
-        try:
-            return self._within(self.connection.call, method, request, self.header)
-        except BaseException:
-            self.dropped.extend(options.release)  # A request that is refused has no effect at all.
-            raise
+    def synchronize(self) -> None:
+        self.pipeline.wait_through(self.pipeline.recorded)
+        for failure in list(self.lease.failures):
+            if not failure.is_reported:
+                raise failure.report()
 
-    def upload(self, x: NDArray[Any], device: Device) -> Handle:
+    # Named tensors
+
+    def store(self, name: str, x: Value) -> None:
+        self._await(x, name=name)
+
+    def load(self, name: str) -> Value:
+        handle = self.lease.new_handle()
+        options = {"store_as": [handle.name], "inline_limit": CACHED_BYTES}
+        request = v1.ExecuteRequest(op="identity", inputs=[{"name": name}], options=options)
+        reply = self.call("Execute", request)
+        (tensor,) = reply.outputs
+        cell = self._resident(handle, tensor, reply.stats.device)
+        cell.content = tensor.data or None
+        return hold(cell)
+
+    def list_preloaded(self) -> dict[str, Message]:
+        tensors = self.connection.call("GetSession", v1.GetSessionRequest()).tensors
+        self._preloaded, self._listed = {x.name: x for x in tensors}, time.monotonic()
+        return self._preloaded
+
+    def load_preloaded(self, name: str) -> Value:
+        """Those that are loaded one after another share a listing, and need no other call."""
+        is_fresh = time.monotonic() - self._listed < _LISTING_SECONDS and name in self._preloaded
+        found = (self._preloaded if is_fresh else self.list_preloaded()).get(name)
+        if found is None or self.eager:
+            return self.load(name)
+        source = self._resident(Handle(name), found.tensor, found.device)
+        # With a name of its own it outlasts a reload, and the reply confirms its type.
+        value = hold(Cell(source.type, source.device))
+        value.cell.handle = self.lease.new_handle()
+        self.record(IDENTITY, [source], (value.cell,))
+        return value
+
+    def _resident(self, handle: Handle, tensor: Message, device: str) -> Cell:
+        cell = Cell((DTYPES[tensor.dtype], tuple(tensor.shape)), self.devices[device])
+        cell.handle, cell.is_ready = handle, True
+        return cell
+
+    # To the server
+
+    def upload(self, x: NDArray[Any], device: Device) -> Value:
         if x.nbytes <= self.inline_bytes:
-            return self.execute("identity", [x], {}, 1, device)[0]
-        self.lease.release_dropped()  # Their memory may be needed.
-        handle = Handle(self._new_name(), as_dtype(x.dtype), x.shape, device)
-        self._within(lambda: self.connection.upload(_chunks.split(x, handle), self.header))
-        return handle
+            own = np.array(x, as_dtype(x.dtype))
+            value = hold(Cell((own.dtype, own.shape), device))
+            value.cell.content = _wire.tensor(own)["data"] if own.nbytes <= CACHED_BYTES else None
+            self.record(IDENTITY, [own], (value.cell,), own.nbytes)
+            return value
+        # A loop of uploads may be one step ahead of the ops that use them. But one that takes much
+        # of the memory does not overtake ops, which might need that.
+        limits = (each.memory_limit for each in self.connection.info.devices)
+        is_large = x.nbytes > min(limits) // 64
+        self.pipeline.wait_through(
+            self.pipeline.recorded if is_large else self._recorded_at_last_upload
+        )
+        self._recorded_at_last_upload = self.pipeline.recorded
+        self.lease.release_dropped()
+        if not self.lease.has_begun:
+            self.lease.begin()
+        is_distant = self.connection.latency > _DISTANT_SECONDS and x.nbytes > _PIECE_BYTES
+        try:
+            return self._within(self._upload_pieces if is_distant else self._upload, x, device)
+        except (MemoryError, ValueError) as error:
+            if reason_of(error) not in ("OUT_OF_MEMORY", "LIMIT"):
+                raise
+        # Ops that have yet to run may hold what stood in its way.
+        self.pipeline.wait_through(self.pipeline.recorded)
+        self.lease.release_dropped()
+        return self._within(self._upload, x, device)
+
+    def _begin_upload(
+        self, x: NDArray[Any], device: Device, stack: ExitStack
+    ) -> Callable[[], Value]:
+        """The result waits for the end."""
+        as_dtype(x.dtype)  # Here, and not on the thread that makes the messages.
+        handle = self.lease.new_handle()
+        messages = _chunks.split(x, handle.name, device.name)
+        finish = stack.enter_context(self.connection.upload(messages, self.header))
+        return lambda: hold(self._resident(handle, finish().stored.tensor, device.name))
+
+    def _upload(self, x: NDArray[Any], device: Device) -> Value:
+        self.connection.count(round_trips=1)
+        with ExitStack() as stack:
+            return self._begin_upload(x, device, stack)()
+
+    def _upload_pieces(self, x: NDArray[Any], device: Device) -> Value:
+        flat = x.reshape(-1) if x.flags.c_contiguous else x.flat
+        dtype, step = as_dtype(x.dtype), _PIECE_BYTES // x.itemsize
+        whole = hold(Cell((dtype, (x.size,)), device))
+        self.record(signature_of("empty", {"shape": x.size, "dtype": dtype}), [], (whole.cell,))
+        whole = self._await(whole)  # If there is no room, it fails here and not later.
+        starts = deque(range(0, x.size, step))
+        under_way: deque[tuple[int, Callable[[], Value]]] = deque()
+        with ExitStack() as stack:
+            while starts or under_way:
+                while starts and len(under_way) < _PIECES_AT_ONCE:
+                    start = starts.popleft()
+                    piece = flat[start : start + step]
+                    under_way.append((start, self._begin_upload(piece, device, stack)))
+                start, finish = under_way.popleft()
+                bounds = {"starts": start, "stops": start + step}
+                whole = self.emit("update_slice", whole.cell.type, whole, finish(), **bounds)
+        whole = self.emit("reshape", (dtype, x.shape), whole, shape=x.shape)
+        return self._await(whole)
+
+    # From the server
 
     def download(self, x: Value) -> NDArray[Any]:
-        handle = self.evaluate(x)
-        if handle.content is not None or 0 in handle.shape:
-            return _wire.array(handle.dtype, handle.shape, handle.content or b"")
-        return self._within(self._download, handle)
+        """A writable copy."""
+        cell = x.cell
+        if cell.failure is not None:
+            raise cell.failure.report()
+        if cell.content is not None:
+            return _wire.array(*cell.type, cell.content)
+        if cell.origin is not None and (base := cell.origin[0]()) is not None:
+            place = cell.origin[1]
+            if (element := self.stretch(base, place, place + 1)) is not None:
+                return element.reshape(()).copy()
+        self.measure(x)
+        if cell.content is None and size_of(cell) > min(_FETCHED_BYTES, self.message_limit // 4):
+            return self._within(self._download, x if cell.is_ready else self._await(x))
+        content = cell.content or self._await(x, is_fetched=True).cell.content or b""
+        cell.content = content if len(content) <= CACHED_BYTES else None
+        return _wire.array(*cell.type, content)
 
-    def _download(self, handle: Handle) -> NDArray[Any]:
-        with closing(self.connection.download(handle.name, self.header)) as replies:
-            return _chunks.join(replies, handle)
+    def _download(self, x: Value) -> NDArray[Any]:
+        assert x.cell.handle is not None
+        with closing(self.connection.download(x.cell.handle.name, self.header)) as replies:
+            return _chunks.join(replies, *x.cell.type)
 
+    def stretch(self, x: Value, start: int, stop: int) -> NDArray[Any] | None:
+        """Those of its flat elements, if they are here or are worth fetching with their neighbours.
 
-def execute_request(op: str, attributes: Attributes) -> Message:
-    return v1.ExecuteRequest(op=op, attributes=_wire.attributes(attributes) if attributes else None)
+        A tensor that has been read once, as in a loop over it, is likely to be read again.
+        """
+        cell, dtype = x.cell, x.dtype
+        size, step = math.prod(x.shape), _BLOCK_BYTES // dtype.itemsize
+        if cell.content is not None and cell.failure is None:
+            return _wire.array(dtype, (size,), cell.content)[start:stop]
+        first, block = cell.block or (0, np.empty(0))
+        if not first <= start <= stop <= first + len(block):
+            is_first_read, cell.has_been_read = not cell.has_been_read, True
+            if is_first_read or stop - start > step:
+                return None
+            first, end = start // step * step, min(-(-stop // step) * step, size)
+            flat = self.emit("reshape", (dtype, (size,)), x, shape=size)
+            flat = self.emit("slice", (dtype, (end - first,)), flat, starts=first, stops=end)
+            cell.block = first, (block := self.download(flat))
+        return block[start - first : stop - first]
 
-
-def request_for(
-    op: str, operands: Sequence[Operand], attributes: Attributes, results: int
-) -> tuple[str, Message, Sequence[Operand]]:
-    """The method, the request and its operands. Deferred operands make it a graph."""
-    if op == "identity" and isinstance(only := operands[0], Deferred):
-        op, operands, attributes = only.op, only.operands, only.attributes
-    if not any(isinstance(x, Deferred) for x in operands):
-        return "Execute", execute_request(op, attributes), operands
-    request = v1.RunRequest()
-    graph = request.graph
-    inputs: list[Operand] = []
-
-    def reference(x: Operand) -> Fields:
-        if isinstance(x, Deferred):
-            return {"name": add(x.op, x.operands, x.attributes, 1)[0]}
-        if x is None:
-            return _wire.operand(x)
-        inputs.append(x)
-        graph.inputs.append(name := f"x{len(inputs)}")
-        return {"name": name}
-
-    def add(op: str, operands: Sequence[Operand], attributes: Attributes, count: int) -> list[str]:
-        references = [reference(x) for x in operands]
-        names = [f"y{len(graph.nodes)}.{i}" for i in range(count)]
-        encoded = _wire.attributes(attributes)
-        graph.nodes.add(op=op, inputs=references, attributes=encoded, outputs=names)
-        return names
-
-    graph.outputs.extend(add(op, operands, attributes, results))
-    return "Run", request, inputs
+    def close(self, *, waits: bool, discard: bool = False) -> None:
+        """If it `waits` for the recorded ops, it raises the first error that nobody has seen."""
+        try:
+            if waits and not self.connection.closed:
+                with suppress(ConnectionError):
+                    self.synchronize()
+        finally:
+            self.lease.close(discard=discard)

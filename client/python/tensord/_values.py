@@ -1,10 +1,15 @@
-"""What an array stands for: a tensor on a server, or a value in a graph that is being traced."""
+"""What an array stands for: a tensor that the server has, or that a recorded op will give it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -13,10 +18,13 @@ from ._wire import Attributes, Scalar, Shape
 
 if TYPE_CHECKING:
     from ._session import Session
-    from ._trace import Trace
 
-# The extent that Explain gives where it depends on data.
+# An extent that depends on data, until the server has measured it.
 UNKNOWN = -1
+
+Type: TypeAlias = tuple[DType, Shape]
+# Where the program recorded an op: its code, and the offset of the instruction.
+Line: TypeAlias = tuple[CodeType, int]
 
 
 class Device:
@@ -41,66 +49,139 @@ class Device:
         return f"<Device {self.name} of {self._session.connection.address}>"
 
 
-@dataclass(slots=True, eq=False)
+class Handle:
+    """Owns the name of a resident tensor, which is released once the handle has been collected."""
+
+    __slots__ = ("_dropped", "name")
+
+    def __init__(self, name: str, dropped: deque[str] | None = None) -> None:
+        """Without `dropped`, the name is not the client's to release or to use again."""
+        self.name = name
+        self._dropped = dropped
+
+    @property
+    def is_temporary(self) -> bool:
+        return self._dropped is not None
+
+    def __del__(self) -> None:
+        if self._dropped is not None:
+            self._dropped.append(self.name)
+
+
+def describe(line: Line) -> str:
+    code, offset = line
+    number = next(number for _, end, number in code.co_lines() if offset < end)
+    return f"{code.co_filename}:{number}"
+
+
+@dataclass(eq=False)
+class Failure:
+    """An error that has come after its line. It spoils all that depends on the op."""
+
+    error: Exception
+    line: Line | None = None
+    is_reported: bool = False
+
+    def report(self) -> Exception:
+        """A new exception each time, so that none gathers tracebacks or holds their arrays."""
+        self.is_reported = True
+        error = copy.copy(self.error)
+        if self.line is not None:
+            error.args = (f"{error} (the op was at {describe(self.line)})",)
+        return error
+
+
+class Cell:
+    """A tensor as the client keeps track of it. The ops that use it hold it until they have run.
+
+    Most cells are born and die within one graph, so the class has the defaults and they set little.
+    """
+
+    # Gives its Value, while the program can still reach that.
+    value: Callable[[], Value | None] = staticmethod(lambda: None)
+    # The number of the last op that uses it.
+    last_use = 0
+    # It is set once the tensor has been asked for, and `is_ready` once the server has answered.
+    handle: Handle | None = None
+    is_ready = False
+    failure: Failure | None = None
+    # Whether a thread waits for it, and whether it goes to that thread and not to the session.
+    is_awaited = False
+    is_fetched = False
+    # Its bytes, if it is fetched or small.
+    content: bytes | None = None
+    # An op that was interrupted, and runs only if its result is used after all.
+    source: Node | None = None
+    # How many such ops use it.
+    pins = 0
+    # Of a single element: the tensor that it is from, and its place there.
+    origin: tuple[Callable[[], Value | None], int] | None = None
+    # Whether a part has been read before, and a stretch of its elements with the first one's place.
+    has_been_read = False
+    block: tuple[int, NDArray[Any]] | None = None
+
+    def __init__(self, type: Type, device: Device) -> None:
+        self.type = type
+        self.device = device
+
+
+def size_of(cell: Cell) -> int:
+    """In bytes, with 1 for each unknown extent."""
+    dtype, shape = cell.type
+    return abs(math.prod(shape)) * dtype.itemsize
+
+
 class Value:
-    name: str
-    dtype: DType
-    shape: Shape
-    device: Device
+    """The program's hold on a cell. It never changes, so any number of arrays may share it.
+
+    Only results whose values are still alive are stored, and the others can be fused away.
+    """
+
+    __slots__ = ("__weakref__", "cell")
+
+    cell: Cell
+
+    @property
+    def dtype(self) -> DType:
+        return self.cell.type[0]
+
+    @property
+    def shape(self) -> Shape:
+        """It may have unknown extents."""
+        return self.cell.type[1]
+
+    @property
+    def device(self) -> Device:
+        return self.cell.device
 
     @property
     def session(self) -> Session:
-        return self.device._session
+        return self.cell.device._session
 
 
-@dataclass(slots=True, eq=False)
-class Handle(Value):
-    """Owns a resident tensor, which is released once the handle has been collected."""
-
-    # The bytes of a small one.
-    content: bytes | None = None
-
-    def __del__(self) -> None:
-        self.device._session.dropped.append(self.name)
+def hold(cell: Cell) -> Value:
+    value = Value()
+    value.cell, cell.value = cell, weakref.ref(value)
+    return value
 
 
-@dataclass(slots=True, eq=False)
-class Symbol(Value):
-    trace: Trace
+class Literal(NamedTuple):
+    """A number that is part of a graph, and not one of its inputs, since a shape depends on it."""
+
+    number: int
 
 
-@dataclass(slots=True, eq=False)
-class Deferred(Value):
-    """An op's result that is never stored. The op is sent in one graph with the op that uses it."""
+@dataclass(frozen=True, eq=False, slots=True)
+class Signature:
+    """An op with its attributes. Equal ones are one object, so graphs compare quickly."""
 
     op: str
-    operands: Sequence[Operand]
     attributes: Attributes
 
 
 # None leaves an optional operand out.
-Operand: TypeAlias = Value | NDArray[Any] | Scalar | None
-
-
-def known(shape: Shape) -> Shape:
-    """For code that needs the extents themselves, which a traced value may not have yet."""
-    if UNKNOWN in shape:
-        raise TypeError(
-            "inside td.compile this array's shape depends on data, and so is not known yet; "
-            "count with td.count_nonzero, or do this step outside the compiled function"
-        )
-    return shape
-
-
-def escaped_symbol() -> TypeError:
-    return TypeError(
-        "an array that was made inside td.compile is used outside that call, or on another "
-        "thread; return it from the function instead"
-    )
-
-
-def other_client() -> ValueError:
-    return ValueError(
-        "the arrays belong to different clients; while both are open, move one with "
-        "x.to_device(other.device)"
-    )
+Operand: TypeAlias = Value | NDArray[Any] | Scalar | Literal | None
+# The same in a node, which holds no Value, and has its own copy of a NumPy array.
+Input: TypeAlias = Cell | NDArray[Any] | Scalar | Literal | None
+# A recorded op: its number, what it does, its operands, its results, and where it was recorded.
+Node: TypeAlias = tuple[int, Signature, list[Input], tuple[Cell, ...], Line]

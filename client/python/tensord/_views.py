@@ -5,33 +5,26 @@ A read through a view is an op on its base, and a write through it gives the bas
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _dispatch, _indexing, _layouts
 from ._layouts import Layout
-from ._values import UNKNOWN, Operand, Value
-from ._wire import MAX_RANK, Shape
-
-_UNTRACKED = (
-    "inside td.compile, neither an array nor a view of it can be updated if the view's place or "
-    "shape depends on data; update a .copy()"
-)
+from ._session import mode
+from ._values import Operand, Value
+from ._wire import MAX_RANK
 
 
 class Storage:
-    """What an array and its views have in common. No two have the same handle."""
+    """What an array and its views have in common."""
 
-    __slots__ = ("has_untracked_view", "updating", "value")
+    __slots__ = ("value",)
 
     def __init__(self, value: Value) -> None:
         self.value = value
-        # An update may take several calls, and must leave the right bytes cached.
-        self.updating = threading.Lock()
-        self.has_untracked_view = False
 
 
 class View:
@@ -43,64 +36,70 @@ class View:
         self.storage = storage
         self.layout = layout
 
-    @property
-    def shape(self) -> Shape:
-        return self.storage.value.shape if self.layout is None else self.layout.shape
-
     def read(self) -> Value:
-        """For use at once, since it may refer to a tensor that is later updated."""
         base = self.storage.value
         return base if self.layout is None else _layouts.read(base, self.layout)
 
+    def fetch(self) -> NDArray[Any]:
+        base = self.storage.value
+        return (
+            base.session.download(base)
+            if self.layout is None
+            else _layouts.fetch(base, self.layout)
+        )
+
     def rearranged(self, rearrange: Callable[[Layout], Layout]) -> View | None:
         """None if NumPy refuses, so that the server's op can give the error or the copy."""
-        if UNKNOWN in self.shape:
-            return None
+        layout = self._layout()
         try:
-            layout = rearrange(self._layout())
+            layout = rearrange(layout)
         except (TypeError, ValueError, IndexError, OverflowError):
             return None
         return View(self.storage, layout) if layout.ndim <= MAX_RANK else None
 
-    def untracked(self, value: Value) -> View:
-        """What NumPy would make a view, but no layout can describe while tracing."""
-        view = View(Storage(value))
-        self.storage.has_untracked_view = view.storage.has_untracked_view = True
-        return view
-
     def sliced(self, entries: Sequence[_indexing.Entry]) -> View | None:
         """None unless the key has only integers, slices, None and the ellipsis."""
-        if any(isinstance(each, Value | np.ndarray) for each in entries):
-            return None
-        # With an ellipsis, even one element is a view.
-        key: Any = tuple(entries) if any(each is ... for each in entries) else (*entries, ...)
-        return self.rearranged(lambda layout: layout[key])
+        key: list[Any] = [*entries, ...]  # With an ellipsis, even one element is a view.
+        for each in entries:
+            if isinstance(each, Value | np.ndarray):
+                return None
+            if each is ...:
+                key.pop()
+        return self.rearranged(lambda layout: layout[tuple(key)])
 
     def is_same(self, other: View) -> bool:
-        if other.storage is not self.storage or UNKNOWN in self.shape:
-            return False
-        return _layouts.are_same(self._layout(), other._layout())
+        return other.storage is self.storage and _layouts.are_same(self._layout(), other._layout())
 
     def check_writable(self) -> None:
-        if self.storage.has_untracked_view:
-            raise TypeError(_UNTRACKED)
         if self.layout is not None and not self.layout.flags.writeable:
-            raise ValueError("a broadcast is read-only; update a .copy() of it")
+            raise ValueError(
+                "a broadcast is read-only, and so is a NumPy array that is passed to a compiled "
+                "function; update a .copy() of it"
+            )
+        if mode.get() == "explaining" and self.storage.value.cell.source is None:
+            raise TypeError(
+                "explain has no effects, so it cannot show a function that updates its arguments, "
+                "or arrays from outside it, in place"
+            )
 
     def fill(self, values: Operand) -> None:
-        with self.storage.updating:
-            self._replace_base(_layouts.written(self.storage.value, self._layout(), values))
+        with self.storage.value.session.updating:
+            self.storage.value = _layouts.written(self.storage.value, self._layout(), values)
+        _dispatch.finish(self.storage.value)
 
-    def update(self, compute: Callable[[Value], Value]) -> None:
+    def update(self, compute: Callable[[Value], Value], *, can_fail: bool) -> None:
         """`compute` gives the next value from the present one, in the same dtype and shape."""
-        with self.storage.updating:
+        with self.storage.value.session.updating:
             result = compute(self.read())
             if self.layout is not None:
                 result = _layouts.written(self.storage.value, self.layout, result)
-            self._replace_base(result)
-
-    def _replace_base(self, value: Value) -> None:
-        self.storage.value = _dispatch.replace(self.storage.value, value)
+            # An eager client keeps the old value until it knows, although that costs a copy.
+            self.storage.value = _dispatch.finish(result) if can_fail else result
+        _dispatch.finish(result)
 
     def _layout(self) -> Layout:
-        return _layouts.row_major(self.shape) if self.layout is None else self.layout
+        if self.layout is not None:
+            return self.layout
+        base = self.storage.value
+        base.session.measure(base)
+        return _layouts.row_major(base.shape)

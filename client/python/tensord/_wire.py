@@ -42,6 +42,12 @@ _CODES = {dtype: _DATA_TYPES[f"DATA_TYPE_{dtype.name.upper()}"].number for dtype
 DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
+ERROR_REASONS = {
+    x.number: x.name.removeprefix("ERROR_REASON_")
+    for x in _POOL.FindEnumTypeByName("tensord.v1.ErrorReason").values[1:]
+}
+
+
 def scalar(x: Scalar) -> Fields:
     if isinstance(x, float):
         return {"float_value": x}
@@ -75,29 +81,41 @@ def operand(x: NDArray[Any] | Scalar | None) -> Fields:
     return {"tensor": tensor(x)} if isinstance(x, np.ndarray) else {"scalar": scalar(x)}
 
 
-def _attribute(name: str, x: Any) -> Fields:
+def _plain(name: str, x: Any) -> Any:
     if name == "dtype":
-        return {"dtype": _CODES[as_dtype(x)]}
-    if isinstance(x, str):
-        return {"string_value": x}
+        return as_dtype(x)
     if getattr(x, "ndim", None) == 0:
         x = x.item()
-    if isinstance(x, Scalar):
-        value = scalar(x)
-        return {"scalar": value} if "complex_value" in value or "uint_value" in value else value
-    return {"ints": {"values": [operator.index(each) for each in x]}}
+    if type(x) is int:
+        scalar(x)  # Which refuses a wide one.
+    return x if isinstance(x, str | Scalar) else tuple(map(operator.index, x))
 
 
-def attributes(values: Attributes) -> dict[str, Message]:
-    """None is an attribute's absence."""
-    encoded = {}
+def plain(values: Attributes) -> dict[str, Any]:
+    """As dtypes, strings, numbers and tuples of integers. None is an attribute's absence."""
+    converted = {}
     for name, x in values.items():
         try:
             if x is not None:
-                encoded[name] = v1.Attribute(**_attribute(name, x))
+                converted[name] = _plain(name, x)
         except TypeError as error:
             raise TypeError(f"{name} cannot be {x!r}: {error}") from None
-    return encoded
+    return converted
+
+
+def _attribute(x: Any) -> Fields:
+    if isinstance(x, np.dtype):
+        return {"dtype": _CODES[x]}
+    if isinstance(x, str):
+        return {"string_value": x}
+    if isinstance(x, Scalar):
+        value = scalar(x)
+        return {"scalar": value} if "complex_value" in value or "uint_value" in value else value
+    return {"ints": {"values": x}}
+
+
+def attributes(values: Attributes) -> dict[str, Message]:
+    return {name: v1.Attribute(**_attribute(x)) for name, x in plain(values).items()}
 
 
 def array(dtype: DType, shape: Shape, data: bytes) -> NDArray[Any]:

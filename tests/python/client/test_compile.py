@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tensord as td
 
-from .checks import assert_same, calls, eventually
+from .checks import assert_same
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -57,36 +57,56 @@ def test_it_gives_the_bits_of_its_ops_one_by_one(steps, dtype):
     assert_same(td.compile(function)(x, y), function(x, y))
 
 
-def test_it_is_one_call_and_one_kernel_and_the_rules_are_asked_once(serve):
-    server = serve()
-    with td.connect(server.address):
+@pytest.mark.parametrize("eager", [False, True])
+def test_it_is_one_graph_and_one_kernel(address, eager):
+    with td.connect(address, eager=eager) as client:
         x = td.ones((4, 5))
         f = td.compile(lambda a: td.tanh(td.sin(td.sin(a)) * 2).sum(axis=1))
-        for _ in range(3):
-            assert_same(f(x), np.full(4, 5 * np.tanh(np.sin(np.sin(1)) * 2)), 1e-12)
-        td.compile(td.tanh)(x)
-        eventually(lambda: calls(server, "Run") == 4)
-        assert (calls(server, "Explain"), calls(server, "Execute")) == (4, 1)
+        assert_same(f(x), np.full(4, 5 * np.tanh(np.sin(np.sin(1)) * 2)), 1e-12)
+        before = client.stats()
+        f(x).tolist()
+        after = client.stats()
+        assert (after.graphs - before.graphs, after.round_trips - before.round_trips) == (1, 1)
         plan = f.explain(x)
+        assert client.stats().graphs == after.graphs
     assert str(plan).startswith("step 1: reduce(sin, sin, multiply, tanh, sum)\noutput: float64[4]")
     assert plan.outputs == ((td.float64, (4,)),) and plan.dot.startswith("digraph")
 
 
-def test_it_is_traced_for_each_type_and_constant():
-    traced = []
-
-    @td.compile
-    def scale(x, by):
-        traced.append(by)
-        return x * by
-
-    x = td.asarray([1], dtype=td.int8)
-    constants = [1, 1.0, True, 0.0, -0.0, float("nan")]
-    for by in [*constants, *constants]:
+def test_each_constant_keeps_its_type():
+    scale, x = td.compile(lambda x, by: x * by), td.asarray([1], dtype=td.int8)
+    for by in 1, 1.0, True, 0.0, -0.0, float("nan"), np.float32(3):
         assert repr(scale(x, by)) == repr(x * by)
-    assert len(traced) == len(constants)
-    assert [scale(x, np.float32(by)).item() for by in (2, 3)] == [2, 3]
-    assert scale(td.ones(2), 1).shape == (2,) and len(traced) == len(constants) + 2
+
+
+def test_it_never_uses_a_stale_value():
+    class Model:
+        w = td.ones(3)
+
+        @td.compile
+        def __call__(self, x):
+            return x * self.w * weights * on_host
+
+    model, weights, on_host = Model(), td.ones(3), np.ones(3)
+    assert model(td.ones(3)).tolist() == [1, 1, 1]
+    weights = weights * 5
+    model.w = model.w - 3
+    on_host[0] = 0
+    assert model(td.ones(3)).tolist() == [0, -10, -10]
+
+
+def test_it_may_read_values_and_update_its_arguments():
+    @td.compile
+    def halve_if_large(x):
+        if x.sum() > 4:
+            x /= 2
+
+    x = td.full(3, 2.0)
+    for _ in range(2):
+        halve_if_large(x)
+    assert x.tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match="read-only"):
+        halve_if_large(np.full(3, 2.0))
 
 
 def test_arguments_and_results_may_be_nested():
@@ -99,8 +119,7 @@ def test_arguments_and_results_may_be_nested():
         return {"same": [a, a], "pair": pair(double(b), large.sum()), "rank": a.ndim}
 
     result = f({"pair": pair(td.asarray(1), td.asarray(2))}, large=np.ones(100_000))
-    result["same"][0] += 1
-    assert result == {"same": [2, 1], "pair": (4, 100_000), "rank": 0}
+    assert result == {"same": [1, 1], "pair": (4, 100_000), "rank": 0}
     assert result["pair"].second == 100_000
 
 
@@ -149,38 +168,27 @@ def test_shapes_may_depend_on_data():
     assert [shape for _, shape in explained.outputs] == [(-1,)] * 3
 
 
-@pytest.mark.parametrize(
-    "code, kind, words",
-    [
-        ("x + td.ones(2)", ValueError, "^add: "),
-        ("1 if x.sum() > 0 else 2", TypeError, "no values yet"),
-        ("len(x[x > 0])", TypeError, "depends on data"),
-        ("td.zeros_like(x[x > 0])", TypeError, "depends on data"),
-        ("y = x[x > 0]; y += x[x < 1]", TypeError, "depends on data"),
-        ("np.sqrt(outside)", TypeError, "no values yet"),
-        ("x += 1", TypeError, "in place"),
-        ("x[0] = 1", TypeError, "in place"),
-        ("outside[0] = 1", TypeError, "in place"),
-        ("x[3]", IndexError, "3"),
-    ],
-)
-def test_errors(code, kind, words):
-    outside = td.zeros(3)
+def test_ordinary_code_runs_on_a_result_whose_shape_depends_on_data():
+    def f(xp, x):
+        s = x[x > 0]
+        s[::2] = x[:5]
+        s[3:] += s[:6]
+        s *= s + xp.ones_like(s)
+        return s.sum() / s.size
+
+    x = np.array([3.0, -1, 4, 1, -5, 9, 2, 6, 5, 3, 5])
+    assert_same(td.compile(f)(td, td.asarray(x)), f(np, x))
+
+
+@pytest.mark.parametrize("code", ["x += 1", "x[0] = 1", "outside[0] = 1"])
+def test_explain_has_no_effects(code):
+    outside, given = td.zeros(3), td.zeros(3)
 
     @td.compile
     def f(x):
-        exec(code, {"np": np, "td": td, "x": x, "outside": outside})
+        exec(code, {"x": x, "outside": outside})
         return x
 
-    with pytest.raises(kind, match=words):
-        f(td.zeros(3))
-    assert (outside + 1).tolist() == [1, 1, 1]
-
-
-def test_a_traced_array_cannot_be_used_later():
-    kept = []
-    td.compile(lambda x: kept.append(x) or x)(td.ones(2))
-    assert repr(kept[0]) == "Array(<traced>, shape=(2,), dtype=float64, device='cpu')"
-    for use in td.sin, td.compile(td.sin), td.compile(lambda _: kept[0] + 1):
-        with pytest.raises(TypeError, match="outside that call"):
-            use(kept[0])
+    with pytest.raises(TypeError, match="in place"):
+        f.explain(given)
+    assert not outside.any() and not given.any()

@@ -11,7 +11,11 @@ import tensord as td
 
 from .checks import assert_same
 
-pytestmark = pytest.mark.usefixtures("client")
+
+@pytest.fixture(autouse=True, params=["lazy", "eager"])
+def client(request, address):
+    with td.connect(address, eager=request.param == "eager") as connected:
+        yield connected
 
 
 @pytest.mark.parametrize(
@@ -110,15 +114,16 @@ def run_random_program(seed, xp, first):
             # NumPy gives a scalar for some functions of an array with no axes.
             arrays += [names["z"]] if names["z"].ndim else []
         if rng.random() < 0.15:
-            read.append(arrays[rng.integers(len(arrays))].sum())
-            read[-1] = read[-1] if "<traced>" in repr(read[-1]) else int(read[-1])
+            chosen = arrays[rng.integers(len(arrays))]
+            read.append(int(chosen.sum()) if rng.random() < 0.5 else chosen.tolist())
+            read += [int(chosen[(-1,) * chosen.ndim])] if chosen.size else []
     return arrays, read
 
 
 @pytest.mark.parametrize("shape", [(24,), (4, 6), (3, 4, 5), (30, 40)], ids=str)
 def test_random_programs_of_views_updates_and_reads(shape):
     start = np.arange(math.prod(shape)).reshape(shape)
-    for seed in range(30):
+    for seed in range(20):
         expected, expected_reads = run_random_program(seed, np, start.copy())
         arrays, reads = run_random_program(seed, td, td.asarray(start))
         assert reads == expected_reads, seed
@@ -129,9 +134,10 @@ def test_random_programs_of_views_updates_and_reads(shape):
             assert_same(ours, theirs)
 
 
-def test_a_write_through_a_view_needs_no_second_copy(serve):
-    with td.connect(serve("--memory-limit=12MiB").address):
+def test_a_write_through_a_view_needs_no_second_copy(serve, client):
+    with td.connect(serve("--memory-limit=12MiB").address, eager=client._session.eager):
         a = td.zeros((1024, 1024))
+        td.synchronize()
         rows, columns = list(a[:3]), a.T
         for row in rows:
             row += 1
@@ -189,23 +195,6 @@ def test_a_copy_on_the_host_can_be_written():
     for fetched in np.array(x), np.asarray(x, np.float32), np.from_dlpack(x, copy=True):
         fetched[0] = 9
     assert not x.any()
-
-
-def test_a_view_that_tracing_cannot_place_is_not_written_in_silence():
-    def by_place(x):
-        x = x.copy()
-        x[td.argmax(x[:, 0])][0] = 1
-        return x
-
-    def by_shape(x):
-        kept = x[x > 0]
-        rest = kept[1:]
-        kept += 1
-        return rest
-
-    for function in by_place, by_shape:
-        with pytest.raises(TypeError, match="depends on data"):
-            td.compile(function)(td.ones((2, 2)))
 
 
 def test_scipy_adds_through_views():

@@ -1,0 +1,199 @@
+"""Recorded ops as one request.
+
+A batch is a transaction. It releases none of its operands. Those that nothing needs afterwards give
+their names to its results instead, so the server may write over them, but only once it cannot fail.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import _wire
+from ._types import remember
+from ._values import UNKNOWN, Cell, Failure, Handle, Input, Literal, Node, Signature, size_of
+from ._wire import DTYPES, Fields, Message, v1
+
+# They can fail on their data, which must be told even if nothing uses their results.
+_CAN_FAIL = {
+    "pow", "repeat", "searchsorted", "select_index", "take", "take_along_axis", "update_index",
+    "update_mask",
+}  # fmt: skip
+_pack_float = struct.Struct("<d").pack
+
+
+def _as_input(operand: Fields) -> bytes:
+    """Protobuf merges messages that follow each other, so a request can be made of these."""
+    encoded: bytes = v1.RunRequest(inputs=[operand]).SerializeToString()
+    return encoded
+
+
+_FLOAT_PREFIX = _as_input(_wire.operand(1.0))[:-8]
+
+
+@dataclass(slots=True)
+class Graph:
+    """One that has been sent. The id saves sending it again."""
+
+    message: Message
+    id: str | None = None
+
+
+def is_spent(cell: Cell, last: int) -> bool:
+    """Whether nothing needs it after the op of that number.
+
+    Another thread may be recording. It uses only what it holds, so the value is looked at first.
+    """
+    return cell.value() is None and cell.last_use <= last and not cell.pins
+
+
+def cells_in(inputs: Iterable[Input]) -> Iterable[Cell]:
+    return (x for x in inputs if type(x) is Cell)
+
+
+class Wiring:
+    """The nodes' graph: its inputs, and its structure as a key that is quick to compare."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.inputs: list[Input] = []
+        # By id. An input has a number below 0.
+        self.numbers: dict[int, int] = {}
+        # Each node's signature and count of results, and then the numbers of its operands.
+        self.structure: list[Hashable] = []
+        inputs, numbers, add = self.inputs, self.numbers, self.structure.append
+        made = 0
+        for _, signature, operands, results, _ in nodes:
+            add(signature)
+            add(len(results))
+            for x in operands:
+                number = numbers.get(id(x))
+                if number is None:
+                    if x is None or type(x) is Literal:
+                        add(x)
+                        continue
+                    inputs.append(x)
+                    number = -len(inputs)
+                    # Equal integers are often one object by chance, which would vary the graph.
+                    if type(x) is not int:
+                        numbers[id(x)] = number
+                add(number)
+            for cell in results:
+                numbers[id(cell)] = made
+                made += 1
+
+    def graph(self, outputs: Sequence[Cell]) -> Message:
+        def name(number: int) -> str:
+            return f"x{~number}" if number < 0 else f"y{number}"
+
+        graph = v1.Graph(
+            inputs=[name(~i) for i in range(len(self.inputs))],
+            outputs=[name(self.numbers[id(cell)]) for cell in outputs],
+        )
+        made, items = 0, iter(self.structure)
+        for item in items:
+            if type(item) is Signature:
+                node = graph.nodes.add(op=item.op)
+                if item.attributes:
+                    node.MergeFrom(v1.Node(attributes=_wire.attributes(item.attributes)))
+                count = next(items)
+                assert isinstance(count, int)
+                node.outputs.extend(map(name, range(made, made + count)))
+                made += count
+            elif type(item) is int:
+                node.inputs.add(name=name(item))
+            else:
+                node.inputs.add(**_wire.operand(item.number if type(item) is Literal else None))
+        return graph
+
+
+class Batch:
+    """Its nodes run on one device, and none of them has a spoilt or an interrupted operand."""
+
+    # Of its request: the number, the bytes, and the dropped names that it takes along.
+    sequence = 0
+    size = 0
+    released: Sequence[str] = ()
+    # Lease.releases when it was sent.
+    releases_before = 0
+
+    def __init__(self, nodes: list[Node], wiring: Wiring) -> None:
+        self.nodes = nodes
+        self.wiring = wiring
+        self.graph: Graph | None = None
+        self.outputs = [
+            cell
+            for node in nodes
+            for cell in node[3]
+            if not is_spent(cell, nodes[-1][0]) or cell.handle is not None
+        ]
+        if not self.outputs and any(node[1].op in _CAN_FAIL for node in nodes):
+            self.outputs = [min((node[3][0] for node in nodes), key=size_of)]
+        self._named: list[Cell] = []
+
+    def request(self, graphs: dict[Hashable, Graph], new_handle: Callable[[], Handle]) -> Message:
+        """Gives each result that is to be stored a name."""
+        wiring = self.wiring
+        key = (
+            *wiring.structure,
+            *(wiring.numbers[id(cell)] for cell in self.outputs),
+            len(self.outputs),
+        )
+        if (graph := graphs.get(key)) is None:
+            remember(graphs, key, graph := Graph(wiring.graph(self.outputs)), 64)
+        self.graph = graph
+
+        spent = [
+            cell
+            for cell in cells_in(wiring.inputs)
+            if is_spent(cell, self.nodes[-1][0]) and cell.handle and cell.handle.is_temporary
+        ]
+        spent.sort(key=size_of)
+        self._named = [x for x in self.outputs if x.handle is None and not x.is_fetched]
+        for cell in self._named:
+            cell.handle = spent.pop().handle if spent else new_handle()
+
+        request = v1.StreamRequest()
+        run = request.run
+        run.MergeFromString(b"".join(map(_encoded, wiring.inputs)))
+        if graph.id is not None:
+            run.graph_id = graph.id
+        else:
+            run.graph.CopyFrom(graph.message)
+        run.options.device = self.outputs[0].device.name
+        run.options.store_as.extend(x.handle.name if x.handle else "" for x in self.outputs)
+        return request
+
+    def undo(self) -> None:
+        """The request has had no effect."""
+        for cell in self._named:
+            cell.handle = None
+
+    def confirm(self, reply: Message | None) -> Failure | None:
+        """The request has succeeded. Returns a failure if a result is not of its expected type."""
+        failure = None
+        for cell, tensor in zip(self.outputs, reply.outputs if reply else (), strict=False):
+            found = DTYPES[tensor.dtype], tuple(tensor.shape)
+            if UNKNOWN in cell.type[1]:
+                cell.type = found
+            elif found != cell.type:
+                message = "a preloaded array has changed its dtype or shape; load it again"
+                cell.failure = failure = failure or Failure(RuntimeError(message))
+            cell.content = tensor.data or None
+        for cell in self.outputs:
+            cell.is_ready = True
+        if reply and self.graph is not None:
+            self.graph.id = reply.graph_id
+        return failure
+
+
+def _encoded(x: Input) -> bytes:
+    if type(x) is float:
+        return _FLOAT_PREFIX + _pack_float(x)
+    if isinstance(x, Cell):
+        assert x.handle is not None
+        return _as_input({"name": x.handle.name})
+    assert isinstance(x, np.ndarray | int | complex)
+    return _as_input(_wire.operand(x))

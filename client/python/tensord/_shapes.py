@@ -1,0 +1,164 @@
+"""The shapes of the common ops' results, so that a new shape costs no call to the server.
+
+A rule serves only once the server has accepted the op for the same dtypes, ranks and attributes. If
+it is in doubt it raises ValueError, and the server is asked, which also words each error.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._wire import Attributes, Shape
+
+# Takes each operand's shape, which is () for a number or an operand that is left out.
+Rule = Callable[[Sequence[Shape], Attributes], Shape]
+
+# They change the result's shape or elements, but neither its dtype nor what is accepted.
+FREE_ATTRIBUTES = {
+    **dict.fromkeys(("random_normal", "random_uniform"), ("shape", "seed")),
+    **dict.fromkeys(("empty", "ones", "zeros"), ("shape",)),
+    "full": ("shape", "fill_value"),
+    "arange": ("start", "stop", "step"),
+    "top_k": ("k",),
+}
+
+ELEMENTWISE = """
+abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
+bitwise_or bitwise_right_shift bitwise_xor cast ceil clip conj copy copysign cos cosh divide equal
+erf exp expm1 floor floor_divide gelu greater greater_equal hypot identity imag isfinite isinf isnan
+less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor
+maximum minimum multiply negative nextafter not_equal positive pow real reciprocal relu remainder
+round rsqrt sigmoid sign signbit silu sin sinh sqrt square subtract tan tanh to_device trunc where
+"""
+LIKE_THE_FIRST = "argsort isin log_softmax roll softmax sort tril triu"
+REDUCTIONS = "all any argmax argmin count_nonzero logsumexp max mean min prod std sum var"
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _broadcast(shapes: Sequence[Shape], _: object = None) -> Shape:
+    distinct = {shape for shape in shapes if shape}
+    return np.broadcast_shapes(*distinct) if len(distinct) != 1 else distinct.pop()
+
+
+def _fitting_the_first(shapes: Sequence[Shape], _: object = None) -> Shape:
+    _require(_broadcast(shapes) == shapes[0])
+    return shapes[0]
+
+
+def _integers(x: Any) -> Shape:
+    numbers = tuple(x) if isinstance(x, tuple) else (x,)
+    _require(all(type(each) is int for each in numbers))
+    return numbers
+
+
+def _with(shape: Shape, axis: int, *extents: int) -> Shape:
+    axis %= len(shape)
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def _reduced(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    (shape,) = shapes
+    _require(shape)
+    axes = {axis % len(shape) for axis in _integers(attributes.get("axis", (*range(len(shape)),)))}
+    if attributes.get("keepdims"):
+        return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+    return tuple(n for axis, n in enumerate(shape) if axis not in axes)
+
+
+def _cumulative(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    _require(shapes[0] and not attributes.get("include_initial"))
+    return shapes[0]
+
+
+def _matmul(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    a, b = shapes
+    _require(a[-1] == b[-min(len(b), 2)])
+    return (*_broadcast([a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def _concat(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    axis = attributes.get("axis", 0)
+    _require(len({_with(shape, axis) for shape in shapes}) == 1)
+    return _with(shapes[0], axis, sum(shape[axis] for shape in shapes))
+
+
+def _stack(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    _require(len(set(shapes)) == 1)
+    axis = attributes.get("axis", 0) % (len(shapes[0]) + 1)
+    return (*shapes[0][:axis], len(shapes), *shapes[0][axis:])
+
+
+def _take(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    _require(shapes[0])
+    return _with(shapes[0], attributes.get("axis", 0), *shapes[1])
+
+
+def _selected(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    x, *indices = shapes
+    axis = attributes.get("axis", 0) % len(x)
+    return (*x[:axis], *_broadcast(indices), *x[axis + len(indices) :])
+
+
+def _update_index(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    _fitting_the_first([_selected(shapes[:-1], attributes), shapes[-1]])
+    return shapes[0]
+
+
+def _update_mask(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    x, mask, values = shapes
+    _require(x[: len(mask)] == mask and not values)
+    return x
+
+
+def _top_k(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    axis, (k,) = attributes.get("axis", -1), _integers(attributes["k"])
+    _require(shapes[0] and k <= shapes[0][axis])
+    return _with(shapes[0], axis, k)
+
+
+def _arange(_: Sequence[Shape], attributes: Attributes) -> Shape:
+    _require(np.dtype(attributes.get("dtype", np.int64)) == np.int64)
+    bounds = [attributes[name] for name in ("start", "stop") if name in attributes]
+    numbers = _integers((*[0, *bounds][-2:], attributes.get("step", 1)))
+    _require(bounds and max(map(abs, numbers)) < 2**61)
+    return (len(range(*numbers)),)
+
+
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(ELEMENTWISE.split(), _broadcast),
+    **dict.fromkeys(LIKE_THE_FIRST.split(), lambda shapes, _: shapes[0]),
+    **dict.fromkeys([*REDUCTIONS.split(), "vector_norm"], _reduced),
+    **{f"cumulative_{kind}": _cumulative for kind in ("max", "min", "prod", "sum")},
+    **dict.fromkeys(FREE_ATTRIBUTES, lambda _, attributes: _integers(attributes["shape"])),
+    **dict.fromkeys(("clip", "layer_norm", "rms_norm"), _fitting_the_first),
+    "arange": _arange,
+    "concat": _concat,
+    "matmul": _matmul,
+    "select_index": _selected,
+    "stack": _stack,
+    "take": _take,
+    "top_k": _top_k,
+    "update_index": _update_index,
+    "update_mask": _update_mask,
+}
+
+
+def result_shape(op: str, shapes: Sequence[Shape], attributes: Attributes) -> Shape | None:
+    """None if only the server can say. It has the say on empty, unknown and huge shapes."""
+
+    def is_ordinary(shape: Shape) -> bool:
+        return min(shape, default=1) > 0 and math.prod(shape) < 2**40 and len(shape) < 16
+
+    if op not in _RULES or not all(map(is_ordinary, shapes)):
+        return None
+    try:
+        shape = _RULES[op](shapes, attributes)
+    except ValueError:
+        return None
+    return shape if is_ordinary(shape) else None
