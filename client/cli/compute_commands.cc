@@ -306,8 +306,10 @@ absl::Status ExplainGraph(const CommandLine& line) {
     json["tensors"].push_back(Describe(graph.outputs(i), type));
     text += fmt::format("output {}: {}\n", graph.outputs(i), ToString(type));
   }
-  text += fmt::format("peak memory{}: {}\n", plan.partial() ? " until then" : "",
-                      FormatBytes(plan.peak_bytes()));
+  if (!plan.partial() || !plan.steps().empty()) {
+    text += fmt::format("peak memory{}: {}\n", plan.partial() ? " until then" : "",
+                        FormatBytes(plan.peak_bytes()));
+  }
   return line.json ? PrintJson(json) : Print(text);
 }
 

@@ -40,7 +40,7 @@ IdVector<TermId, bool> FindFoldable(const Terms& terms) {
 
 // Whether the operand's elements go through the program of the term's kernel.
 bool IsFusable(const Term& term, size_t operand) {
-  if (const auto* call = term.As<Term::Call>()) {
+  if (const auto* call = term.As<Term::Application>()) {
     return TraitsOf(call->primitive).reads == Reads::kProgram && operand == 0;
   }
   return !term.Is(Opcode::kGather) || operand > 0;
@@ -62,7 +62,7 @@ std::vector<Group> FormGroups(const Terms& terms) {
   for (size_t index = terms.size(); index-- > 0;) {
     const auto id = static_cast<TermId>(index);
     const Term& term = terms[id];
-    const auto* call = term.As<Term::Call>();
+    const auto* call = term.As<Term::Application>();
     const bool need_memory = users[id].need_memory;
     auto& own = users[id].groups;
     const bool is_needed = need_memory || !own.empty() || (call != nullptr && call->diagnosis);
@@ -118,7 +118,7 @@ class Assembler {
         members_(group.members.rbegin(), group.members.rend()),
         fused_{.foldable = group.foldable} {
     const Term& root = terms_[group.root];
-    const auto* call = root.As<Term::Call>();
+    const auto* call = root.As<Term::Application>();
     if (call == nullptr) {
       fused_.kernel.stages.push_back({Map(), ProgramOf(root.count)});
       fused_.writes = {group.root};

@@ -1,9 +1,12 @@
 #include "kernels/graph/infer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 #include <utility>
+
+#include <absl/strings/str_replace.h>
 
 #include "kernels/core/errors.h"
 
@@ -35,7 +38,7 @@ int64_t ProductOf(std::span<const int64_t> numbers) {
   return product;
 }
 
-// The first is large, and so the least special: `squeeze` keeps its axis, for one.
+// The first is large, and so the least special.
 std::vector<int64_t> ExtentsToTry(const Graph::Node& node, std::span<const InputType> operands) {
   std::vector<int64_t> hints = {std::ssize(node.names)};
   const auto hint_at = [&](std::span<const int64_t> numbers) {
@@ -76,32 +79,57 @@ class Prober {
   // `graph` has that one node.
   Prober(const Graph& graph, std::vector<InputType> inputs, PlanOptions options)
       : graph_(graph), inputs_(std::move(inputs)), options_(std::move(options)) {
+    std::array<int64_t, kMaxRank> known_from_right{};
+    known_from_right.fill(2);
+    std::vector<size_t> places;
     for (InputType& input : inputs_) {
       auto* tensor = std::get_if<TensorInput>(&input);
       if (tensor == nullptr) continue;
-      for (int64_t& extent : tensor->type.shape) {
-        if (extent == kUnknownExtent) unknowns_.push_back(&extent);
+      Shape& shape = tensor->type.shape;
+      for (size_t place = 0; place < shape.size(); ++place) {
+        int64_t& extent = shape[shape.size() - 1 - place];
+        if (extent != kUnknownExtent) {
+          known_from_right[place] = extent;
+          continue;
+        }
+        unknowns_.push_back(&extent);
+        places.push_back(place);
       }
     }
-    has_unknown_input_ = !unknowns_.empty();
+    for (const size_t place : places) alike_.push_back(known_from_right[place]);
     if (graph.nodes[0].needs_measuring()) unknowns_.push_back(&options_.assumed_extent.emplace());
   }
   Prober(const Prober&) = delete;
 
   absl::StatusOr<Types> Run() && {
     if (unknowns_.empty()) return Lowered();
+    const std::optional<TensorType> first = FirstOperand();
     const std::vector<int64_t> extents = ExtentsToTry(graph_.nodes[0], inputs_);
     const absl::Status when_large = TryForAll(extents[0]);
     for (const int64_t extent : std::span(extents).subspan(1)) TryForAll(extent).IgnoreError();
     // A known extent constrains one of them, and the others need not follow that one.
     if (!when_large.ok() && unknowns_.size() > 1) TryCombinations(extents);
+    const Graph::Node& node = graph_.nodes[0];
+    if (has_varied_in_rank_) {
+      return InContext(node.Describe(),
+                       Error(Reason::kShape, "the rank of its result depends on data"));
+    }
+    // The extents that fit an update's values can be few, and far from any that were tried.
+    if (first && node.op->keeps_type && (agreed_ || ReasonOf(when_large) == Reason::kShape)) {
+      return Types{*first};
+    }
     if (agreed_) return *std::move(agreed_);
-    if (!has_unknown_input_) return when_large;
-    return InContext(fmt::format("taking {} for an extent that depends on data", kLarge),
-                     when_large);
+    return Error(ReasonOf(when_large), "{}",
+                 absl::StrReplaceAll(when_large.message(), {{std::to_string(kLarge), "-1"}}));
   }
 
  private:
+  std::optional<TensorType> FirstOperand() const {
+    if (!std::holds_alternative<Graph::Reference>(graph_.nodes[0].operands[0])) return {};
+    const auto* tensor = std::get_if<TensorInput>(inputs_.data());
+    return tensor != nullptr ? std::optional(tensor->type) : std::nullopt;
+  }
+
   absl::Status TryForAll(int64_t extent) {
     for (int64_t* unknown : unknowns_) *unknown = extent;
     return Try();
@@ -109,6 +137,8 @@ class Prober {
 
   // If there are too many, no extent counts as known.
   void TryCombinations(std::span<const int64_t> extents) {
+    for (size_t i = 0; i < alike_.size(); ++i) *unknowns_[i] = alike_[i];
+    Try().IgnoreError();
     const double count = std::pow(extents.size(), unknowns_.size());
     for (size_t i = 0; i < static_cast<size_t>(std::min(count, kMostCombinations)); ++i) {
       size_t digits = i;
@@ -126,7 +156,8 @@ class Prober {
     if (!agreed_) agreed_ = types;
     for (size_t i = 0; i < types.size(); ++i) {
       Shape& shape = (*agreed_)[i].shape;
-      if (types[i].shape.size() != shape.size()) continue;
+      has_varied_in_rank_ |= types[i].shape.size() != shape.size();
+      if (has_varied_in_rank_) break;
       std::ranges::transform(shape, types[i].shape, shape.begin(),
                              [](int64_t a, int64_t b) { return a == b ? a : kUnknownExtent; });
     }
@@ -149,7 +180,9 @@ class Prober {
   PlanOptions options_;
   // In those two: the inputs' extents, and then the one that the node measures.
   std::vector<int64_t*> unknowns_;
-  bool has_unknown_input_ = false;
+  // For each of the inputs', an extent that another input has along that axis.
+  std::vector<int64_t> alike_;
+  bool has_varied_in_rank_ = false;
   std::optional<Types> agreed_;
 };
 

@@ -33,7 +33,7 @@ struct Identify {
   Identity operator()(const Term::Elementwise& map) const {
     return {static_cast<size_t>(map.opcode), {}, nullptr};
   }
-  Identity operator()(const Term::Call& call) const {
+  Identity operator()(const Term::Application& call) const {
     return {call.base ? static_cast<size_t>(*call.base) : SIZE_MAX, {}, nullptr};
   }
   Identity operator()(const auto& /*other*/) const { return {}; }
@@ -51,8 +51,8 @@ struct ByIdentity {
   size_t operator()(TermId term) const { return absl::HashOf(IdentityOf((*terms)[term])); }
   bool operator()(TermId a, TermId b) const {
     if (IdentityOf((*terms)[a]) != IdentityOf((*terms)[b])) return false;
-    const auto* call = (*terms)[a].As<Term::Call>();
-    return call == nullptr || call->primitive == (*terms)[b].As<Term::Call>()->primitive;
+    const auto* call = (*terms)[a].As<Term::Application>();
+    return call == nullptr || call->primitive == (*terms)[b].As<Term::Application>()->primitive;
   }
 };
 
@@ -96,7 +96,6 @@ class Lowerer final : public Emitter {
       }
       RETURN_IF_ERROR(ReportGrowth());
     }
-    node_ = kNoNode;
     for (const auto [value, use] : graph_.outputs) RETURN_IF_ERROR(AddOutput(values_[value], use));
     for (const Value& value : unnamed_) RETURN_IF_ERROR(AddOutput(value, Graph::Use::kResult));
     return std::move(terms_);
@@ -106,6 +105,13 @@ class Lowerer final : public Emitter {
     const Shape& shape = operands[0].shape();
     if (ElementCount(shape) == 0) return Constant({{dtype, shape}, Buffer::OnHeap(0)});
     Term term{Term::Elementwise{opcode}, dtype, ElementCount(shape), OperandsOf(operands)};
+    for (size_t i = opcode == Opcode::kGather ? 1 : 0; i < operands.size(); ++i) {
+      const auto reads_it_whole = [&](const Term::Operand& other) {
+        return other.term == TermOf(operands[i]) && terms_.IsWhole(other);
+      };
+      if (std::ranges::any_of(term.operands, reads_it_whole))
+        SetAside(operands[i], term.operands[i]);
+    }
     if (opcode == Opcode::kCast) {
       Term::Operand& operand = term.operands[0];
       if (IsWholeWideningCast(operand)) operand = terms_[operand.term].operands[0];
@@ -121,8 +127,9 @@ class Lowerer final : public Emitter {
     const auto count = static_cast<int>(results.size());
     const TensorType first = count > 0 ? results[0] : TensorType{DType::kBool, {0}};
     const size_t known = terms_.size();
-    const TermId call = Intern({Term::Call{primitive, count, {}, std::move(diagnosis)}, first.dtype,
-                                first.count(), OperandsOf(operands, TraitsOf(primitive).reads)});
+    const TermId call =
+        Intern({Term::Application{primitive, count, {}, std::move(diagnosis)}, first.dtype,
+                first.count(), OperandsOf(operands, TraitsOf(primitive).reads)});
     for (int i = 1; i < count && terms_.size() > known; ++i) {
       Add({Term::OtherResult{call}, results[i].dtype, results[i].count()});
     }
@@ -134,10 +141,13 @@ class Lowerer final : public Emitter {
 
   Value RunInto(const Value& base, const Primitive& primitive, const TensorType& result,
                 std::span<const Value> operands) override {
-    Term::Call call{primitive};
-    if (base.given()) call.base = TermOf(base);
-    return RowMajorValue(Intern({std::move(call), result.dtype, result.count(),
-                                 OperandsOf(operands, TraitsOf(primitive).reads)}),
+    Term::Application call{primitive};
+    std::vector<Term::Operand> read = OperandsOf(operands, TraitsOf(primitive).reads);
+    const bool reads_an_old_value =
+        bases_.contains(TermOf(operands[0])) && operands[0].id != base.id;
+    if (reads_an_old_value) SetAside(operands[0], read[0]);
+    if (base.given()) bases_.insert(call.base.emplace(TermOf(base)));
+    return RowMajorValue(Intern({std::move(call), result.dtype, result.count(), std::move(read)}),
                          result.shape);
   }
 
@@ -225,6 +235,24 @@ class Lowerer final : public Emitter {
     return absl::OkStatus();
   }
 
+  // For a read that would keep a session's tensor from being written over. If it takes only a small
+  // part, it reads a copy of that, which can be made first.
+  void SetAside(const Value& x, Term::Operand& operand) {
+    constexpr int64_t kSmallShare = 8;
+    const auto* input = terms_[TermOf(x)].As<Term::Input>();
+    if (input == nullptr || input->home != Home::kSession ||
+        input->ownership == Ownership::kBorrowed) {
+      return;
+    }
+    Value part = x;
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      if (x.layout.strides[axis] == 0) part.layout.shape[axis] = 1;
+    }
+    if (part.count() > terms_[TermOf(x)].count / kSmallShare) return;
+    const Value copy = BroadcastTo(Copy(part), x.shape());
+    operand = {TermOf(copy), copy.layout.Collapsed()};
+  }
+
   int64_t ValueOfExtent(const Value& extent) const {
     const auto* constant = terms_[TermOf(extent)].As<Term::Constant>();
     if (constant == nullptr) return options_.assumed_extent.value_or(0);
@@ -235,8 +263,12 @@ class Lowerer final : public Emitter {
   }
 
   absl::Status AddOutput(const Value& given, Graph::Use use) {
+    node_ = kNoNode;
     ASSIGN_OR_RETURN(Value value, Strong(given));
-    if (use == Graph::Use::kExtent) value = Cast(value, DType::kInt64);
+    if (use == Graph::Use::kExtent) {
+      node_ = terms_[TermOf(value)].node;
+      value = Cast(value, DType::kInt64);
+    }
     Terms::Output output{TermOf(value), {value.dtype, value.shape()}};
     if (StaysAView(value, use)) {
       output.view = View{value.layout, terms_[output.term].count};
@@ -331,6 +363,7 @@ class Lowerer final : public Emitter {
   Terms terms_;
   absl::flat_hash_set<TermId, ByIdentity, ByIdentity> known_{0, ByIdentity{&terms_},
                                                              ByIdentity{&terms_}};
+  absl::flat_hash_set<TermId> bases_;  // Of the updates so far.
   std::vector<Value> values_;          // By the graph's numbering.
   std::vector<Value> unnamed_;         // The results of a node that names none.
   std::vector<ScalarSource> scalars_;  // By the id of a weak value.

@@ -38,7 +38,7 @@ struct Term {
   // A map that changes nothing, and yet has a buffer of its own.
   struct Copy {};
   // Any other primitive. The term is its first result, and the terms after it are the others.
-  struct Call {
+  struct Application {
     Primitive primitive;
     int results = 1;
     std::optional<TermId> base;
@@ -54,7 +54,7 @@ struct Term {
     bool operator==(const Operand&) const = default;
   };
 
-  std::variant<Input, Constant, Positions, Elementwise, Copy, Call, OtherResult> origin;
+  std::variant<Input, Constant, Positions, Elementwise, Copy, Application, OtherResult> origin;
   DType dtype = DType::kBool;
   int64_t count = 0;
   std::vector<Operand> operands;

@@ -187,12 +187,18 @@ Lowered UpdateMask(const OpCall& call) {
   RETURN_IF_ERROR(InContext("values", CheckBroadcast(values.shape(), selected)));
   values = BroadcastTo(values, selected);
   if (const int64_t count = selected[0]; count != 1) {
-    const Value ones = Cast(Flatten(mask), DType::kInt64);
+    const auto [so_far, total] = CountTrue(Flatten(mask));
     const Requirement as_many{count, count, Reason::kShape, "the mask selects ",
                               fmt::format(", but there are values for {}", count)};
-    RETURN_IF_ERROR(RequireAll(ReduceOver(Opcode::kAdd, ones, {true}), as_many).status());
+    RETURN_IF_ERROR(RequireAll(total, as_many).status());
     if (count == 0) return x;
-    values = Take(values, Clamp(ScanAlong(Opcode::kAdd, ones, 0) - 1, 0, count - 1));
+    // A GPU goes on after a wrong count. Then nothing is listed, and nothing is written.
+    const Value is_right = Equal(total, count);
+    const Layout places = Layout::RowMajor(rows).WithAxesReplaced(0, 1, {count});
+    const Value starts = ListTrue(Flatten(mask) & is_right, so_far, count) * (x.count() / rows[0]);
+    Shape column(rows.size(), 1);
+    column[0] = count;
+    return Replace(x, places, values, Reshape(Where(is_right, starts, -1), column));
   }
   Shape column(rows.size(), 1);
   column[0] = rows[0];
@@ -219,8 +225,8 @@ Lowered Nonzero(const OpCall& call) {
   return indices;
 }
 
-Op Promoting(Op op) {
-  op.promotes = true;
+Op Updating(Op op) {
+  op.promotes = op.keeps_type = true;
   return op;
 }
 
@@ -264,22 +270,22 @@ std::vector<Op> IndexingOps() {
        .lower = Nonzero,
        .outputs = {"indices..."},
        .measure = MeasureNonzero},
-      Promoting({"update_slice",
-                 "x with values in place of what slice selects.",
-                 {"x", "values"},
-                 slices,
-                 UpdateSlice}),
-      Promoting({"update_index",
-                 "x with values in place of what select_index selects. Of repeated indices, the "
-                 "last wins.",
-                 {"x", "indices...", "values"},
-                 {first_axis},
-                 UpdateIndex}),
-      Promoting({"update_mask",
-                 "x with values in place of what select_mask selects.",
-                 {"x", "mask", "values"},
-                 {},
-                 UpdateMask}),
+      Updating({"update_slice",
+                "x with values in place of what slice selects.",
+                {"x", "values"},
+                slices,
+                UpdateSlice}),
+      Updating({"update_index",
+                "x with values in place of what select_index selects. Of repeated indices, the "
+                "last wins.",
+                {"x", "indices...", "values"},
+                {first_axis},
+                UpdateIndex}),
+      Updating({"update_mask",
+                "x with values in place of what select_mask selects.",
+                {"x", "mask", "values"},
+                {},
+                UpdateMask}),
   };
 }
 

@@ -124,6 +124,8 @@ struct Op {
   std::vector<Parameter> outputs = {"out"};
   // Whether `lower` takes scalars weak. Otherwise they arrive in their default dtypes.
   bool promotes = false;
+  // Whether its result has the type of its first operand, whatever the others are.
+  bool keeps_type = false;
   // Whether its operand may be on another device.
   bool crosses_devices = false;
   // Null unless its results' shape depends on its data.

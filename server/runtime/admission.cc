@@ -52,6 +52,8 @@ std::shared_ptr<void> Admission::ChargeForCache(const std::string& tenant, size_
 void Admission::NoteResident(const std::string& tenant, int memory, ptrdiff_t bytes) {
   const Lock lock(mutex_);
   TenantNamed(tenant).memories[memory]->resident += bytes;
+  // A call that waits for this memory would now wait in vain.
+  if (bytes > 0 && !queue_.empty()) Dispatch();
 }
 
 std::shared_ptr<void> Admission::ChargeForKeeping(const std::string& tenant, int memory,

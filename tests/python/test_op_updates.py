@@ -29,6 +29,15 @@ def swap(g, x):
     return g.add("update_index", x, g.input(np.array([2, 9])), picked)
 
 
+def swap_slices(g, x):
+    return set_rows(g, set_rows(g, x, 2, 3, rows(g, x, 9, 10)), 9, 10, rows(g, x, 2, 3))
+
+
+def double_by_mask(g, x):
+    mask = g.add("greater", x, 2**20 - 99)
+    return g.add("update_mask", x, mask, g.add("multiply", g.add("select_mask", x, mask), 2))
+
+
 # Each in a graph, and in NumPy.
 UPDATES = [
     (lambda g, x: set_rows(g, x, 5, 6, 1), "x[5:6] = 1"),
@@ -40,6 +49,9 @@ UPDATES = [
     ),
     (swap, "x[[2, 9]] = x[[9, 2]]"),
     (lambda g, x: g.add("update_mask", x, g.add("less", x, 99), 0), "x[x < 99] = 0"),
+    (swap_slices, "x[[2, 9]] = x[[9, 2]]"),
+    (double_by_mask, "x[x > 2**20 - 99] *= 2"),
+    (lambda g, x: g.add("subtract", x, rows(g, x, 1, 2)), "x -= x[1]"),
     (lambda g, x: g.add("add", x, 1), "x += 1"),
     (lambda g, x: g.add("add", x, g.input("x")), "x += x"),
 ]
@@ -94,6 +106,7 @@ def test_a_failed_request_leaves_all_that_it_would_replace(remote):
             run_over(remote, graph, [a, b], ["a", "b"])
         for name in "ab":
             assert_same(remote.download(name), start)
+    remote.call("Release", names=["a", "b"])
 
 
 def random_update(rng, graph, versions):
@@ -143,6 +156,7 @@ def test_random_updates_give_numpys_results(remote):
         assert_same(remote.download("x"), versions[outputs[0]])
         assert_same(remote.download("seen"), versions[seen][2:5])
         assert_same(remote.download("alias"), x)
+    remote.call("Release", names=["x", "seen", "alias"])
 
 
 def test_nobody_sees_half_of_a_graphs_updates(serve):

@@ -57,6 +57,16 @@ TEST_F(Queue, SmallCallsPassALargeOneButDoNotStarveIt) {
   EXPECT_EQ(Leave(would_delay_it).code(), absl::StatusCode::kCancelled);
 }
 
+TEST_F(Queue, NoCallWaitsForMemoryThatHasBecomeResident) {
+  const TicketPtr upload = Ask("a", 60);
+  const TicketPtr waiting = Ask("a", 60);
+  ASSERT_TRUE(waiting->is_waiting());
+  ASSERT_EQ(upload->Charge(kHostMemory, 60 * kMiB), absl::OkStatus());
+  admission_.NoteResident("a", kHostMemory, 60 * kMiB);
+  EXPECT_FALSE(waiting->is_waiting());
+  upload->Refund(kHostMemory, 60 * kMiB);
+}
+
 TEST_F(Queue, ACallThatWaitsForSomeClientToReadHoldsNobodyBack) {
   const TicketPtr unread = Ask("a", 30);
   unread->Finish(30 * kMiB);

@@ -388,11 +388,28 @@ TEST_F(Inferring, SaysWhichExtentsAreUnknown) {
   EXPECT_THAT(ShapeOf(Rows(rows, 900'000'000, 900'000'005)), ElementsAre(-1, 4));
 }
 
+TEST_F(Inferring, AcceptsWhatOnlySomeExtentsMakeRight) {
+  const Name vector = Input({kUnknownExtent});
+  const Name matrix = Input({kUnknownExtent, kUnknownExtent});
+  const Name five = Input({5});
+  const Name known = Input({3, 4});
+  EXPECT_THAT(ShapeOf(SetRows(vector, 3, INT64_MAX, five)), ElementsAre(-1));
+  const Attributes every_other = {{"starts", 0}, {"stops", INT64_MAX}, {"steps", 2}};
+  EXPECT_THAT(ShapeOf(Add("update_slice", {vector, five}, every_other)), ElementsAre(-1));
+  EXPECT_EQ(ShapeOf(Add("stack", {matrix, matrix, matrix, known})).size(), 3);
+}
+
+TEST_F(Inferring, RefusesARankThatDependsOnData) {
+  const auto types = InferTypes(Finish({Add("squeeze", {Input({kUnknownExtent, 4})})}), types_);
+  EXPECT_THAT(std::string(types.status().message()), HasSubstr("rank of its result"));
+}
+
 TEST_F(Inferring, RefusesWhatNoExtentMakesRight) {
   const Name rows = Input({kUnknownExtent, 4});
   const Name other = Input({3});
   const auto types = InferTypes(Finish({Add("add", {rows, other})}), types_);
-  EXPECT_THAT(std::string(types.status().message()), HasSubstr("cannot broadcast"));
+  EXPECT_THAT(std::string(types.status().message()),
+              HasSubstr("cannot broadcast shapes [-1, 4] and [3]"));
 }
 
 }  // namespace
