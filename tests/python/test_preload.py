@@ -103,7 +103,7 @@ def test_they_are_read_only_and_count_once_and_against_no_tenant(serve, folder):
     limits = "--memory-limit=64MiB", "--tenant-memory-limit=8MiB"
     server = serve(f"--preload={folder}", f"--tokens={folder}/tokens", *limits)
     for token in RED, BLUE:
-        with td.connect(server.address, token=token) as client:
+        with td.connect(server.address, token=token, eager=True) as client:
             w, again = client.load("shared/w"), client.load("shared/w")[::-1]
             assert td.ones(1 << 20, dtype=td.float32).sum() + w.sum() + again[0] == (6 << 20) + 1
             with pytest.raises(MemoryError, match="tenant-memory-limit"):
@@ -236,7 +236,7 @@ def test_a_replaced_tensor_counts_against_the_tenant_that_keeps_it(serve, folder
     (tmp_path / "tokens").write_text(f"red {RED}\nblue {BLUE}")
     flags = f"--tokens={tmp_path}/tokens", "--tenant-memory-limit=6MiB"
     server = serve(f"--preload={folder}", *flags)
-    with td.connect(server.address, token=RED) as red:
+    with td.connect(server.address, token=RED, eager=True) as red:
         kept = []
         for count in 1, 2:
             kept.append(red.load("shared/w"))
@@ -256,7 +256,7 @@ def test_a_reload_fails_if_what_a_tenant_keeps_would_take_anothers_share(serve, 
     np.save(folder / "w.npy", np.zeros(40 << 20, np.uint8))
     (tmp_path / "tokens").write_text(f"red {RED}\nblue {BLUE}")
     server = serve(f"--preload={folder}", f"--tokens={tmp_path}/tokens", "--memory-limit=100MiB")
-    with td.connect(server.address, token=RED) as red:
+    with td.connect(server.address, token=RED, eager=True) as red:
         held = [td.ones(14 << 20, dtype=td.uint8), red.load("shared/w")]
         assert "another tenant's share" in reload(server)
         with td.connect(server.address, token=BLUE):

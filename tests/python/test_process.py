@@ -199,7 +199,7 @@ def test_no_client_waits_for_ever_on_a_silent_server(serve, ctl, env):
     ctl("run", "broadcast_to", "@x", "-a", "shape=1000000000000,2", "--store-as=x")
     with td.connect(server.address), ThreadPoolExecutor() as pool:
         huge = td.broadcast_to(td.asarray([0.5, 1.5]), (10**12, 2))
-        from_python = pool.submit(td.var, huge)
+        from_python = pool.submit(float, td.var(huge))
         from_cpp = pool.submit(ctl, "run", "var", "@x", fails=1)
         eventually(lambda: metric(server, "tensord_running_calls") == 2)
         server.process.send_signal(signal.SIGSTOP)
@@ -216,7 +216,7 @@ def test_no_client_waits_for_ever_on_a_silent_server(serve, ctl, env):
 def test_tensors_take_what_they_are_charged(serve, size):
     budget = 256 << 20
     server = serve(f"--memory-limit={budget}")
-    with td.connect(server.address):
+    with td.connect(server.address, eager=True):
         assert np.sum(td.ones(2**20)) == 2**20
         idle = resident_bytes(server)
         arrays = []

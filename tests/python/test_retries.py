@@ -53,7 +53,7 @@ def test_an_overloaded_call_is_retried_unless_it_has_a_session(serve, env, ctl):
             assert "max-queue-time" in ctl(*long_op, fails=1)
             eventually(lambda: refusals() == 3 + 7)
             with pytest.raises(ConnectionError, match="max-queue-time"):
-                td.random_uniform(10**6, seed=1)
+                td.random_uniform(10**6, seed=1).sum().item()
             ctl(*long_op, "--store-as=x", f"--session={session}", fails=1)
             eventually(lambda: refusals() == 3 + 7 + 2)
             patient = pool.submit(ctl, *long_op, "--retries=60")

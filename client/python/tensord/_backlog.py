@@ -128,7 +128,9 @@ class Backlog:
 
     def note(self, failure: Failure) -> Failure:
         failures = self._lease.failures
-        failures[:] = [*(x for x in failures if not x.is_reported), failure]
+        while failures and failures[-1].is_reported:
+            failures.pop()
+        failures.append(failure)
         return failure
 
     def _lost(self, cell: Cell, error: Exception) -> Failure:

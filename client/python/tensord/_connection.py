@@ -264,8 +264,15 @@ class Connection:
         """Gives a function that waits for the reply."""
         method = self._open_method("Upload")
         future = method.future(self._sent(messages), None, self.metadata + session)
-        with self._under_way(future):
-            yield future.result
+
+        def finish() -> Message:
+            with self._under_way(future):
+                return future.result()
+
+        try:
+            yield finish
+        finally:
+            future.cancel()
 
     def download(self, name: str, session: Metadata) -> Generator[bytes, None, None]:
         request = v1.DownloadRequest(name=name).SerializeToString()

@@ -26,6 +26,8 @@ _BY_CODE: dict[grpc.StatusCode, type[Exception]] = {
     grpc.StatusCode.UNAUTHENTICATED: PermissionError,
     grpc.StatusCode.PERMISSION_DENIED: PermissionError,
 }
+# Releasing tensors may cure these.
+FOR_LACK_OF_ROOM = "OUT_OF_MEMORY", "LIMIT"
 # The names in a recorded graph are the library's, and mean nothing to the caller.
 _NODE = re.compile(r'^node \d+ \("[^"]*" = (\w+)\)')
 
@@ -75,6 +77,8 @@ def lost_array(address: str) -> Exception:
 
 
 def translate(failure: grpc.RpcError, address: str) -> Exception:
+    # gRPC raises the call itself. That cycle would keep the callers' arrays until a collection.
+    failure.__traceback__ = None
     message = without_node(failure.details() or failure.code().name)
     if (reason := _reason(failure)) is None:
         message = f"the call to tensord at {address} failed: {message}"

@@ -140,6 +140,9 @@ def _select(shape: Shape, entries: Sequence[Entry]) -> _Selection:
             indices = _true_places(entry, shape[source : source + len(entry.shape)])
         selection.indices.update(enumerate(indices, axis))
         axis += len(indices)
+    for index in selection.indices.values():
+        if isinstance(index, Value) and len(indexed_entries) > 1:
+            index.session.measure(index)
     _check_broadcast([x.shape for x in selection.indices.values() if not isinstance(x, int)])
     if indexed_entries and indexed_entries[-1] - indexed_entries[0] >= len(indexed_entries):
         rank = len(shape) + len(selection.new_axes)

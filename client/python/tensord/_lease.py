@@ -20,6 +20,16 @@ TEMPORARY = "~"
 NAMES_PER_CALL = 512
 # How long a collected array may stay on the server, if no call takes its name along.
 _SWEEP_SECONDS = 0.2
+_FAILURES_SHOWN = 10
+
+
+def _print_unseen(failures: list[Failure]) -> None:
+    unseen = [x for x in failures if not x.is_reported]
+    for error in (x.report() for x in unseen[:_FAILURES_SHOWN]):
+        text = f"{type(error).__name__}: {error}"
+        print(f"tensord: an op failed, and nothing read its result: {text}", file=sys.stderr)
+    if len(unseen) > _FAILURES_SHOWN:
+        print(f"tensord: and so did {len(unseen) - _FAILURES_SHOWN} more", file=sys.stderr)
 
 
 class Lease:
@@ -129,11 +139,7 @@ class Lease:
             if self._ending.is_set():
                 return
             self._ending.set()
-            for failure in self.failures:
-                if not failure.is_reported:
-                    error = failure.report()
-                    text = f"{type(error).__name__}: {error}"
-                    print(f"tensord: an op failed, and nothing read it: {text}", file=sys.stderr)
+            _print_unseen(self.failures)
             try:
                 with suppress(OSError, RuntimeError):
                     if discard:

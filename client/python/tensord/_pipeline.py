@@ -18,7 +18,7 @@ from typing import Any
 from ._backlog import Backlog, runs_of, shelve, spread_failures
 from ._batch import Batch, Graph
 from ._connection import CONNECT_SECONDS
-from ._errors import reason_of, translate_reply
+from ._errors import FOR_LACK_OF_ROOM, reason_of, translate_reply
 from ._lease import Lease
 from ._values import Cell, Failure, Input, Line, Node, Signature
 from ._wire import Message, v1
@@ -36,7 +36,6 @@ _WINDOW_BYTES = 60 << 10
 _TICK_SECONDS = 0.02
 # A stream that has nothing to do is closed, since it counts against the server's max-streams.
 _IDLE_TICKS = 50
-_FOR_LACK_OF_ROOM = "OUT_OF_MEMORY", "LIMIT"
 
 
 class Pipeline:
@@ -158,7 +157,7 @@ class Pipeline:
             while not is_done():
                 if not self._is_running:
                     raise copy.copy(self._obstacle or self._connection.closed_error())
-                self._has_progressed.wait()
+                self._has_progressed.wait(0.1)  # An endless wait can miss a signal.
         except KeyboardInterrupt:
             self._cut()
             self._interrupted = self._recorded
@@ -195,7 +194,8 @@ class Pipeline:
                 is_idle = not (self._tape or self._backlog.runs or self._in_flight)
                 if is_idle:
                     self._interrupted = None
-                if is_idle or fruitless > 1 or self._connection.closed:
+                has_waited = obstacle is not None and reason_of(obstacle) == "OVERLOADED"
+                if is_idle or fruitless > 1 or has_waited or self._connection.closed:
                     self._is_running = False
                     self._obstacle = None if self._connection.closed else obstacle
                     self._has_progressed.notify_all()
@@ -248,7 +248,7 @@ class Pipeline:
         reason = error and reason_of(error)
         if error and (isinstance(error, ConnectionError) or reason == "SESSION_NOT_FOUND"):
             raise error  # A new stream may reach another replica.
-        if reason in _FOR_LACK_OF_ROOM:
+        if reason in FOR_LACK_OF_ROOM:
             self._lease.release_dropped()
         with self._lock:
             if self._skipped:
@@ -276,7 +276,7 @@ class Pipeline:
         self._skipped = len(self._in_flight) - 1
         self._backlog.retry(self._in_flight)
         self._in_flight.clear()
-        has_more_room = reason in _FOR_LACK_OF_ROOM and self._lease.releases > batch.releases_before
+        has_more_room = reason in FOR_LACK_OF_ROOM and self._lease.releases > batch.releases_before
         if reason == "GRAPH_NOT_FOUND":
             self._graphs.clear()
         elif not has_more_room:
@@ -294,7 +294,7 @@ class Pipeline:
                     if self._has_work.wait(_TICK_SECONDS):
                         continue
                     self._ticks += 1
-                    is_busy = self._tape or self._backlog.runs or self._in_flight
+                    is_busy = bool(self._tape or self._backlog.runs or self._in_flight)
                     idle_ticks = 0 if is_busy else idle_ticks + 1
                     if idle_ticks > _IDLE_TICKS:
                         return

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from . import _chunks, _wire
 from ._connection import Connection
 from ._dtypes import as_dtype
-from ._errors import lost_array, reason_of, with_reason
+from ._errors import FOR_LACK_OF_ROOM, lost_array, reason_of, with_reason
 from ._lease import Lease
 from ._pipeline import CACHED_BYTES, Pipeline
 from ._types import Types, signature_of
@@ -209,12 +209,15 @@ class Session:
         try:
             return self._within(self._upload_pieces if is_distant else self._upload, x, device)
         except (MemoryError, ValueError) as error:
-            if reason_of(error) not in ("OUT_OF_MEMORY", "LIMIT"):
+            if reason_of(error) not in FOR_LACK_OF_ROOM:
                 raise
-        # Ops that have yet to run may hold what stood in its way.
+        self._make_room()
+        return self._within(self._upload, x, device)
+
+    def _make_room(self) -> None:
+        """Ops that have yet to run may hold tensors that the program has dropped."""
         self.pipeline.wait_through(self.pipeline.recorded)
         self.lease.release_dropped()
-        return self._within(self._upload, x, device)
 
     def _begin_upload(
         self, x: NDArray[Any], device: Device, stack: ExitStack
@@ -239,15 +242,28 @@ class Session:
         whole = self._await(whole)  # If there is no room, it fails here and not later.
         starts = deque(range(0, x.size, step))
         under_way: deque[tuple[int, Callable[[], Value]]] = deque()
+        # Where memory is short, the rest go one by one.
+        at_once = _PIECES_AT_ONCE
+        refused: set[int] = set()
         with ExitStack() as stack:
             while starts or under_way:
-                while starts and len(under_way) < _PIECES_AT_ONCE:
+                while starts and len(under_way) < at_once:
+                    if at_once == 1:
+                        self._make_room()
                     start = starts.popleft()
-                    piece = flat[start : start + step]
-                    under_way.append((start, self._begin_upload(piece, device, stack)))
+                    finish = self._begin_upload(flat[start : start + step], device, stack)
+                    under_way.append((start, finish))
                 start, finish = under_way.popleft()
                 bounds = {"starts": start, "stops": start + step}
-                whole = self.emit("update_slice", whole.cell.type, whole, finish(), **bounds)
+                try:
+                    whole = self.emit("update_slice", whole.cell.type, whole, finish(), **bounds)
+                except (MemoryError, ValueError) as error:
+                    if reason_of(error) not in FOR_LACK_OF_ROOM or start in refused:
+                        raise
+                    at_once = 1
+                    starts.append(start)
+                    refused.add(start)
+                del finish  # It holds the piece's name.
         whole = self.emit("reshape", (dtype, x.shape), whole, shape=x.shape)
         return self._await(whole)
 

@@ -67,20 +67,21 @@ def test_a_client_certificate(serve, pki):  # noqa: F811
         td.connect(address, tls=pki / "ca.pem")
 
 
-def test_arrays_are_released_when_collected(serve):
-    server = serve("--memory-limit=64MiB", "--max-tensors=3000")
-    with td.connect(server.address):
+@pytest.mark.parametrize("eager", [False, True])
+def test_arrays_are_released_when_collected(serve, eager):
+    server = serve("--memory-limit=64MiB", "--max-tensors=1500")
+    with td.connect(server.address, eager=eager):
         x = td.zeros(2 << 20)
         for _ in range(20):  # Faster than any sweep, and only three fit.
             x = td.asarray(np.asarray(x + 1))
-        many = td.unstack(x[:2500])
-        del many
-        many = td.unstack(x[:2500])
-        assert many[-1] == 20
-        del many
+        for _ in range(2):
+            many = td.unstack(x[:1200])
+            td.synchronize()
+            assert many[-1] == 20 and tensors(server) > 1200
+            del many
         eventually(lambda: tensors(server) == 1)
         with pytest.raises(MemoryError):
-            td.zeros(8 << 20)
+            np.asarray(td.zeros(8 << 20))
         del x
         eventually(lambda: tensors(server) == 0)
 
@@ -97,6 +98,7 @@ def test_small_results_cost_no_further_call(serve):
     with td.connect(server.address):
         x = td.arange(4) * 2
         x[0] = 7
+        td.synchronize()
         server.stop()
         assert x.tolist() == [7, 2, 4, 6] and str(x) == "[7 2 4 6]"
 
@@ -149,35 +151,33 @@ import os, signal, sys, threading, time, urllib.request
 import numpy as np, tensord as td
 
 def interrupt():
-    while {busy} not in urllib.request.urlopen(sys.argv[1]).read().decode():
+    busy_for = 0
+    while busy_for < 20:  # Longer than any call but the endless one.
+        is_busy = {busy} in urllib.request.urlopen(sys.argv[1]).read().decode()
+        busy_for = busy_for + 1 if is_busy else 0
         time.sleep(0.01)
     os.kill(os.getpid(), signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 x = td.arange(1000.0)
-f = td.compile(lambda x: td.sin(td.broadcast_to(x, (10**9, 1000))).max())
-f.explain(x)
+assert x[1] == 1
 threading.Thread(target=interrupt).start()
 try:
-    {call}
+    x += 1
+    endless = td.var(td.broadcast_to(x, (10**9, 1000)))
+    {wait}
 except KeyboardInterrupt:
     print(x.sum())
 """
 
 
-@pytest.mark.parametrize(
-    "method, call",
-    [
-        ("Run", "f(x)"),
-        ("Execute", "td.var(td.broadcast_to(x, (10**9, 1000)))"),
-    ],
-)
-def test_ctrl_c_cancels_the_call_and_leaves_the_client_usable(serve, env, python, method, call):
+@pytest.mark.parametrize("wait", ["float(endless)", "td.synchronize()", "pass"])
+def test_ctrl_c_cancels_the_work_and_spoils_nothing(serve, env, python, wait):
     server = serve("--workers=1")
-    env["TENSORD_SERVER"] = server.address
-    script = INTERRUPTED.format(busy=repr("tensord_running_calls 1"), call=call)
-    assert python("-c", script, f"http://{server.metrics}/metrics") == "499500.\n"
-    eventually(lambda: metric(server, "tensord_calls_total", method, "CANCELLED") == 1)
+    env["TENSORD_SERVER"], env["TENSORD_EAGER"] = server.address, str(wait == "pass")
+    script = INTERRUPTED.format(busy=repr("tensord_running_calls 1"), wait=wait)
+    assert python("-c", script, f"http://{server.metrics}/metrics") == "500500.0\n"
+    eventually(lambda: metric(server, "tensord_calls_total", "StreamRequest", "CANCELLED") == 1)
     assert metric(server, "tensord_running_calls") == 0
 
 
@@ -190,7 +190,8 @@ def test_ctrl_c_cancels_a_transfer(serve, env, python, method, call):
     script = f"""
 import signal, numpy as np, tensord as td
 x = np.broadcast_to(0.0, 1 << 27)
-y = td.zeros(1 << 27)
+y = td.zeros(1 << 27) + td.asarray(0.0)
+td.synchronize()
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 signal.setitimer(signal.ITIMER_REAL, 0.05)
 try:
@@ -198,7 +199,7 @@ try:
 except KeyboardInterrupt:
     print(y[0] + 1)
 """
-    assert python("-c", script) == "1.\n"
+    assert python("-c", script) == "1.0\n"
     eventually(lambda: metric(server, "tensord_calls_total", method, "CANCELLED") == 1)
 
 
@@ -242,10 +243,10 @@ def test_after_a_restart_old_arrays_fail_clearly_and_new_ones_work(serve, tmp_pa
             td.ones(1000),
             td.compile(lambda x: x + np.ones(100_000)[:1000] * td.max(np.ones(100_000))),
         )
-        f(old)
+        f(old).tolist()
         server.stop()
         with pytest.raises(ConnectionError, match=listen):
-            old + 1
+            np.asarray(old + 1)
         serve(f"--listen={listen}")
 
         def answers():
@@ -255,9 +256,9 @@ def test_after_a_restart_old_arrays_fail_clearly_and_new_ones_work(serve, tmp_pa
                 return False
 
         eventually(answers)
-        for use in np.asarray, f, td.sin:
+        for use in lambda x: x, f, td.sin:
             with pytest.raises(RuntimeError, match="the server has restarted"):
-                use(old)
+                np.asarray(use(old))
         assert f(td.ones(1000)).sum() == 2000
 
 
@@ -311,7 +312,7 @@ if os.fork() == 0:
 os.wait()
 print(x.sum())
 """
-    assert python("-W", "ignore", "-c", script) == "1000.\n"
+    assert python("-W", "ignore", "-c", script) == "1000.0\n"
 
 
 def test_devices(serve, env):

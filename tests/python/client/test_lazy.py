@@ -128,10 +128,10 @@ def test_the_local_shape_rules_agree_with_the_server(client):
         "fill_value": [2],
         **{name: [0, 1, 5, -3, 7] for name in ("start", "stop", "step")},
     }
-    for name in _shapes._RULES.keys() - {"to_device"}:
+    for name in sorted(_shapes._RULES.keys() - {"to_device"}):
         op, answered = ops[name], 0
         floats = 12 in op.dtypes and "bitwise" not in name
-        for _ in range(6 if name in _shapes.ELEMENTWISE.split() else 60):
+        for _ in range(15 if name in _shapes.ELEMENTWISE.split() else 80):
             attributes = {"dtype": td.int8} if name == "cast" else {}
             for each in op.attributes:
                 if each.name in choices and (each.required or rng.random() < 0.5):

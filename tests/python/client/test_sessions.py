@@ -16,6 +16,12 @@ from .checks import eventually, metric
 SESSION = "an-experiment-of-ours"
 
 
+@pytest.fixture(autouse=True)
+def _eager(monkeypatch):
+    """So that an array is on the server once it has been made."""
+    monkeypatch.setenv("TENSORD_EAGER", "1")
+
+
 def tensors(server):
     return metric(server, "tensord_resident_tensors")
 
@@ -126,8 +132,8 @@ def test_a_refused_op_leaves_the_names_that_it_carried_to_be_released(serve):
     with td.connect(server.address):
         x, y = td.ones(1000), td.ones(1000)
         del y
-        with pytest.raises(IndexError):
-            td.sum(x, axis=5)
+        with pytest.raises(MemoryError):
+            td.tile(x, 2**30)
         eventually(lambda: tensors(server) == 1)
 
 

@@ -207,15 +207,17 @@ def test_only_a_dead_replicas_sessions_are_lost_and_they_say_so(cluster, proxy, 
             before = metric(host, "tensord_sessions")
             client = stack.enter_context(cluster.connect(proxy))
             x = td.arange(1000)
+            client.synchronize()
             (doomed if metric(host, "tensord_sessions") > before else safe).append((client, x))
         client, x = doomed[0]
         cluster.kill(host)
         cluster.settle()
         assert "no session" in ctl("list", "--session", client.session, fails=1)
         with pytest.raises(RuntimeError, match="an array is gone"):
-            x.sum()
+            x.sum().item()
         with client:
             y = td.arange(1000)
+            client.synchronize()
             # It has begun anew elsewhere, and the replica's return does not take that away.
             cluster.add_replica(1)
             cluster.settle()
@@ -229,6 +231,14 @@ def test_the_largest_messages_pass(cluster, proxy):
         # With a timeout it is never cut into chunks.
         assert np.array_equal(client.execute("identity", x, timeout=600), x)
         assert np.array_equal(np.asarray(td.asarray(x)), x)
+
+
+def test_a_lazy_programs_graphs_pass(cluster, proxy):
+    with cluster.connect(proxy):
+        x = td.zeros(4000)
+        for i in range(3000):
+            x[i : i + 1000] += np.ones(1000)
+        assert x.sum() == 3_000_000
 
 
 def test_a_stream_passes(proxy, ctl):
