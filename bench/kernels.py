@@ -126,7 +126,9 @@ def peak_memory(harness: Harness, workload: Workload) -> float:
         stack.enter_context(td.connect(server.address, device="cpu"))
         idle = server.resident_bytes()
         inputs = [td.random_normal(x.shape, seed=0, dtype=x.dtype) for x in workload.inputs(size)]
-        result = td.compile(lambda *arrays: workload.function(td, *arrays))(*inputs)
+        td.synchronize()
+        result = workload.function(td, *inputs)
+        td.synchronize()
         return (server.resident_bytes("VmHWM") - idle) / sum(x.nbytes for x in (*inputs, result))
 
 

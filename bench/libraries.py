@@ -219,15 +219,27 @@ class Tensord(NumPy):
 
     def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
         arrays = [self.xp.asarray(x, device="cpu") for x in inputs]
-        call = partial(function, self) if self.eager else self.compile(function)
-        return lambda: call(*arrays)
 
-    def compile(self, function: Callable[..., Any]) -> Any:
-        return self.xp.compile(lambda *arguments: function(self, *arguments))
+        def work() -> Any:
+            result = function(self, *arrays)
+            self.xp.synchronize()
+            return result
+
+        return work
 
     def graph(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-        """The message that the function is traced into."""
-        return self.compile(function)._program(inputs, {})[0].graph
+        """The function as a message whose only inputs are those. Numbers are in its nodes."""
+        trace = self.xp.compile(partial(function, self))._trace(*inputs)
+        cells = [x._value.cell for x in trace.arguments]
+        operands = {}
+        for name, x in zip(trace.graph.inputs, trace.inputs, strict=True):
+            place = next((i for i, cell in enumerate(cells) if cell is x), None)
+            operands[name] = self.xp._wire.operand(x) if place is None else {"name": f"in{place}"}
+        for operand in (each for node in trace.graph.nodes for each in node.inputs):
+            if operand.name in operands:
+                operand.CopyFrom(type(operand)(**operands[operand.name]))
+        trace.graph.inputs[:] = [f"in{i}" for i in range(len(cells))]
+        return trace.graph
 
     def permute(self, x: Any, axes: Sequence[int]) -> Any:
         return self.xp.permute_dims(x, axes)

@@ -10,6 +10,7 @@ PAGE = HERE.parent / "docs/benchmarks.md"
 CHART = PAGE.with_suffix(".svg")
 PACKAGES = {
     "kernels": ["numpy", "torch", "onnxruntime", "jax", "mindspore"],
+    "programs": ["numpy", "numba"],
     "calls": ["numpy", "grpcio"],
 }
 

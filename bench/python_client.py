@@ -56,7 +56,12 @@ def figures(harness: Harness, ours: str) -> Iterator[tuple[str, str, dict[str, f
 
         request = large[:16].tobytes()
         rows: list[tuple[str, str, int, list[Callable[[], object]]]] = [
-            ("td.sin on 16 elements", "µs", 2000, [lambda: td.sin(small), lambda: call(request)]),
+            (
+                "np.asarray of td.sin on 16 elements",
+                "µs",
+                2000,
+                [lambda: np.asarray(td.sin(small)), lambda: call(request)],
+            ),
             (
                 "td.asarray of 256 MiB",
                 "ms",

@@ -13,6 +13,7 @@ import calls
 import compare
 import kernels
 import page
+import programs
 from harness import Harness
 from peers import LIBRARIES
 from workloads import SIZES, WORKLOADS
@@ -24,9 +25,14 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("build", type=Path, help="the folder that holds bin/ and share/")
-    add("part", nargs="?", choices=["kernels", "calls", "compare"], help="default: the first two")
+    add(
+        "part",
+        nargs="?",
+        choices=["kernels", "calls", "programs", "compare"],
+        help="default: the first three",
+    )
     add("old", nargs="?", type=Path, help="for compare: the other build's folder")
-    add("--only", nargs="+", default=[""], help="rows of kernels or compare, by part of the title")
+    add("--only", nargs="+", default=[""], help="rows, by part of the title; not for calls")
     add("--device", choices=["cpu", "cuda"], help="for the kernels; default: both")
     add("--sizes", nargs="+", choices=SIZES, default=[*SIZES], help="of the kernel rows")
     add("--without", nargs="+", choices=peers, default=[], help="peers to leave out")
@@ -45,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     narrowing = "only", "device", "sizes", "without"
     is_partial = any(getattr(arguments, name) != parser.get_default(name) for name in narrowing)
     if arguments.publish and (comparing or is_partial):
-        parser.error("--publish needs a whole run of kernels, of calls or of both")
+        parser.error("--publish needs a whole run of kernels, calls or programs")
     return arguments
 
 
@@ -76,7 +82,7 @@ def run(harness: Harness, arguments: argparse.Namespace) -> None:
         show(compare.report(harness, arguments.old, rows, arguments.seconds))
         return
 
-    chosen = choose([workload.title for workload in WORKLOADS], arguments.only)
+    titles = [workload.title for workload in WORKLOADS]
     chart = page.CHART if arguments.publish else None
     reports = {
         "kernels": (
@@ -84,10 +90,16 @@ def run(harness: Harness, arguments: argparse.Namespace) -> None:
             for device in ["cpu", "cuda"][: len(devices)]
             if arguments.device in (None, device)
             for line in kernels.report(
-                harness, device, chosen, arguments.sizes, arguments.without, chart
+                harness,
+                device,
+                choose(titles, arguments.only),
+                arguments.sizes,
+                arguments.without,
+                chart,
             )
         ),
         "calls": calls.report(harness),
+        "programs": programs.report(harness, arguments.only),
     }
     for part in [arguments.part] if arguments.part else reports:
         lines = show(reports[part])

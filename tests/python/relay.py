@@ -1,7 +1,11 @@
-"""A relay on loopback that delays all that passes through it, and can cut its connections."""
+"""A relay on loopback that delays all that passes through it, and can cut its connections.
+
+As a program it takes the target and the round trip in seconds, and ends with its standard input.
+"""
 
 import queue
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -50,3 +54,8 @@ class Relay:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.cut()
+
+
+if __name__ == "__main__":
+    print("listening on", Relay(sys.argv[1], float(sys.argv[2])).address, flush=True)
+    sys.stdin.read()

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dispatch, _indexing, _layouts, _repr
+from . import _access, _dispatch, _indexing, _repr
 from ._dtypes import INEXACT, DType, as_dtype
 from ._layouts import Layout
 from ._values import UNKNOWN, Device, Operand, Value
@@ -28,7 +28,7 @@ Axes: TypeAlias = int | Sequence[int]
 def as_operand(x: Any) -> Operand:
     """A Python number stays weak, and a NumPy one keeps its dtype."""
     if isinstance(x, Array):
-        return x._own or x._view.read()
+        return x._own or x._shared.read()
     if x is None or type(x) in PYTHON_NUMBERS:
         plain: Scalar | None = x
         return plain
@@ -55,6 +55,23 @@ def apply(op: str, /, *operands: Any, **attributes: object) -> Array:
     return _result(_dispatch.record(op, list(map(as_operand, operands)), attributes)[0])
 
 
+def apply_unary(op: str, x: Any) -> Array:
+    if type(x) is Array:
+        return _result(_dispatch.record_usual(op, x._own or x._shared.read()))
+    return apply(op, x)
+
+
+def apply_binary(op: str, a: Any, b: Any) -> Array:
+    if type(a) is Array:
+        if type(b) is Array:
+            return _result(
+                _dispatch.record_usual(op, a._own or a._shared.read(), b._own or b._shared.read())
+            )
+        if type(b) is float:
+            return _result(_dispatch.record_usual(op, a._own or a._shared.read(), b))
+    return _result(_dispatch.record(op, (as_operand(a), as_operand(b)))[0])
+
+
 def apply_many(op: str, results: int, /, *operands: Any, **attributes: object) -> tuple[Array, ...]:
     if results == 0:
         return ()
@@ -63,10 +80,20 @@ def apply_many(op: str, results: int, /, *operands: Any, **attributes: object) -
     )
 
 
-def rearrange(op: str, x: Any, move: Callable[[Layout], Layout], /, **attributes: object) -> Array:
-    """A view if NumPy's function `move` would give one, and otherwise the op's result."""
-    if isinstance(x, Array) and not x._is_scalar and (view := x._view.rearranged(move)) is not None:
-        return Array(view)
+def _viewing(storage: Storage, layout: Layout) -> Array:
+    array = _new(Array)
+    array._own, array._shared, array._is_scalar = None, View(storage, layout), False
+    return array
+
+
+def rearrange(
+    op: str, x: Any, move: Callable[[NDArray[Any]], Any], /, **attributes: object
+) -> Array:
+    """A view if NumPy's function `move` would give one, and otherwise the op's result or error."""
+    if isinstance(x, Array) and not x._is_scalar:
+        view = x._view
+        if (layout := view.full_layout().rearranged(move)) is not None:
+            return _viewing(view.storage, layout)
     return Array(_dispatch.run(op, as_operand(x), **attributes))
 
 
@@ -83,8 +110,7 @@ def _operator(op: str, *, reflected: bool = False) -> _Operator:
     def method(self: Array, other: ArrayLike, /) -> Array:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
-        own, given = self._own or self._view.read(), as_operand(other)
-        return _result(_dispatch.record(op, (given, own) if reflected else (own, given))[0])
+        return apply_binary(op, other, self) if reflected else apply_binary(op, self, other)
 
     return method
 
@@ -117,12 +143,12 @@ class Array:
     # It has its own value until it needs a view, which most results never do.
     __slots__ = ("__weakref__", "_is_scalar", "_own", "_shared")
 
-    def __init__(self, value: Value | View, *, scalar: bool = False) -> None:
-        if not isinstance(value, Value | View):
+    _shared: View
+
+    def __init__(self, value: Value, *, scalar: bool = False) -> None:
+        if not isinstance(value, Value):
             raise TypeError("make an array with td.asarray, and not with td.Array")
-        if isinstance(value, View):
-            self._shared = value
-        self._own = value if isinstance(value, Value) else None
+        self._own: Value | None = value
         self._is_scalar = scalar
 
     @property
@@ -228,19 +254,19 @@ class Array:
     def __pow__(self, other: ArrayLike, /) -> Array:
         """As in NumPy, a square is a product."""
         is_square = type(other) in (int, float) and other == 2 and self.dtype in INEXACT
-        return apply("square", self) if is_square else self._power(other)
+        return apply_unary("square", self) if is_square else self._power(other)
 
     def __abs__(self, /) -> Array:
-        return apply("abs", self)
+        return apply_unary("abs", self)
 
     def __invert__(self, /) -> Array:
-        return apply("bitwise_invert", self)
+        return apply_unary("bitwise_invert", self)
 
     def __neg__(self, /) -> Array:
-        return apply("negative", self)
+        return apply_unary("negative", self)
 
     def __pos__(self, /) -> Array:
-        return apply("positive", self)
+        return apply_unary("positive", self)
 
     def __divmod__(self, other: ArrayLike, /) -> tuple[Array, Array]:
         return self // other, self % other
@@ -262,33 +288,44 @@ class Array:
 
     # Indexing
 
-    def __getitem__(self, key: Any, /) -> Array:
+    def _place(self, key: tuple[Any, ...]) -> tuple[Layout | None, Sequence[_indexing.Entry]]:
+        """Where the selection lies in the base, unless NumPy would copy it, and the plain key."""
+        if len(key) == 1 and type(key[0]) is Array and key[0].dtype == np.bool:
+            return None, _entries(self, key)  # A mask needs none of the extents.
+        layout = self._view.full_layout()
+        if (place := layout.sliced(key)) is not None:
+            return place, key
         entries = _entries(self, key)
-        is_element = len(entries) == self.ndim and not any(map(_keeps_an_axis, entries))
-        view = None if self._is_scalar else self._view.sliced(entries)
-        if view is None:
+        return layout.sliced(entries), entries
+
+    def __getitem__(self, key: Any, /) -> Array:
+        place, entries = self._place(key if isinstance(key, tuple) else (key,))
+        if place is not None and place.shape and not self._is_scalar:
+            return _viewing(self._shared.storage, place)
+        is_element = not any(map(_keeps_an_axis, entries))
+        if place is None or self._is_scalar:
             value = _indexing.get(self._value, entries)
-        elif is_element and view.layout is not None:
-            value = _layouts.element(view.storage.value, _layouts.offset(view.layout))
+        elif is_element:
+            value = _access.element(self._shared.storage.value, place.offset)
         else:
-            return Array(view)
-        return Array(_dispatch.finish(value), scalar=is_element and not value.shape)
+            return _viewing(self._shared.storage, place)
+        return _result(value) if is_element else Array(_dispatch.finish(value))
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         if value is None:
             raise TypeError("an array cannot hold None")
-        self._view.check_writable()
-        entries = _entries(self, key)
-        place = self._view.sliced(entries)
+        view = self._view
+        view.check_writable()
+        place, entries = self._place(key if isinstance(key, tuple) else (key,))
         # `x[key] += y` ends with this, when the view has been updated already.
-        if place is not None and isinstance(value, Array) and _is_view(value, place):
+        if place is not None and _is_view(value, view.storage, place):
             return
         is_list = isinstance(value, list | tuple)
         operand = as_numpy(value, self.dtype) if is_list else as_operand(value)
         if place is None:
-            self._view.update(lambda x: _indexing.assign(x, entries, operand), can_fail=True)
+            view.update(lambda x: _indexing.assign(x, entries, operand), can_fail=True)
         else:
-            place.fill(operand)
+            View(view.storage, place).fill(operand)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -499,8 +536,7 @@ ArrayLike: TypeAlias = Array | NDArray[Any] | np.generic | Scalar | Sequence[Any
 _OPERANDS = (Array, float, int, complex, np.ndarray, np.generic, list, tuple)
 
 
-def _entries(x: Array, key: Any) -> list[_indexing.Entry]:
-    given = key if isinstance(key, tuple) else (key,)
+def _entries(x: Array, given: tuple[Any, ...]) -> list[_indexing.Entry]:
     if not any(isinstance(each, Array) for each in given):
         return _indexing.entries_of(x._extents, given)
     # An integer scalar selects a view, whose place must be known. But an element is a copy.
@@ -521,5 +557,7 @@ def _keeps_an_axis(entry: object) -> bool:
     return entry is None or entry is ... or isinstance(entry, slice)
 
 
-def _is_view(x: Array, view: View) -> bool:
-    return x._own is None and view.is_same(x._shared)
+def _is_view(x: object, storage: Storage, layout: Layout) -> bool:
+    if not isinstance(x, Array) or x._own is not None:
+        return False
+    return x._shared.storage is storage and x._shared.layout == layout

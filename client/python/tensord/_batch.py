@@ -6,6 +6,8 @@ their names to its results instead, so the server may write over them, but only 
 
 from __future__ import annotations
 
+import functools
+import itertools
 import struct
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ _CAN_FAIL = {
     "pow", "repeat", "searchsorted", "select_index", "take", "take_along_axis", "update_index",
     "update_mask",
 }  # fmt: skip
+_RESULT = "result"
 _pack_float = struct.Struct("<d").pack
 
 
@@ -59,29 +62,31 @@ class Wiring:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.inputs: list[Input] = []
-        # By id. An input has a number below 0.
-        self.numbers: dict[int, int] = {}
-        # Each node's signature and count of results, and then the numbers of its operands.
+        # Of cells, and of floats by their id. An input has a number below 0.
+        self.numbers: dict[object, int] = {}
+        # Each node's signature, the numbers of its operands, and a mark for each result.
         self.structure: list[Hashable] = []
         inputs, numbers, add = self.inputs, self.numbers, self.structure.append
         made = 0
         for _, signature, operands, results, _ in nodes:
             add(signature)
-            add(len(results))
             for x in operands:
-                number = numbers.get(id(x))
-                if number is None:
-                    if x is None or type(x) is Literal:
-                        add(x)
-                        continue
-                    inputs.append(x)
-                    number = -len(inputs)
+                kind = type(x)
+                if kind is Cell or kind is float:
+                    key = x if kind is Cell else id(x)
+                    if (number := numbers.get(key)) is None:
+                        inputs.append(x)
+                        number = numbers[key] = -len(inputs)
+                    add(number)
+                elif x is None or kind is Literal:
+                    add(x)  # type: ignore[arg-type]
+                else:
                     # Equal integers are often one object by chance, which would vary the graph.
-                    if type(x) is not int:
-                        numbers[id(x)] = number
-                add(number)
+                    inputs.append(x)
+                    add(-len(inputs))
             for cell in results:
-                numbers[id(cell)] = made
+                add(_RESULT)
+                numbers[cell] = made
                 made += 1
 
     def graph(self, outputs: Sequence[Cell]) -> Message:
@@ -90,18 +95,15 @@ class Wiring:
 
         graph = v1.Graph(
             inputs=[name(~i) for i in range(len(self.inputs))],
-            outputs=[name(self.numbers[id(cell)]) for cell in outputs],
+            outputs=[name(self.numbers[cell]) for cell in outputs],
         )
-        made, items = 0, iter(self.structure)
-        for item in items:
+        made = itertools.count()
+        for item in self.structure:
             if type(item) is Signature:
-                node = graph.nodes.add(op=item.op)
-                if item.attributes:
-                    node.MergeFrom(v1.Node(attributes=_wire.attributes(item.attributes)))
-                count = next(items)
-                assert isinstance(count, int)
-                node.outputs.extend(map(name, range(made, made + count)))
-                made += count
+                node = graph.nodes.add()
+                node.MergeFromString(item.encoded)
+            elif item is _RESULT:
+                node.outputs.append(name(next(made)))
             elif type(item) is int:
                 node.inputs.add(name=name(item))
             else:
@@ -123,11 +125,13 @@ class Batch:
         self.nodes = nodes
         self.wiring = wiring
         self.graph: Graph | None = None
+        last = nodes[-1][0]
+        # It is `is_spent` written out, since this runs for every op.
         self.outputs = [
             cell
             for node in nodes
             for cell in node[3]
-            if not is_spent(cell, nodes[-1][0]) or cell.handle is not None
+            if cell.value() or cell.last_use > last or cell.pins or cell.handle
         ]
         if not self.outputs and any(node[1].op in _CAN_FAIL for node in nodes):
             self.outputs = [min((node[3][0] for node in nodes), key=size_of)]
@@ -138,7 +142,7 @@ class Batch:
         wiring = self.wiring
         key = (
             *wiring.structure,
-            *(wiring.numbers[id(cell)] for cell in self.outputs),
+            *(wiring.numbers[cell] for cell in self.outputs),
             len(self.outputs),
         )
         if (graph := graphs.get(key)) is None:
@@ -189,9 +193,16 @@ class Batch:
         return failure
 
 
+@functools.lru_cache(4096)
+def _encoded_integer(x: int) -> bytes:
+    return _as_input(_wire.operand(x))
+
+
 def _encoded(x: Input) -> bytes:
     if type(x) is float:
         return _FLOAT_PREFIX + _pack_float(x)
+    if type(x) is int:
+        return _encoded_integer(x)
     if isinstance(x, Cell):
         assert x.handle is not None
         return _as_input({"name": x.handle.name})

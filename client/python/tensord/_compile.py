@@ -20,7 +20,7 @@ from ._batch import Wiring
 from ._creation import asarray
 from ._dtypes import DType, as_dtype
 from ._manipulation import broadcast_to
-from ._session import mode
+from ._pipeline import mode
 from ._types import described, type_of, types_of
 from ._values import Cell, Device, Failure, Input, hold
 from ._wire import Message, Shape, v1

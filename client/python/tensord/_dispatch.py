@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
 from . import _current, _wire
 from ._dtypes import INEXACT, KIND_RANK, as_dtype
 from ._errors import reason_of, with_reason
-from ._session import Session, mode
+from ._pipeline import mode
+from ._session import Session
 from ._types import Typed, key_of, kind_of, remember, signature_of, type_of
-from ._values import UNKNOWN, Cell, Device, Input, Operand, Value, hold
-from ._wire import INTEGER_SCALARS, Attributes
+from ._values import UNKNOWN, Cell, Device, Input, Operand, Signature, Value, hold
+from ._wire import INTEGER_SCALARS, Attributes, Shape
 
 find_device = _current.find_device
 
@@ -92,7 +94,7 @@ def record(
     results: int = 1,
     device: Device | None = None,
 ) -> list[Value]:
-    """Every op takes this path, so the usual case is written out for speed."""
+    """Raises what the op would, unless that depends on data or on memory."""
     if attributes:
         attributes = _wire.plain(attributes)
     key: list[object] = [op, results, attributes and key_of(attributes) or None]
@@ -137,10 +139,12 @@ def record(
     if results == 1:
         cell = Cell(typed.types[0], device)
         values = [hold(cell)]
-        session.record(typed.signature, inputs, (cell,), inline_bytes)
+        session.pipeline.record(typed.signature, inputs, (cell,), inline_bytes)
     else:
         values = [hold(Cell(each, device)) for each in typed.types]
-        session.record(typed.signature, inputs, tuple(x.cell for x in values), inline_bytes)
+        session.pipeline.record(
+            typed.signature, inputs, tuple(x.cell for x in values), inline_bytes
+        )
     return values
 
 
@@ -169,21 +173,59 @@ def run(op: str, /, *operands: Operand, **attributes: object) -> Value:
     return finish(record(op, operands, attributes)[0])
 
 
-def check_fits(number: Any, x: Value) -> None:
+def derive(signature: Signature, shape: Shape, x: Value, *others: Input) -> Value:
+    """Records an op that is known to be valid and keeps the dtype. The caller holds the others."""
+    source = x.cell
+    value = hold(cell := Cell((source.type[0], shape), source.device))
+    source.device._session.pipeline.record(signature, (source, *others), (cell,), 0, 4)
+    return value
+
+
+def record_usual(op: str, a: Value, b: Value | float | None = None) -> Value:
+    """The same as `record` with one or two operands and no attributes, but faster."""
+    first = a.cell
+    device = first.device
+    inputs: tuple[Input, ...]
+    if b is None:
+        key: object = (op, 1, None, first.type)
+        inputs = (first,)
+    elif type(b) is Value:
+        second = b.cell
+        key = (op, 1, None, first.type, second.type) if second.device is device else None
+        inputs = first, second
+    else:
+        key, inputs = (op, 1, None, first.type, float), (first, b)  # type: ignore[assignment]
+    session = device._session
+    typed = session.types.known.get(key)
+    if typed is None:
+        return record(op, (a,) if b is None else (a, b))[0]
+    value = Value()
+    value.cell = cell = Cell(typed.types[0], device)
+    cell.value = ref(value)
+    session.pipeline.record(typed.signature, inputs, (cell,), 0, 4)
+    return value
+
+
+def checked_number(number: Any, x: Value) -> Any:
     """Raises what assigning the number to an element of `x` would."""
+    if type(number) is int:
+        number = fitted([x, number])[1]
     key, types = ("fits", x.dtype, kind_of(number)), x.session.types
     if key not in types.known:
-        bounds = {"starts": 0, "stops": 1}
-        explained = types.explain("update_slice", [(x.dtype, (1,)), number], bounds)
+        explained = types.explain(
+            "update_slice", [(x.dtype, (1,)), number], {"starts": 0, "stops": 1}
+        )
         remember(types.known, key, explained)
+    return number
 
 
 def in_place(op: str, x: Value, other: Operand) -> Value:
     """What `x += other` and its kin leave in `x`."""
-    if isinstance(other, Value) and other.shape and UNKNOWN in (*x.shape, *other.shape):
+    if type(other) is Value and UNKNOWN in (*x.cell.type[1], *other.cell.type[1]) and other.shape:
         x.session.measure(x)
         other.session.measure(other)
-    (result,) = record(op, (x, other))
+    is_usual = type(other) is Value or type(other) is float
+    result = record_usual(op, x, other) if is_usual else record(op, (x, other))[0]  # type: ignore[arg-type]
     dtype, shape = result.cell.type
     if (dtype, shape) == x.cell.type:
         return result

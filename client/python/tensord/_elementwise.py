@@ -5,7 +5,7 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from ._array import Array, ArrayLike, apply
+from ._array import Array, ArrayLike, apply, apply_binary, apply_unary
 
 __all__ = [
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
@@ -27,7 +27,7 @@ def _named(function: Callable[..., Array], op: str) -> None:
 
 def _unary(op: str) -> Callable[[ArrayLike], Array]:
     def function(x: ArrayLike, /) -> Array:
-        return apply(op, x)
+        return apply_unary(op, x)
 
     _named(function, op)
     return function
@@ -35,7 +35,7 @@ def _unary(op: str) -> Callable[[ArrayLike], Array]:
 
 def _binary(op: str) -> Callable[[ArrayLike, ArrayLike], Array]:
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        return apply(op, x1, x2)
+        return apply_binary(op, x1, x2)
 
     _named(function, op)
     return function

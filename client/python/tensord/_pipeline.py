@@ -11,8 +11,10 @@ import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from contextlib import closing
+from contextvars import ContextVar
+from sys import _getframe
 from typing import Any
 
 from ._backlog import Backlog, runs_of, shelve, spread_failures
@@ -23,13 +25,19 @@ from ._lease import Lease
 from ._values import Cell, Failure, Input, Line, Node, Signature
 from ._wire import Message, v1
 
+# "fusing" within a compiled function, which keeps its ops together, and "explaining" within its
+# `explain`, which runs none of them unless it is used.
+mode: ContextVar[str | None] = ContextVar("mode", default=None)
+_get_mode = mode.get
+
 # A result up to this size comes back with its reply, so that reading it costs no call.
 CACHED_BYTES = 1024
 # The tape is cut from this length on, at a line where it has been cut before if one comes in time.
-_BATCH_NODES = 512
+_BATCH_NODES = 1024
 _BATCH_BYTES = 32 << 10
+_FUSING_FACTOR = 16
 # The program waits once it is this many batches ahead of the server.
-_MOST_BATCHES = 32
+_MOST_BATCHES = 16
 # HAProxy stops reading a connection that has more than this waiting behind a request.
 _WINDOW_BYTES = 60 << 10
 # Ops are sent after two ticks, if nothing has sent them sooner.
@@ -81,13 +89,19 @@ class Pipeline:
     def record(
         self,
         signature: Signature,
-        inputs: list[Input],
+        inputs: Sequence[Input],
         results: tuple[Cell, ...],
-        line: Line,
         inline_bytes: int = 0,
-        mode: str | None = None,
+        depth: int = 2,
     ) -> None:
-        """The mode "fusing" keeps ops together, and "explaining" runs none unless it is used."""
+        """The caller holds the values of the inputs and of the results.
+
+        The program's frame is at least `depth` calls up. Each one that is looked at takes time.
+        """
+        frame = _getframe(depth)
+        while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:
+            frame = frame.f_back
+        line = frame.f_code, frame.f_lasti
         if self._connection.closed:
             raise self._connection.closed_error()
         with self._lock:
@@ -97,17 +111,18 @@ class Pipeline:
                     x.last_use = number
             node = number, signature, inputs, results, line
             most = self._batch_nodes
-            if mode is not None:
-                if mode == "explaining":
+            if (how := _get_mode()) is not None:
+                if how == "explaining" and not results[0].is_awaited:
                     return shelve([node])
-                self._ticks, most = 0, 32 * most
+                self._ticks, most = 0, _FUSING_FACTOR * most
             if not self._is_running:
                 self._start()
             tape = self._tape
             tape.append(node)
             if inline_bytes:
                 self._tape_bytes += inline_bytes
-                most = 0 if self._tape_bytes > _BATCH_BYTES * (32 if mode else 1) else most
+                if self._tape_bytes > _BATCH_BYTES * (_FUSING_FACTOR if how else 1):
+                    most = 0
             if len(tape) >= most and (line == self._last_cut or len(tape) >= 2 * most):
                 self._last_cut = line
                 self._cut()

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-import sys
 import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -24,13 +22,10 @@ from ._errors import FOR_LACK_OF_ROOM, lost_array, reason_of, with_reason
 from ._lease import Lease
 from ._pipeline import CACHED_BYTES, Pipeline
 from ._types import Types, signature_of
-from ._values import UNKNOWN, Cell, Device, Handle, Input, Signature, Type, Value, hold, size_of
+from ._values import UNKNOWN, Cell, Device, Handle, Input, Type, Value, hold, size_of
 from ._wire import DTYPES, Message, v1
 
 T = TypeVar("T")
-
-# "fusing" within a compiled function, and "explaining" within its `explain`.
-mode: ContextVar[str | None] = ContextVar("mode", default=None)
 
 IDENTITY = signature_of("identity", {})
 # A larger result is downloaded in chunks, and not returned in its graph's reply.
@@ -102,27 +97,12 @@ class Session:
 
     # Recording
 
-    def record(
-        self,
-        signature: Signature,
-        inputs: list[Input],
-        cells: tuple[Cell, ...],
-        inline_bytes: int = 0,
-    ) -> None:
-        """The caller holds the values of the inputs and of the results."""
-        frame = sys._getframe(2)
-        while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:
-            frame = frame.f_back
-        line = frame.f_code, frame.f_lasti
-        how = None if cells[0].is_awaited else mode.get()
-        self.pipeline.record(signature, inputs, cells, line, inline_bytes, how)
-
     def emit(self, op: str, result: Type, *operands: Value | Input, **attributes: object) -> Value:
         """Records an op that is known to be valid, on the device of its first operand."""
         inputs = [x.cell if isinstance(x, Value) else x for x in operands]
         assert isinstance(inputs[0], Cell)
         value = hold(Cell(result, inputs[0].device))
-        self.record(signature_of(op, attributes), inputs, (value.cell,))
+        self.pipeline.record(signature_of(op, attributes), inputs, (value.cell,))
         return value
 
     def _await(self, x: Value, *, is_fetched: bool = False, name: str | None = None) -> Value:
@@ -132,7 +112,7 @@ class Session:
         same = hold(cell := Cell(x.cell.type, x.device))
         cell.is_awaited, cell.is_fetched = True, is_fetched
         cell.handle = None if name is None else Handle(name)
-        self.record(IDENTITY, [x.cell], (cell,))
+        self.pipeline.record(IDENTITY, [x.cell], (cell,))
         self.pipeline.wait_for(cell)
         return same
 
@@ -177,7 +157,7 @@ class Session:
         # With a name of its own it outlasts a reload, and the reply confirms its type.
         value = hold(Cell(source.type, source.device))
         value.cell.handle = self.lease.new_handle()
-        self.record(IDENTITY, [source], (value.cell,))
+        self.pipeline.record(IDENTITY, [source], (value.cell,))
         return value
 
     def _resident(self, handle: Handle, tensor: Message, device: str) -> Cell:
@@ -192,7 +172,7 @@ class Session:
             own = np.array(x, as_dtype(x.dtype))
             value = hold(Cell((own.dtype, own.shape), device))
             value.cell.content = _wire.tensor(own)["data"] if own.nbytes <= CACHED_BYTES else None
-            self.record(IDENTITY, [own], (value.cell,), own.nbytes)
+            self.pipeline.record(IDENTITY, [own], (value.cell,), own.nbytes)
             return value
         # A loop of uploads may be one step ahead of the ops that use them. But one that takes much
         # of the memory does not overtake ops, which might need that.
@@ -238,7 +218,9 @@ class Session:
         flat = x.reshape(-1) if x.flags.c_contiguous else x.flat
         dtype, step = as_dtype(x.dtype), _PIECE_BYTES // x.itemsize
         whole = hold(Cell((dtype, (x.size,)), device))
-        self.record(signature_of("empty", {"shape": x.size, "dtype": dtype}), [], (whole.cell,))
+        self.pipeline.record(
+            signature_of("empty", {"shape": x.size, "dtype": dtype}), [], (whole.cell,)
+        )
         whole = self._await(whole)  # If there is no room, it fails here and not later.
         starts = deque(range(0, x.size, step))
         under_way: deque[tuple[int, Callable[[], Value]]] = deque()

@@ -77,7 +77,8 @@ def signature_of(op: str, attributes: Attributes) -> Signature:
     """The attributes are plain."""
     key = op, key_of(attributes)
     if (signature := _signatures.get(key)) is None:
-        remember(_signatures, key, signature := Signature(op, attributes))
+        node = v1.Node(op=op, attributes=_wire.attributes(attributes))
+        remember(_signatures, key, signature := Signature(op, node.SerializeToString()))
     return signature
 
 

@@ -6,7 +6,7 @@ import copy
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from ._dtypes import DType
-from ._wire import Attributes, Scalar, Shape
+from ._wire import Scalar, Shape
 
 if TYPE_CHECKING:
     from ._session import Session
@@ -176,7 +176,8 @@ class Signature:
     """An op with its attributes. Equal ones are one object, so graphs compare quickly."""
 
     op: str
-    attributes: Attributes
+    # As a node with no operands or results.
+    encoded: bytes
 
 
 # None leaves an optional operand out.
@@ -184,4 +185,4 @@ Operand: TypeAlias = Value | NDArray[Any] | Scalar | Literal | None
 # The same in a node, which holds no Value, and has its own copy of a NumPy array.
 Input: TypeAlias = Cell | NDArray[Any] | Scalar | Literal | None
 # A recorded op: its number, what it does, its operands, its results, and where it was recorded.
-Node: TypeAlias = tuple[int, Signature, list[Input], tuple[Cell, ...], Line]
+Node: TypeAlias = tuple[int, Signature, Sequence[Input], tuple[Cell, ...], Line]

@@ -5,17 +5,15 @@ A read through a view is an op on its base, and a write through it gives the bas
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from . import _dispatch, _indexing, _layouts
-from ._layouts import Layout
-from ._session import mode
-from ._values import Operand, Value
-from ._wire import MAX_RANK
+from . import _access, _dispatch
+from ._layouts import Layout, row_major
+from ._pipeline import mode
+from ._values import UNKNOWN, Operand, Value
 
 
 class Storage:
@@ -38,40 +36,24 @@ class View:
 
     def read(self) -> Value:
         base = self.storage.value
-        return base if self.layout is None else _layouts.read(base, self.layout)
+        return base if self.layout is None else _access.read(base, self.layout)
 
     def fetch(self) -> NDArray[Any]:
         base = self.storage.value
         return (
-            base.session.download(base)
-            if self.layout is None
-            else _layouts.fetch(base, self.layout)
+            base.session.download(base) if self.layout is None else _access.fetch(base, self.layout)
         )
 
-    def rearranged(self, rearrange: Callable[[Layout], Layout]) -> View | None:
-        """None if NumPy refuses, so that the server's op can give the error or the copy."""
-        layout = self._layout()
-        try:
-            layout = rearrange(layout)
-        except (TypeError, ValueError, IndexError, OverflowError):
-            return None
-        return View(self.storage, layout) if layout.ndim <= MAX_RANK else None
-
-    def sliced(self, entries: Sequence[_indexing.Entry]) -> View | None:
-        """None unless the key has only integers, slices, None and the ellipsis."""
-        key: list[Any] = [*entries, ...]  # With an ellipsis, even one element is a view.
-        for each in entries:
-            if isinstance(each, Value | np.ndarray):
-                return None
-            if each is ...:
-                key.pop()
-        return self.rearranged(lambda layout: layout[tuple(key)])
-
-    def is_same(self, other: View) -> bool:
-        return other.storage is self.storage and _layouts.are_same(self._layout(), other._layout())
+    def full_layout(self) -> Layout:
+        if self.layout is not None:
+            return self.layout
+        base = self.storage.value
+        if UNKNOWN in base.cell.type[1]:
+            base.session.measure(base)
+        return row_major(base.cell.type[1])
 
     def check_writable(self) -> None:
-        if self.layout is not None and not self.layout.flags.writeable:
+        if self.layout is not None and not self.layout.is_writable:
             raise ValueError(
                 "a broadcast is read-only, and so is a NumPy array that is passed to a compiled "
                 "function; update a .copy() of it"
@@ -83,23 +65,16 @@ class View:
             )
 
     def fill(self, values: Operand) -> None:
-        with self.storage.value.session.updating:
-            self.storage.value = _layouts.written(self.storage.value, self._layout(), values)
+        with self.storage.value.cell.device._session.updating:
+            self.storage.value = _access.written(self.storage.value, self.full_layout(), values)
         _dispatch.finish(self.storage.value)
 
     def update(self, compute: Callable[[Value], Value], *, can_fail: bool) -> None:
         """`compute` gives the next value from the present one, in the same dtype and shape."""
-        with self.storage.value.session.updating:
+        with self.storage.value.cell.device._session.updating:
             result = compute(self.read())
             if self.layout is not None:
-                result = _layouts.written(self.storage.value, self.layout, result)
+                result = _access.written(self.storage.value, self.layout, result)
             # An eager client keeps the old value until it knows, although that costs a copy.
             self.storage.value = _dispatch.finish(result) if can_fail else result
         _dispatch.finish(result)
-
-    def _layout(self) -> Layout:
-        if self.layout is not None:
-            return self.layout
-        base = self.storage.value
-        base.session.measure(base)
-        return _layouts.row_major(base.shape)
