@@ -149,7 +149,8 @@ def row(harness: Harness, program: Program) -> str:
     expected = np.asarray(works["NumPy"]())
     if program.suits_numba:
         numba = importlib.import_module("numba")
-        works["Numba"] = partial(numba.njit(program.function, parallel=True), np, *inputs)
+        compiled = numba.njit(program.function, parallel=True)
+        works["Numba"] = partial(numba.njit(lambda arrays: compiled(np, *arrays)), tuple(inputs))
     with ExitStack() as stack:
         server = harness.tensord(stack, {})
         if program.is_one_graph:

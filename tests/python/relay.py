@@ -24,12 +24,12 @@ class Relay:
         with suppress(OSError):
             while True:
                 ends = self._listener.accept()[0], socket.create_connection(self._target)
-                self._sockets += ends
                 for source, sink in ends, ends[::-1]:
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     line: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
                     for work, end in (self._read, source), (self._write, sink):
                         threading.Thread(target=work, args=(end, line), daemon=True).start()
+                self._sockets += ends
 
     def _read(self, source: socket.socket, line: queue.SimpleQueue[tuple[float, bytes]]) -> None:
         with suppress(OSError):

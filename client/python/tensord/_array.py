@@ -326,6 +326,8 @@ class Array:
             view.update(lambda x: _indexing.assign(x, entries, operand), can_fail=True)
         else:
             View(view.storage, place).fill(operand)
+            del operand  # If it were stored as a view of this array, the update would take a copy.
+            _dispatch.finish(view.storage.value)
 
     def __len__(self) -> int:
         if not self.shape:

@@ -18,6 +18,7 @@ from ._array import Array
 from ._backlog import shelved_behind
 from ._batch import Wiring
 from ._creation import asarray
+from ._current import compiling_for
 from ._dtypes import DType, as_dtype
 from ._manipulation import broadcast_to
 from ._pipeline import mode
@@ -103,12 +104,13 @@ def _device_of(tree: Any) -> Device:
 
 
 @contextmanager
-def _in_mode(name: str) -> Iterator[None]:
-    token = mode.set(mode.get() or name)
+def _in_mode(name: str, device: Device) -> Iterator[None]:
+    mode_token, device_token = mode.set(mode.get() or name), compiling_for.set(device)
     try:
         yield
     finally:
-        mode.reset(token)
+        mode.reset(mode_token)
+        compiling_for.reset(device_token)
 
 
 @dataclass(frozen=True)
@@ -164,9 +166,9 @@ class Compiled(Generic[P, R]):
         self._bound: tuple[object, ...] = ()
 
     def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        with _in_mode("fusing"):
-            call = arguments, keywords
-            given, named = _on_server(call, device := _device_of(call), _read_only)
+        call = arguments, keywords
+        with _in_mode("fusing", device := _device_of(call)):
+            given, named = _on_server(call, device, _read_only)
             result: R = _on_server(self._function(*self._bound, *given, **named), device, _uploaded)
         if device._session.eager and mode.get() is None:
             device._session.synchronize()
@@ -188,7 +190,7 @@ class Compiled(Generic[P, R]):
     def _trace(self, /, *arguments: Any, **keywords: Any) -> Trace:
         call = arguments, keywords
         given, named = call = _on_server(call, device := _device_of(call), _stand_in)
-        with _in_mode("explaining"):
+        with _in_mode("explaining", device):
             result = _on_server(self._function(*self._bound, *given, **named), device, _uploaded)
             outputs = [_dispatch.run("identity", x._value).cell for x in _arrays_in(result)]
         if not outputs:

@@ -35,6 +35,8 @@ _newest: Session | None = None
 _changing = threading.RLock()
 # Those whose `with` blocks this thread or task is in.
 entered: ContextVar[tuple[Session, ...]] = ContextVar("entered", default=())
+# In a compiled function, new arrays go where its arguments are.
+compiling_for: ContextVar[Device | None] = ContextVar("compiling_for", default=None)
 
 
 def add(session: Session) -> None:
@@ -81,7 +83,7 @@ def find_device(device: Device | str | None, near: Device | None = None) -> Devi
     """A name means a device of the server that `near` is on, and None means `near` itself."""
     if isinstance(device, Device):
         return device
-    near = near or session().device
+    near = near or compiling_for.get() or session().device
     return near if device is None else near._session.find_device(device)
 
 

@@ -121,6 +121,7 @@ def _select(shape: Shape, entries: Sequence[Entry]) -> _Selection:
     selection = _Selection([], {}, {}, None)
     spare = len(shape) - sum(map(_axes_taken, entries))
     indexed_entries = []
+    true_places: list[Index] = []
     axis = 0
     for place, entry in enumerate(entries):
         if entry is ...:
@@ -138,10 +139,12 @@ def _select(shape: Shape, entries: Sequence[Entry]) -> _Selection:
         indices: Sequence[Index] = [entry]
         if not isinstance(entry, int) and entry.dtype == bool_:
             indices = _true_places(entry, shape[source : source + len(entry.shape)])
+            true_places += indices
         selection.indices.update(enumerate(indices, axis))
         axis += len(indices)
-    for index in selection.indices.values():
-        if isinstance(index, Value) and len(indexed_entries) > 1:
+    # So that a count which does not fit the other indices is an error at its line.
+    for index in true_places if len(indexed_entries) > 1 else ():
+        if isinstance(index, Value):
             index.session.measure(index)
     _check_broadcast([x.shape for x in selection.indices.values() if not isinstance(x, int)])
     if indexed_entries and indexed_entries[-1] - indexed_entries[0] >= len(indexed_entries):

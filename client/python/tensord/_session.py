@@ -34,8 +34,8 @@ _FETCHED_BYTES = 1 << 20
 _BLOCK_BYTES = 64 << 10
 # One upload moves a mebibyte a round trip, so a distant server gets several pieces at once.
 _DISTANT_SECONDS = 0.003
-_PIECE_BYTES = 4 << 20
-_PIECES_AT_ONCE = 16
+_PIECE_BYTES = 2 << 20
+_PIECES_AT_ONCE = 48
 _LISTING_SECONDS = 1
 
 

@@ -67,7 +67,6 @@ class View:
     def fill(self, values: Operand) -> None:
         with self.storage.value.cell.device._session.updating:
             self.storage.value = _access.written(self.storage.value, self.full_layout(), values)
-        _dispatch.finish(self.storage.value)
 
     def update(self, compute: Callable[[Value], Value], *, can_fail: bool) -> None:
         """`compute` gives the next value from the present one, in the same dtype and shape."""

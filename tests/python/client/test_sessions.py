@@ -78,7 +78,8 @@ def test_closing_drops_only_a_clients_own_arrays(serve):
         others = td.ones(1000)
         second.store("stored", 3)
         first.close()
-        assert tensors(server) == 2 and others.sum() == 1000 and second.load("stored") == 3
+        eventually(lambda: tensors(server) == 2)
+        assert others.sum() == 1000 and second.load("stored") == 3
         td.connect(server.address, session=first.session).close(discard=True)
         assert tensors(server) == 0
     del own
