@@ -183,12 +183,11 @@ def written(base: Value, layout: Layout, values: Operand) -> Value:
     shape, size = base.cell.type[1], layout.size
     if isinstance(values, np.ndarray):
         values = base.session.upload(values, base.device)
+    values = _dispatch.checked(values, base)
     if isinstance(values, Value):
         _dispatch.check_device(values, base.cell.device)
         base.session.measure(values)
         values = _spreading(values.cell.type[1], layout.shape)(values)
-    else:
-        values = _dispatch.checked_number(values, base)
     if size == 0:
         return base
 

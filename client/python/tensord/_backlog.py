@@ -5,23 +5,26 @@ from __future__ import annotations
 import itertools
 import operator
 import re
+import weakref
 from collections import deque
 from collections.abc import Iterable
 
 from ._batch import Batch, Wiring, cells_in
 from ._errors import lost_array, reason_of, without_node
 from ._lease import Lease
-from ._values import Cell, Failure, Node
+from ._values import Cell, Failure, Node, Shelved
 
 _BLAMED = re.compile(r'node (\d+) \(|input "x(\d+)"')
 
 
 def shelve(nodes: Iterable[Node]) -> None:
     """They run only if a later op uses their results. Until then they keep their operands."""
-    for node in nodes:
-        for cell in node[3]:
-            cell.source = node
-        for cell in cells_in(node[2]):
+    for number, signature, inputs, results, line in nodes:
+        weak = tuple((weakref.ref(cell), cell.type) for cell in results)
+        shelved = Shelved(number, signature, inputs, weak, line)
+        for cell in results:
+            cell.source = shelved
+        for cell in cells_in(inputs):
             cell.pins += 1
 
 
@@ -30,19 +33,25 @@ def shelved_behind(cells: Iterable[Cell]) -> list[Node]:
     found: dict[int, Node] = {}
     waiting = list(cells)
     while waiting:
-        node = waiting.pop().source
-        if node is not None and node[0] not in found:
-            found[node[0]] = node
-            waiting.extend(cells_in(node[2]))
+        cell = waiting.pop()
+        if cell.source is not None and cell.source.number not in found:
+            number, signature, inputs, weak, line = cell.source
+            results = tuple(ref() or Cell(type, cell.device) for ref, type in weak)
+            found[number] = number, signature, inputs, results, line
+            waiting.extend(cells_in(inputs))
     return sorted(found.values(), key=operator.itemgetter(0))
 
 
-def _unshelve(nodes: Iterable[Node]) -> None:
+def _unshelve(nodes: list[Node], last: int) -> None:
+    """They keep their old numbers, but run among the ops up to `last`."""
+    for node in nodes:
+        for cell in cells_in(node[2]):
+            cell.pins -= 1
+            if cell.source is None:  # An earlier batch that is made anew must not think it spent.
+                cell.last_use = max(cell.last_use, last)
     for node in nodes:
         for cell in node[3]:
             cell.source = None
-        for cell in cells_in(node[2]):
-            cell.pins -= 1
 
 
 def spread_failures(nodes: Iterable[Node]) -> list[Node]:
@@ -74,7 +83,7 @@ class Backlog:
             wiring = Wiring(nodes)
             inputs = list(cells_in(wiring.inputs))
             if revived := shelved_behind(inputs):
-                _unshelve(revived)
+                _unshelve(revived, nodes[-1][0])
                 self._put_back(*runs_of([*revived, *nodes]))
             elif any(cell.failure for cell in inputs):
                 self._put_back(spread_failures(nodes))

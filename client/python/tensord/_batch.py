@@ -57,6 +57,10 @@ def cells_in(inputs: Iterable[Input]) -> Iterable[Cell]:
     return (x for x in inputs if type(x) is Cell)
 
 
+def _can_fail(node: Node) -> bool:
+    return node[1].op in _CAN_FAIL or any(UNKNOWN in x.type[1] for x in cells_in(node[2]))
+
+
 class Wiring:
     """The nodes' graph: its inputs, and its structure as a key that is quick to compare."""
 
@@ -126,14 +130,14 @@ class Batch:
         self.wiring = wiring
         self.graph: Graph | None = None
         last = nodes[-1][0]
-        # It is `is_spent` written out, since this runs for every op.
+        # Those that are not spent, written out for speed, and those that have been given names.
         self.outputs = [
             cell
             for node in nodes
             for cell in node[3]
             if cell.value() or cell.last_use > last or cell.pins or cell.handle
         ]
-        if not self.outputs and any(node[1].op in _CAN_FAIL for node in nodes):
+        if not self.outputs and any(map(_can_fail, nodes)):
             self.outputs = [min((node[3][0] for node in nodes), key=size_of)]
         self._named: list[Cell] = []
 
@@ -183,11 +187,13 @@ class Batch:
             if UNKNOWN in cell.type[1]:
                 cell.type = found
             elif found != cell.type:
-                message = "a preloaded array has changed its dtype or shape; load it again"
+                message = (
+                    f"the server has {found}, and not {cell.type}; was the array preloaded anew?"
+                )
                 cell.failure = failure = failure or Failure(RuntimeError(message))
             cell.content = tensor.data or None
         for cell in self.outputs:
-            cell.is_ready = True
+            cell.is_ready, cell.lacks_reply = True, reply is None
         if reply and self.graph is not None:
             self.graph.id = reply.graph_id
         return failure

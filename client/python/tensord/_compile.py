@@ -151,7 +151,7 @@ class Trace:
     graph: Message
     # For each of the graph's inputs.
     inputs: Sequence[Input]
-    # The call's arrays, in order.
+    # The call's arrays in order, by which a benchmark tells them from the other inputs.
     arguments: Sequence[Array]
     device: Device
 

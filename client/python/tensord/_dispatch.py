@@ -11,7 +11,7 @@ from ._dtypes import INEXACT, KIND_RANK, as_dtype
 from ._errors import reason_of, with_reason
 from ._pipeline import mode
 from ._session import Session
-from ._types import Typed, key_of, kind_of, remember, signature_of, type_of
+from ._types import Typed, key_of, kind_of, range_of, remember, signature_of, type_of
 from ._values import UNKNOWN, Cell, Device, Input, Operand, Signature, Value, hold
 from ._wire import INTEGER_SCALARS, Attributes, Shape
 
@@ -19,6 +19,7 @@ find_device = _current.find_device
 
 NO_ATTRIBUTES: Attributes = {}
 _INDEXING = frozenset(("select_index", "take", "take_along_axis", "update_index"))
+_UPDATES = frozenset(("update_index", "update_mask", "update_slice"))
 
 
 def fitted(operands: Sequence[Operand]) -> Sequence[Operand]:
@@ -71,18 +72,21 @@ def _typed(
     op: str,
     operands: Sequence[Operand],
     inputs: Sequence[Input],
+    kinds: Sequence[Any],
     attributes: Attributes,
     results: int,
 ) -> Typed:
+    """`kinds` has the tensors' types as the cache's key does. A reply may measure one later."""
     try:
-        types = session.types.infer(op, inputs, attributes, results)
+        given = [kind if type(kind) is tuple else None for kind in kinds]
+        types = session.types.infer(op, inputs, given, attributes, results)
     except (ValueError, IndexError) as error:
-        unknown = [x for x in operands if isinstance(x, Value) and UNKNOWN in x.shape]
-        if not unknown or reason_of(error) is None:
+        if reason_of(error) is None or not any(each and UNKNOWN in each[1] for each in given):
             raise
-        for x in unknown:  # With the real extents, it is accepted or gets a plainer error.
-            session.measure(x)
-        types = session.types.infer(op, inputs, attributes, results)
+        for x in operands:  # With the real extents, it is accepted or gets a plainer error.
+            if isinstance(x, Value):
+                session.measure(x)
+        types = session.types.infer(op, inputs, list(map(type_of, inputs)), attributes, results)
         return Typed(signature_of(op, attributes), types, is_general=False)
     return Typed(signature_of(op, attributes), types)
 
@@ -131,11 +135,13 @@ def record(
     session = device._session
     typed = session.types.known.get(tuple(key))
     if typed is None:
-        typed = _typed(session, op, operands, inputs, attributes, results)
+        typed = _typed(session, op, operands, inputs, key[3:], attributes, results)
         if typed.is_general:
             remember(session.types.known, tuple(key), typed)
     if op in _INDEXING:
         _check_indices(op, inputs, attributes)
+    if op in _UPDATES and type(operands[0]) is Value and type(operands[-1]) is float:
+        checked(operands[-1], operands[0])
     if results == 1:
         cell = Cell(typed.types[0], device)
         values = [hold(cell)]
@@ -206,31 +212,40 @@ def record_usual(op: str, a: Value, b: Value | float | None = None) -> Value:
     return value
 
 
-def checked_number(number: Any, x: Value) -> Any:
-    """Raises what assigning the number to an element of `x` would."""
-    if type(number) is int:
-        number = fitted([x, number])[1]
-    key, types = ("fits", x.dtype, kind_of(number)), x.session.types
-    if key not in types.known:
-        explained = types.explain(
-            "update_slice", [(x.dtype, (1,)), number], {"starts": 0, "stops": 1}
-        )
-        remember(types.known, key, explained)
-    return number
+def checked(values: Any, x: Value) -> Any:
+    """Raises what assigning a number, or elements of another dtype, to elements of `x` would."""
+    dtype, types = x.cell.type[0], x.session.types
+    kind: object
+    operand: object
+    if type(values) is Value:
+        if values.dtype is dtype:
+            return values
+        kind = operand = values.dtype, ()
+    else:
+        operand = values = fitted([x, values])[1] if type(values) is int else values
+        kind = range_of(values, dtype)
+    if (key := ("fits", dtype, kind)) not in types.known:
+        bounds = {"starts": 0, "stops": 1}
+        remember(types.known, key, types.explain("update_slice", [(dtype, (1,)), operand], bounds))
+    return values
 
 
 def in_place(op: str, x: Value, other: Operand) -> Value:
     """What `x += other` and its kin leave in `x`."""
-    if type(other) is Value and UNKNOWN in (*x.cell.type[1], *other.cell.type[1]) and other.shape:
-        x.session.measure(x)
-        other.session.measure(other)
-    is_usual = type(other) is Value or type(other) is float
-    result = record_usual(op, x, other) if is_usual else record(op, (x, other))[0]  # type: ignore[arg-type]
+    may_broadcast = bool(getattr(other, "shape", ()))
+    if may_broadcast:
+        for each in x, other:
+            if type(each) is Value and UNKNOWN in each.cell.type[1]:
+                each.session.measure(each)
+    if type(other) is Value or type(other) is float:
+        result = record_usual(op, x, other)
+    else:
+        (result,) = record(op, (x, other))
     dtype, shape = result.cell.type
-    if (dtype, shape) == x.cell.type:
-        return result
-    if shape != x.shape:
+    if may_broadcast and shape != x.cell.type[1]:
         raise ValueError(f"{op} in place: shape {x.shape} would become {shape}")
+    if dtype is x.cell.type[0]:
+        return result
     if KIND_RANK[dtype] > KIND_RANK[x.dtype]:
         raise TypeError(f"{op} in place: dtype {x.dtype} would become {dtype}")
     return record("cast", (result,), {"dtype": x.dtype})[0]

@@ -40,9 +40,10 @@ def reshape(x: ArrayLike, /, shape: Axes, *, copy: bool | None = None) -> Array:
     """The elements of x in another shape. One extent may be -1, for whatever is left."""
     if copy:
         return Array(_dispatch.run("reshape", as_operand(x), shape=shape, copy=True))
-    return rearrange(
-        "reshape", x, lambda a: np.reshape(a, shape, copy=False), shape=shape, copy=copy
-    )
+    result = rearrange("reshape", x, lambda a: np.reshape(a, shape, copy=False), shape=shape)
+    if copy is False and isinstance(x, Array) and not x._is_scalar and result._own is not None:
+        raise ValueError(f"this view cannot be reshaped to {result.shape} without a copy")
+    return result
 
 
 def squeeze(x: ArrayLike, /, axis: Axes | None = None) -> Array:

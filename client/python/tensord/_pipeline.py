@@ -72,6 +72,7 @@ class Pipeline:
         self._sequence = itertools.count(1)
         self._in_flight: deque[Batch] = deque()
         self._is_running = False
+        self._reader: threading.Thread | None = None
         self._stream: Any = None
         # The size of the next request, if it has been found too large to send yet.
         self._waiting_size = 0
@@ -158,10 +159,13 @@ class Pipeline:
             self._wait(is_done, counts=True)
 
     def _cut(self) -> None:
-        tape, self._tape, self._tape_bytes, self._ticks = self._tape, [], 0, 0
-        if tape:
-            self._backlog.runs.extend(runs_of(tape) if self._has_several_devices else [tape])
+        if self._tape:
+            runs = runs_of(self._tape) if self._has_several_devices else [self._tape]
+            # With no call between these, Ctrl-C cannot come between them.
+            self._backlog.runs += runs
+            self._tape = []
             self._has_work.notify_all()
+        self._tape_bytes = self._ticks = 0
 
     def _wait(self, is_done: Callable[[], bool], *, counts: bool = False) -> None:
         if is_done():
@@ -182,13 +186,19 @@ class Pipeline:
 
     def _start(self) -> None:
         if not self._is_running:
-            threading.Thread(target=self._run, name="tensord stream", daemon=True).start()
+            self._reader = threading.Thread(target=self._run, name="tensord stream", daemon=True)
+            self._reader.start()
             self._is_running, self._obstacle = True, None
 
     # The thread that reads replies
 
     def _run(self) -> None:
         """Ends when there is nothing to do, or when two streams in a row have got nowhere."""
+        with self._lock:
+            # Ctrl-C may have cut short the call that started it.
+            if self._reader is not threading.current_thread():
+                return
+            self._is_running = True
         fruitless = 0
         while True:
             obstacle = None
@@ -203,9 +213,10 @@ class Pipeline:
             except Exception as error:
                 obstacle = error.with_traceback(None)
             with self._lock:
+                was_cancelled = self._stream is not None and self._interrupted is not None
+                fruitless += obstacle is not None and not was_cancelled
                 self._stream = None
                 self._has_work.notify_all()
-                fruitless += obstacle is not None and self._interrupted is None
                 is_idle = not (self._tape or self._backlog.runs or self._in_flight)
                 if is_idle:
                     self._interrupted = None
@@ -330,7 +341,13 @@ class Pipeline:
             if batch is None:
                 self._has_progressed.notify_all()
                 return None
-            request = batch.request(self._graphs, self._lease.new_handle)
+            try:
+                request = batch.request(self._graphs, self._lease.new_handle)
+            except Exception as error:  # Such as a name that is no valid text.
+                self._backlog.retry([batch])
+                self._backlog.blame(batch, ValueError(str(error)))
+                self._has_progressed.notify_all()
+                continue
             size = request.ByteSize()
             if size > self._message_limit // 2 and len(batch.nodes) > 1:
                 self._backlog.retry([batch])

@@ -109,12 +109,14 @@ class Session:
         """The same tensor, once the server has it."""
         if x.cell.failure is not None:
             raise x.cell.failure.report()
-        same = hold(cell := Cell(x.cell.type, x.device))
-        cell.is_awaited, cell.is_fetched = True, is_fetched
-        cell.handle = None if name is None else Handle(name)
-        self.pipeline.record(IDENTITY, [x.cell], (cell,))
-        self.pipeline.wait_for(cell)
-        return same
+        while True:
+            same = hold(cell := Cell(x.cell.type, x.device))
+            cell.is_awaited, cell.is_fetched = True, is_fetched
+            cell.handle = None if name is None else Handle(name)
+            self.pipeline.record(IDENTITY, [x.cell], (cell,))
+            self.pipeline.wait_for(cell)
+            if not cell.lacks_reply or name is not None:
+                return same
 
     def measure(self, x: Value) -> None:
         """Waits for the extents that depend on data."""

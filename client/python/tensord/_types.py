@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from ._wire import DTYPES, Attributes, Fields, Message, v1
 _REMEMBERED = 8192
 # Where an integer stops fitting some dtype.
 _INTEGER_BOUNDS = sorted(
-    [0, 2**64, *(bound for n in (8, 16, 32, 64) for bound in (-(2 ** (n - 1)), 2 ** (n - 1)))]
+    [0, 2, 2**64, *(bound for n in (8, 16, 32, 64) for bound in (-(2 ** (n - 1)), 2 ** (n - 1)))]
     + [2**8, 2**16, 2**32]
 )
 
@@ -45,10 +46,23 @@ def type_of(x: object) -> Type | None:
 
 
 def kind_of(x: object) -> object:
-    """All that the server's rules ask of a number, or of an operand that is no tensor."""
+    """All that promotion asks of a number, or of another operand that is no tensor."""
     if type(x) is int:
         return bisect.bisect_right(_INTEGER_BOUNDS, x)
     return x if isinstance(x, Literal) else type(x)
+
+
+def range_of(x: object, dtype: DType | None) -> object:
+    """All that decides whether a number can be assigned to an element of that dtype."""
+    if dtype is None or dtype in INEXACT:
+        return type(x) if dtype is not None else kind_of(x)
+    if type(x) is not float:
+        return kind_of(x)
+    return (
+        (kind_of(math.floor(x)), kind_of(math.ceil(x)), x.is_integer())
+        if math.isfinite(x)
+        else repr(x)
+    )
 
 
 def remember(cache: dict[Any, Any], key: Hashable, value: Any, most: int = _REMEMBERED) -> None:
@@ -65,9 +79,14 @@ def key_of(attributes: Attributes) -> object:
     )
 
 
-def _outline(name: str, x: Any) -> object:
+def _outline(name: str, attributes: Attributes) -> object:
     """Of an attribute whose value the shape's rule sees to."""
-    return kind_of(x) if name == "fill_value" else (type(x), type(x) is int and x < 0)
+    x = attributes[name]
+    return (
+        range_of(x, attributes.get("dtype"))
+        if name == "fill_value"
+        else (type(x), type(x) is int and x < 0)
+    )
 
 
 _signatures: dict[Hashable, Signature] = {}
@@ -92,10 +111,14 @@ class Types:
         self._dtypes: dict[Hashable, list[DType]] = {}
 
     def infer(
-        self, op: str, inputs: Sequence[Input], attributes: Attributes, results: int
+        self,
+        op: str,
+        inputs: Sequence[Input],
+        types: Sequence[Type | None],
+        attributes: Attributes,
+        results: int,
     ) -> Sequence[Type]:
-        """The attributes are plain. It raises what the op would, but for errors of its data."""
-        types = [type_of(x) for x in inputs]
+        """Each tensor among the inputs has its type in `types`, and the attributes are plain."""
         free = _shapes.FREE_ATTRIBUTES.get(op, ())
         has_integers = not all(each is None or each[0] in INEXACT for each in types)
 
@@ -109,7 +132,10 @@ class Types:
             op,
             results,
             key_of(
-                {name: _outline(name, x) if name in free else x for name, x in attributes.items()}
+                {
+                    name: _outline(name, attributes) if name in free else x
+                    for name, x in attributes.items()
+                }
             ),
             *map(outline, inputs, types),
         )

@@ -104,6 +104,8 @@ class Cell:
     # It is set once the tensor has been asked for, and `is_ready` once the server has answered.
     handle: Handle | None = None
     is_ready = False
+    # The op has run, but its reply has been lost, and with it the content and the measured shape.
+    lacks_reply = False
     failure: Failure | None = None
     # Whether a thread waits for it, and whether it goes to that thread and not to the session.
     is_awaited = False
@@ -111,7 +113,7 @@ class Cell:
     # Its bytes, if it is fetched or small.
     content: bytes | None = None
     # An op that was interrupted, and runs only if its result is used after all.
-    source: Node | None = None
+    source: Shelved | None = None
     # How many such ops use it.
     pins = 0
     # Of a single element: the tensor that it is from, and its place there.
@@ -186,3 +188,13 @@ Operand: TypeAlias = Value | NDArray[Any] | Scalar | Literal | None
 Input: TypeAlias = Cell | NDArray[Any] | Scalar | Literal | None
 # A recorded op: its number, what it does, its operands, its results, and where it was recorded.
 Node: TypeAlias = tuple[int, Signature, Sequence[Input], tuple[Cell, ...], Line]
+
+
+class Shelved(NamedTuple):
+    """A node that its results hold, and that so must not hold them."""
+
+    number: int
+    signature: Signature
+    inputs: Sequence[Input]
+    results: tuple[tuple[Callable[[], Cell | None], Type], ...]
+    line: Line
