@@ -46,8 +46,9 @@ class Relay:
 
     def cut(self) -> None:
         """What is on its way is lost."""
-        while self._sockets:
-            with self._sockets.pop() as end, suppress(OSError):
+        ends, self._sockets = self._sockets, []
+        for end in ends:
+            with end, suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:

@@ -190,6 +190,9 @@ def written(base: Value, layout: Layout, values: Operand) -> Value:
         values = _spreading(values.cell.type[1], layout.shape)(values)
     if size == 0:
         return base
+    if base.cell.failure is not None and size == math.prod(shape):  # Nothing spoilt is left.
+        attributes = {"shape": shape, "dtype": base.dtype}
+        (base,) = _dispatch.record("empty", (), attributes, device=base.device)
 
     def updated(signature: Signature, x: Value, *others: Any) -> Value:
         inputs = (each.cell if type(each) is Value else each for each in others)

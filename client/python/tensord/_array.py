@@ -110,6 +110,8 @@ def _operator(op: str, *, reflected: bool = False) -> _Operator:
     def method(self: Array, other: ArrayLike, /) -> Array:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
+        if op == "multiply" and type(other) in (list, tuple) and _is_integer(self):
+            return NotImplemented  # type: ignore[no-any-return]  # So Python repeats it.
         return apply_binary(op, other, self) if reflected else apply_binary(op, self, other)
 
     return method
@@ -288,14 +290,16 @@ class Array:
 
     # Indexing
 
-    def _place(self, key: tuple[Any, ...]) -> tuple[Layout | None, Sequence[_indexing.Entry]]:
+    def _place(
+        self, key: tuple[Any, ...], *, may_wait: bool = True
+    ) -> tuple[Layout | None, Sequence[_indexing.Entry]]:
         """Where the selection lies in the base, unless NumPy would copy it, and the plain key."""
         if len(key) == 1 and type(key[0]) is Array and key[0].dtype == np.bool:
-            return None, _entries(self, key)  # A mask needs none of the extents.
+            return None, _entries(self, key, may_wait=False)  # A mask needs none of the extents.
         layout = self._view.full_layout()
         if (place := layout.sliced(key)) is not None:
             return place, key
-        entries = _entries(self, key)
+        entries = _entries(self, key, may_wait=may_wait)
         return layout.sliced(entries), entries
 
     def __getitem__(self, key: Any, /) -> Array:
@@ -316,7 +320,7 @@ class Array:
             raise TypeError("an array cannot hold None")
         view = self._view
         view.check_writable()
-        place, entries = self._place(key if isinstance(key, tuple) else (key,))
+        place, entries = self._place(key if isinstance(key, tuple) else (key,), may_wait=False)
         # `x[key] += y` ends with this, when the view has been updated already.
         if place is not None and _is_view(value, view.storage, place):
             return
@@ -402,6 +406,9 @@ class Array:
 
     def __round__(self, digits: int | None = None, /) -> Any:
         return round(self._number(), digits)
+
+    def __trunc__(self, /) -> int:
+        return int(self)
 
     def __index__(self, /) -> int:
         if self.dtype.kind not in "iu":
@@ -538,7 +545,7 @@ ArrayLike: TypeAlias = Array | NDArray[Any] | np.generic | Scalar | Sequence[Any
 _OPERANDS = (Array, float, int, complex, np.ndarray, np.generic, list, tuple)
 
 
-def _entries(x: Array, given: tuple[Any, ...]) -> list[_indexing.Entry]:
+def _entries(x: Array, given: tuple[Any, ...], *, may_wait: bool) -> list[_indexing.Entry]:
     if not any(isinstance(each, Array) for each in given):
         return _indexing.entries_of(x._extents, given)
     # An integer scalar selects a view, whose place must be known. But an element is a copy.
@@ -548,11 +555,15 @@ def _entries(x: Array, given: tuple[Any, ...]) -> list[_indexing.Entry]:
     def entry(each: Any) -> Any:
         if not isinstance(each, Array):
             return each
-        is_integer = each._is_scalar and each.dtype.kind in "iu"
-        is_needed = is_integer and not (picks_an_element or is_advanced)
+        is_needed = _is_integer(each) and not (picks_an_element or is_advanced)
+        is_needed &= may_wait or each._base.cell.content is not None
         return operator.index(each) if is_needed else each._value
 
     return _indexing.entries_of(x._extents, [entry(each) for each in given])
+
+
+def _is_integer(x: Array) -> bool:
+    return x._is_scalar and x.dtype.kind in "iu"
 
 
 def _keeps_an_axis(entry: object) -> bool:

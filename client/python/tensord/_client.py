@@ -147,7 +147,7 @@ class Client:
 
     def close(self, *, discard: bool = False) -> None:
         """Synchronizes, and frees this client's unnamed arrays. `discard` ends the session."""
-        _current.close(self._session, waits=True, discard=discard)
+        _current.close(self._session, waits=True, raises=True, discard=discard)
 
     def __enter__(self) -> Client:
         _current.entered.set((*_current.entered.get(), self._session))
@@ -155,7 +155,8 @@ class Client:
 
     def __exit__(self, kind: object, *_: object) -> None:
         _current.entered.set(tuple(x for x in _current.entered.get() if x is not self._session))
-        _current.close(self._session, waits=kind is None)
+        # The block's own exception goes on, so an op's error is printed. Ctrl-C waits for nothing.
+        _current.close(self._session, waits=kind is not KeyboardInterrupt, raises=kind is None)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Client) and other._session is self._session

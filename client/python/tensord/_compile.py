@@ -169,7 +169,16 @@ class Compiled(Generic[P, R]):
         call = arguments, keywords
         with _in_mode("fusing", device := _device_of(call)):
             given, named = _on_server(call, device, _read_only)
-            result: R = _on_server(self._function(*self._bound, *given, **named), device, _uploaded)
+            returned = self._function(*self._bound, *given, **named)
+            uploads = {id(x._base) for x in _arrays_in((given, named))}
+            uploads -= {id(x._base) for x in _arrays_in(call)}
+
+            def writable(x: object) -> object:
+                """A view of a NumPy argument was read-only only for the sake of NumPy's array."""
+                is_tied = isinstance(x, Array) and not x._is_scalar and id(x._base) in uploads
+                return Array(x._value) if isinstance(x, Array) and is_tied else x
+
+            result: R = _on_server(_map_leaves(writable, returned), device, _uploaded)
         if device._session.eager and mode.get() is None:
             device._session.synchronize()
         return result

@@ -27,12 +27,10 @@ def _make(op: str, device: _Device, **attributes: object) -> Array:
     return Array(_dispatch.finish(value))
 
 
-def _make_like(
-    op: str, x: Array, dtype: DTypeLike | None, device: _Device, **more: object
-) -> Array:
+def _like(x: Array, dtype: DTypeLike | None, device: _Device) -> dict[str, Any]:
     device = _dispatch.find_device(device, x.device if isinstance(x, Array) else None)
     like = x if isinstance(x, Array) else as_numpy(x)
-    return _make(op, device, shape=like.shape, dtype=like.dtype if dtype is None else dtype, **more)
+    return {"shape": like.shape, "dtype": like.dtype if dtype is None else dtype, "device": device}
 
 
 def _converted(x: Array, dtype: DTypeLike | None, device: _Device, copy: bool | None) -> Array:
@@ -54,6 +52,9 @@ def asarray(
         return Array(result._value)  # A scalar becomes an array.
     if copy is False:
         raise ValueError("an array cannot reach the server without a copy")
+    if type(obj) in (list, tuple) and obj and all(isinstance(x, Array) for x in obj):
+        stacked = Array(_dispatch.run("stack", *(x._value for x in obj)))
+        return _converted(stacked, dtype, device, None)
     # Python's numbers are read as `dtype`. Our own dtypes are cast by the server's rules.
     is_typed = getattr(obj, "dtype", None) in KIND_RANK
     local = as_numpy(obj, None if dtype is None or is_typed else as_dtype(dtype))
@@ -128,12 +129,17 @@ def eye(
 
 def full(
     shape: _Shape,
-    fill_value: Scalar | np.generic,
+    fill_value: Scalar | np.generic | Array,
     *,
     dtype: DTypeLike | None = None,
     device: _Device = None,
 ) -> Array:
     """fill_value at every place."""
+    if isinstance(fill_value, Array):  # It stays on the server.
+        element = _converted(fill_value, dtype, device, None)._value
+        return Array(
+            _dispatch.run("copy", _dispatch.record("broadcast_to", [element], {"shape": shape})[0])
+        )
     dtype = getattr(fill_value, "dtype", None) if dtype is None else dtype
     return _make("full", device, shape=shape, fill_value=fill_value, dtype=dtype)
 
@@ -141,13 +147,13 @@ def full(
 def full_like(
     x: Array,
     /,
-    fill_value: Scalar | np.generic,
+    fill_value: Scalar | np.generic | Array,
     *,
     dtype: DTypeLike | None = None,
     device: _Device = None,
 ) -> Array:
     """`full` with the shape of x, and by default its dtype and device."""
-    return _make_like("full", x, dtype, device, fill_value=fill_value)
+    return full(fill_value=fill_value, **_like(x, dtype, device))
 
 
 def empty(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
@@ -157,7 +163,7 @@ def empty(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = No
 
 def empty_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
     """`empty` with the shape of x, and by default its dtype and device."""
-    return _make_like("empty", x, dtype, device)
+    return empty(**_like(x, dtype, device))
 
 
 def zeros(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
@@ -167,7 +173,7 @@ def zeros(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = No
 
 def zeros_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
     """`zeros` with the shape of x, and by default its dtype and device."""
-    return _make_like("zeros", x, dtype, device)
+    return zeros(**_like(x, dtype, device))
 
 
 def ones(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
@@ -177,7 +183,7 @@ def ones(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = Non
 
 def ones_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
     """`ones` with the shape of x, and by default its dtype and device."""
-    return _make_like("ones", x, dtype, device)
+    return ones(**_like(x, dtype, device))
 
 
 def random_uniform(

@@ -51,12 +51,12 @@ def add(session: Session) -> None:
         _newest = session
 
 
-def close(session: Session, *, waits: bool, discard: bool = False) -> None:
+def close(session: Session, *, waits: bool, raises: bool, discard: bool = False) -> None:
     global _newest
     with _changing:
         _connected[:] = [x for x in _connected if x.lease is not session.lease]
         _newest = _connected[-1].session() if _connected else None
-    session.close(waits=waits, discard=discard)
+    session.close(waits=waits, raises=raises, discard=discard)
 
 
 def session() -> Session:
@@ -90,8 +90,9 @@ def find_device(device: Device | str | None, near: Device | None = None) -> Devi
 @atexit.register
 def _close_all() -> None:
     global _newest
-    # Closing prints the errors that nobody has seen. A program that has died waits for no more.
-    for each in [] if hasattr(sys, "last_value") and not hasattr(sys, "ps1") else open_sessions():
+    # Closing prints the errors that nobody has seen.
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for each in [] if was_interrupted else open_sessions():
         with suppress(Exception, KeyboardInterrupt):
             each.pipeline.wait_through(each.pipeline.recorded)
     _newest = None

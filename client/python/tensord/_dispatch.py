@@ -140,7 +140,7 @@ def record(
             remember(session.types.known, tuple(key), typed)
     if op in _INDEXING:
         _check_indices(op, inputs, attributes)
-    if op in _UPDATES and type(operands[0]) is Value and type(operands[-1]) is float:
+    if op in _UPDATES and type(operands[0]) is Value and type(operands[-1]) in (int, float):
         checked(operands[-1], operands[0])
     if results == 1:
         cell = Cell(typed.types[0], device)

@@ -296,11 +296,13 @@ class Session:
             cell.block = first, (block := self.download(flat))
         return block[start - first : stop - first]
 
-    def close(self, *, waits: bool, discard: bool = False) -> None:
-        """If it `waits` for the recorded ops, it raises the first error that nobody has seen."""
+    def close(self, *, waits: bool, raises: bool, discard: bool = False) -> None:
+        """It prints the errors that nobody has seen, but if it `raises`, not the first."""
         try:
             if waits and not self.connection.closed:
                 with suppress(ConnectionError):
-                    self.synchronize()
+                    self.pipeline.wait_through(self.pipeline.recorded)
+                    if raises:
+                        self.synchronize()
         finally:
             self.lease.close(discard=discard)

@@ -4,6 +4,7 @@ A rule serves only once the server has accepted the op for the same dtypes, rank
 it is in doubt it raises ValueError, and the server is asked, which also words each error.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,7 +22,10 @@ FREE_ATTRIBUTES = {
     **dict.fromkeys(("empty", "ones", "zeros"), ("shape",)),
     "full": ("shape", "fill_value"),
     "arange": ("start", "stop", "step"),
-    "top_k": ("k",),
+    **dict.fromkeys(("top_k", "tril", "triu"), ("k",)),
+    "broadcast_to": ("shape",),
+    "roll": ("shift",),
+    "tile": ("repetitions",),
 }
 
 ELEMENTWISE = """
@@ -32,7 +36,8 @@ less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_o
 maximum minimum multiply negative nextafter not_equal positive pow real reciprocal relu remainder
 round rsqrt sigmoid sign signbit silu sin sinh sqrt square subtract tan tanh to_device trunc where
 """
-LIKE_THE_FIRST = "argsort isin log_softmax roll softmax sort tril triu"
+LIKE_THE_FIRST = "argsort isin log_softmax softmax sort"
+CREATIONS = "empty full ones random_normal random_uniform zeros"
 REDUCTIONS = "all any argmax argmin count_nonzero logsumexp max mean min prod std sum var"
 
 
@@ -122,6 +127,38 @@ def _top_k(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     return _with(shapes[0], axis, k)
 
 
+def _shifted(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    """For `roll` by one number, `tril` and `triu`."""
+    by = attributes.get("shift", attributes.get("k", 0))
+    _require(type(by) is int and abs(by) < 2**61)
+    return shapes[0]
+
+
+def _tile(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    counts = _integers(attributes["repetitions"])
+    pairs = itertools.zip_longest(shapes[0][::-1], counts[::-1], fillvalue=1)
+    return tuple(n * count for n, count in pairs)[::-1]
+
+
+def _vecdot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    a, b = shapes
+    _require(attributes.get("axis", -1) == -1 and a[-1] == b[-1])
+    return _broadcast([a[:-1], b[:-1]])
+
+
+def _take_along_axis(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    return _broadcast([_with(shapes[0], attributes.get("axis", -1), 1), shapes[1]])
+
+
+def _searchsorted(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    _require(all(sorter in ((), shapes[0]) for sorter in shapes[2:]))
+    return shapes[1]
+
+
+def _broadcast_to(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    return _fitting_the_first([_integers(attributes["shape"]), shapes[0]])
+
+
 def _arange(_: Sequence[Shape], attributes: Attributes) -> Shape:
     _require(np.dtype(attributes.get("dtype", np.int64)) == np.int64)
     bounds = [attributes[name] for name in ("start", "stop") if name in attributes]
@@ -135,9 +172,15 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(LIKE_THE_FIRST.split(), lambda shapes, _: shapes[0]),
     **dict.fromkeys([*REDUCTIONS.split(), "vector_norm"], _reduced),
     **{f"cumulative_{kind}": _cumulative for kind in ("max", "min", "prod", "sum")},
-    **dict.fromkeys(FREE_ATTRIBUTES, lambda _, attributes: _integers(attributes["shape"])),
+    **dict.fromkeys(CREATIONS.split(), lambda _, attributes: _integers(attributes["shape"])),
     **dict.fromkeys(("clip", "layer_norm", "rms_norm"), _fitting_the_first),
     "arange": _arange,
+    **dict.fromkeys(("roll", "tril", "triu"), _shifted),
+    "broadcast_to": _broadcast_to,
+    "searchsorted": _searchsorted,
+    "take_along_axis": _take_along_axis,
+    "tile": _tile,
+    "vecdot": _vecdot,
     "concat": _concat,
     "matmul": _matmul,
     "select_index": _selected,

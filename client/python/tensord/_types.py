@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from . import _shapes, _wire
 from ._connection import Connection
 from ._dtypes import INEXACT, DType, as_dtype
 from ._values import Cell, Input, Literal, Signature, Type
-from ._wire import DTYPES, Attributes, Fields, Message, v1
+from ._wire import DTYPES, INTEGER_SCALARS, Attributes, Fields, Message, v1
 
 _REMEMBERED = 8192
 # Where an integer stops fitting some dtype.
@@ -53,14 +52,17 @@ def kind_of(x: object) -> object:
 
 
 def range_of(x: object, dtype: DType | None) -> object:
-    """All that decides whether a number can be assigned to an element of that dtype."""
-    if dtype is None or dtype in INEXACT:
-        return type(x) if dtype is not None else kind_of(x)
-    if type(x) is not float:
+    """All that decides whether a number can be converted to that dtype, and its sign."""
+    if dtype is None:
         return kind_of(x)
+    if dtype in INEXACT or not isinstance(x, int | float):
+        return type(x), type(x) is int and x in INTEGER_SCALARS
+    least, most = (0, 1) if dtype == np.bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return (
-        (kind_of(math.floor(x)), kind_of(math.ceil(x)), x.is_integer())
-        if math.isfinite(x)
+        (type(x), x < 0, x % 1 == 0)
+        if least <= x <= most
+        else kind_of(x)
+        if type(x) is int
         else repr(x)
     )
 
@@ -120,13 +122,19 @@ class Types:
     ) -> Sequence[Type]:
         """Each tensor among the inputs has its type in `types`, and the attributes are plain."""
         free = _shapes.FREE_ATTRIBUTES.get(op, ())
-        has_integers = not all(each is None or each[0] in INEXACT for each in types)
+        dtypes = {each[0] for each in types if each is not None}
+        # An integer must fit the operands' integer dtype. If they have several, it may meet any.
+        exact = (
+            [dtype for dtype in dtypes if dtype.kind in "iu"]
+            or [dtype for dtype in dtypes if dtype.kind == "b"]
+            or list(dtypes)[:1]
+        )
 
         def outline(x: Input, type: Type | None) -> object:
             if type is not None:
                 return type[0], len(type[1])
-            # Beside floats alone, all integers are alike.
-            return int if x.__class__ is int and any(types) and not has_integers else kind_of(x)
+            is_integer = x.__class__ is int and len(exact) == 1
+            return range_of(x, exact[0]) if is_integer else kind_of(x)
 
         key = (
             op,
@@ -139,10 +147,10 @@ class Types:
             ),
             *map(outline, inputs, types),
         )
-        if (dtypes := self._dtypes.get(key)) is not None:
+        if (remembered := self._dtypes.get(key)) is not None:
             shapes = [() if each is None else each[1] for each in types]
             if (shape := _shapes.result_shape(op, shapes, attributes)) is not None:
-                return [(dtype, shape) for dtype in dtypes]
+                return [(dtype, shape) for dtype in remembered]
         explained = self.explain(
             op,
             [x if t is None else t for x, t in zip(inputs, types, strict=True)],

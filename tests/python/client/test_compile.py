@@ -107,6 +107,9 @@ def test_it_may_read_values_and_update_its_arguments():
     assert x.tolist() == [1, 1, 1]
     with pytest.raises(ValueError, match="read-only"):
         halve_if_large(np.full(3, 2.0))
+    square = td.compile(lambda x: x.reshape(2, 2))(np.ones(4))
+    square[0] = 5
+    assert square.tolist() == [[5, 5], [1, 1]]
 
 
 def test_arguments_and_results_may_be_nested():

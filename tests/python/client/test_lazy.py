@@ -86,6 +86,39 @@ def test_a_new_shape_or_seed_costs_no_round_trip(client):
     assert [x.shape for x in results] == [(n + 1,) for n in range(3, 200)]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "m[td.argmin(v)] = k",
+        "td.argmin(v) * k**8 % (k * 1000)",
+        "v += td.full_like(v, v.max()) + td.asarray([v.sum(), v.max(), v[0]])",
+        "m += td.tril(td.roll(m, k), k=k) + td.tile(v, (k, 1)).sum()",
+    ],
+)
+def test_a_step_needs_no_wait(client, code):
+    names = {"td": td, "m": td.ones((3, 3)), "v": td.ones(3)}
+    exec(code, names | {"k": 1})
+    with round_trips(client, 0):
+        for k in range(2, 30):
+            exec(code, names | {"k": k})
+
+
+def test_an_array_that_is_overwritten_whole_is_no_longer_spoilt(client):
+    x = td.zeros(3)
+    x[td.asarray([9])] = 1
+    with pytest.raises(IndexError):
+        client.synchronize()
+    x[:] = 2
+    assert x.tolist() == [2, 2, 2]
+
+
+def test_an_error_is_printed_if_its_block_raises_another(address, capsys):
+    with pytest.raises(KeyError), td.connect(address):
+        td.arange(3)[td.asarray([7])]
+        raise KeyError
+    assert "index 7" in capsys.readouterr().err
+
+
 def test_ops_are_sent_after_a_pause(serve):
     server = serve()
     with td.connect(server.address):
@@ -123,8 +156,9 @@ def test_the_local_shape_rules_agree_with_the_server(client):
         "keepdims": [True],
         "include_initial": [True],
         "k": [1, 2, 3, -1],
-        "shift": [1],
-        "shape": [3, (2, 3), (), (2, -1), (0, 2)],
+        "shift": [1, -7, (1, 2)],
+        "repetitions": [2, (2, 3), (1, 2, 1), -1],
+        "shape": [3, (2, 3), (3, 3), (2, 2), (), (2, -1), (0, 2)],
         "seed": [1],
         "fill_value": [2],
         **{name: [0, 1, 5, -3, 7] for name in ("start", "stop", "step")},
@@ -143,7 +177,9 @@ def test_the_local_shape_rules_agree_with_the_server(client):
                 x.name for x in op.inputs for _ in range(rng.integers(1, 3) if x.variadic else 1)
             ]
             dtypes = [
-                {"indices": td.int64, "mask": td.bool}.get(x, td.float32 if floats else td.int32)
+                {"indices": td.int64, "sorter": td.int64, "mask": td.bool}.get(
+                    x, td.float32 if floats else td.int32
+                )
                 for x in slots
             ]
             ranks = rng.integers(0, 4, len(slots)) if rng.random() < 0.6 else [2] * len(slots)
@@ -262,7 +298,7 @@ def test_a_read_fails_if_the_server_dies_after_ctrl_c(serve):
         with paused(server):
             interrupt((x + 1).tolist)
             server.process.terminate()
-        server.stop()
+        server.process.wait()
         with pytest.raises(ConnectionError):
             np.asarray(x)
 

@@ -45,6 +45,8 @@ def client(request, address):
         "c = xp.asarray(a.sum()); d = c; d += 1",
         "c = a[0, 0]; c[None][0] = 5",
         "c = xp.sum(a > 2); c /= 2",
+        "a[xp.argmax(a[:, 0]), 1:] = 7; a[xp.argmin(a[:, 0])] += 1",
+        "c = xp.full_like(a, a.max()); c += xp.asarray([a[0], a[1], a[0]])",
     ],
 )
 def test_a_program_leaves_what_it_leaves_in_numpy(code):
@@ -165,6 +167,8 @@ def test_a_scalar_is_a_value():
         history.append(total)
     assert history == [0, 1, 3, 6]
     assert {3: "found"}[td.arange(3).sum()] == "found" and len({total, history[3], 6}) == 1
+    two = td.arange(3).max()
+    assert ([0] * two, two * (1,), math.trunc(total / 4)) == ([0, 0], (1, 1), 1)
     assert f"{total} {total:.2f}" == "6.0 6.00" and "abc"[td.arange(3).max()] == "c"
     for same in total.copy(), total.astype(td.int8), pickle.loads(pickle.dumps(total)):
         assert hash(same) == hash(td.compile(td.abs)(same)) == hash(6)
