@@ -400,7 +400,8 @@ TEST_F(Inferring, AcceptsWhatOnlySomeExtentsMakeRight) {
 }
 
 TEST_F(Inferring, RefusesARankThatDependsOnData) {
-  const auto types = InferTypes(Finish({Add("squeeze", {Input({kUnknownExtent, 4})})}), types_);
+  const Name rows = Input({kUnknownExtent, 4});
+  const auto types = InferTypes(Finish({Add("squeeze", {rows})}), types_);
   EXPECT_THAT(std::string(types.status().message()), HasSubstr("rank of its result"));
 }
 

@@ -78,7 +78,7 @@ class Pipeline:
         self._waiting_size = 0
         # How many replies have yet to come for the requests behind one that has failed.
         self._skipped = 0
-        # The number of the last op that Ctrl-C has interrupted.
+        # The number of the last op that the program has stopped waiting for.
         self._interrupted: int | None = None
         # Why the server could not be reached the last time.
         self._obstacle: Exception | None = None
@@ -140,7 +140,7 @@ class Pipeline:
             self._cut()
             try:
                 self._wait(lambda: bool(cell.is_ready or cell.failure or cell.source), counts=True)
-            except KeyboardInterrupt:
+            except BaseException:
                 if cell.is_awaited:
                     cell.failure = Failure(RuntimeError("interrupted"))
                 raise
@@ -177,7 +177,8 @@ class Pipeline:
                 if not self._is_running:
                     raise copy.copy(self._obstacle or self._connection.closed_error())
                 self._has_progressed.wait(0.1)  # An endless wait can miss a signal.
-        except KeyboardInterrupt:
+        except BaseException:
+            # The program has given up on these ops, after Ctrl-C or for lack of a server.
             self._cut()
             self._interrupted = self._recorded
             if self._stream is not None:
