@@ -44,6 +44,7 @@ _WINDOW_BYTES = 60 << 10
 _TICK_SECONDS = 0.02
 # A stream that has nothing to do is closed, since it counts against the server's max-streams.
 _IDLE_TICKS = 50
+_RECONNECT_SECONDS = 0.2
 
 
 class Pipeline:
@@ -194,7 +195,7 @@ class Pipeline:
     # The thread that reads replies
 
     def _run(self) -> None:
-        """Ends when there is nothing to do, or when two streams in a row have got nowhere."""
+        """Ends when there is nothing to do, or when three tries in a row have got nowhere."""
         with self._lock:
             # Ctrl-C may have cut short the call that started it.
             if self._reader is not threading.current_thread():
@@ -203,6 +204,8 @@ class Pipeline:
         fruitless = 0
         while True:
             obstacle = None
+            if fruitless == 2:  # The second try may have gone to the connection that was breaking.
+                time.sleep(_RECONNECT_SECONDS)
             try:
                 self._settle()
                 if not self._lease.has_begun:
@@ -222,7 +225,7 @@ class Pipeline:
                 if is_idle:
                     self._interrupted = None
                 has_waited = obstacle is not None and reason_of(obstacle) == "OVERLOADED"
-                if is_idle or fruitless > 1 or has_waited or self._connection.closed:
+                if is_idle or fruitless > 2 or has_waited or self._connection.closed:
                     self._is_running = False
                     self._obstacle = None if self._connection.closed else obstacle
                     self._has_progressed.notify_all()
