@@ -37,6 +37,9 @@ class Peer:
         self.process = self.start()
 
     def turn(self, index: int, size: int) -> list[float]:
+        if self.process.poll() is not None:
+            print(f"{self.name} has died between its turns", file=sys.stderr)
+            self.process = self.start()
         assert self.process.stdin and self.process.stdout
         self.process.send_signal(signal.SIGCONT)
         self.process.stdin.write(f"{index} {size}\n")
