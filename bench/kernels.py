@@ -128,7 +128,11 @@ def peak_memory(harness: Harness, workload: Workload) -> float:
         server = harness.tensord(stack, {})
         stack.enter_context(td.connect(server.address, device="cpu"))
         idle = server.resident_bytes()
-        inputs = [td.random_normal(x.shape, seed=0, dtype=x.dtype) for x in workload.inputs(size)]
+        # With one seed, the server would compute them once and let them share a buffer.
+        inputs = [
+            td.random_normal(x.shape, seed=seed, dtype=x.dtype)
+            for seed, x in enumerate(workload.inputs(size))
+        ]
         td.synchronize()
         result = workload.function(td, *inputs)
         td.synchronize()
