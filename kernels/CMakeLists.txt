@@ -4,10 +4,8 @@ add_library(tensord_core
 target_include_directories(tensord_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(tensord_core PUBLIC absl::statusor absl::strings absl::cord fmt::fmt)
 
-add_library(tensord_ops
-  ops/along.cc ops/creation.cc ops/elementwise.cc ops/expression.cc ops/indexing.cc ops/joining.cc
-  ops/manipulation.cc ops/model.cc ops/op.cc ops/product.cc ops/reduction.cc ops/rules.cc
-  ops/sorting.cc ops/statistics.cc)
+file(GLOB ops_sources CONFIGURE_DEPENDS ops/*.cc)
+add_library(tensord_ops ${ops_sources})
 target_link_libraries(tensord_ops PUBLIC tensord_core absl::int128 absl::flat_hash_map)
 
 add_library(tensord_graph
@@ -15,14 +13,12 @@ add_library(tensord_graph
   graph/graph.cc graph/infer.cc graph/input.cc graph/lower.cc graph/plan.cc graph/program.cc graph/schedule.cc)
 target_link_libraries(tensord_graph PUBLIC tensord_ops absl::flat_hash_set)
 
-set(thread_team cpu/thread_team.cc)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc)
 if(TENSORD_SANITIZE STREQUAL thread)
-  set(thread_team ${PROJECT_SOURCE_DIR}/tests/support/plain_thread_team.cc)
+  list(FILTER cpu_sources EXCLUDE REGEX "/thread_team.cc$")
+  list(APPEND cpu_sources ${PROJECT_SOURCE_DIR}/tests/support/plain_thread_team.cc)
 endif()
-add_library(tensord_cpu
-  cpu/cpu_device.cc cpu/folder.cc cpu/interpreter.cc cpu/loops.cc cpu/map.cc cpu/matmul.cc
-  cpu/reduce.cc cpu/routine.cc cpu/rows.cc cpu/scan.cc cpu/sort.cc cpu/transpose.cc cpu/vector_kernels.cc
-  cpu/walker.cc cpu/wide_loops.cc ${thread_team})
+add_library(tensord_cpu ${cpu_sources})
 target_link_libraries(tensord_cpu PUBLIC tensord_core
   PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb)
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.

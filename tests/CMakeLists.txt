@@ -37,7 +37,7 @@ add_subdirectory(fuzz)
 
 if(CUDAToolkit_FOUND)
   add_subdirectory(support/emulator)
-  add_dependencies(integration_tests emulated_cublas emulated_driver emulated_nvrtc)
+  add_dependencies(integration_tests emulator)
   add_test(NAME LargeIndex.OnTheEmulator COMMAND unit_tests --gtest_filter=LargeIndex.OnCuda)
   set_tests_properties(LargeIndex.OnTheEmulator PROPERTIES
     ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/emulator

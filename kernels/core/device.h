@@ -89,8 +89,7 @@ class Device {
   // Whether work is done on the calling thread, with no compiling and no waiting.
   bool is_host() const { return memory() == kHostMemory; }
 
-  // The longest chunk that a Sort may have.
-  virtual int64_t sorted_at_once() const = 0;
+  virtual Abilities abilities() const = 0;
 
   // Quick, since it compiles nothing and never waits for a GPU. The result does not outlive the
   // device.

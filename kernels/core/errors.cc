@@ -11,7 +11,7 @@ constexpr absl::string_view kReasonPayload = "tensord-reason";
 absl::StatusCode CodeOf(Reason reason) {
   using Code = absl::StatusCode;
   if (reason == Reason::kUnspecified) return Code::kInternal;
-  if (reason <= Reason::kDeviceMismatch) return Code::kInvalidArgument;
+  if (reason <= Reason::kDeviceMismatch || reason == Reason::kMatrix) return Code::kInvalidArgument;
   if (reason <= Reason::kGraphNotFound) return Code::kNotFound;
   if (reason <= Reason::kOverloaded) return Code::kResourceExhausted;
   if (reason <= Reason::kDraining) return Code::kUnavailable;

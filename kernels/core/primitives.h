@@ -2,6 +2,8 @@
 // of it, and nothing elsewhere has a default for one that is new.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <span>
 #include <string_view>
 #include <variant>
@@ -74,6 +76,24 @@ struct Scatter {
   static double Work(MapInputs /*operands*/) { return 0; }
 
   bool operator==(const Scatter&) const = default;
+};
+
+// The same, but each element is combined with what is in its place, and places may repeat. Those of
+// one place are combined one by one in their order, so a sum has the same bits on every device.
+struct Accumulate {
+  static constexpr Traits kTraits{"accumulate", Reads::kProgram, Writes::kIntoBase, Fails::kNever};
+  static double Work(MapInputs operands) {
+    return 4 * static_cast<double>(ElementCount(operands[0].layout.shape));
+  }
+
+  // kAdd, kMultiply, kMaximum or kMinimum.
+  Opcode combine;
+  // The elements, as [outer, length, inner] in one chunk. Two of them can share a place only if
+  // they differ along the middle axis alone.
+  Span span;
+  // Whether equal offsets are neighbours along that axis.
+  bool grouped = false;
+  bool operator==(const Accumulate&) const = default;
 };
 
 // Has no result. Its elements have 64 bits and count as unsigned. If any is above `limit`, the
@@ -165,7 +185,111 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
-using Primitive = std::variant<Map, Scatter, Check, Reduce, Scan, Sort, Merge, Matmul>;
+// Decomposes each matrix of an operand of shape [batch, m, n]. Its elements are finite floats, real
+// or complex, that are not half types. Below, k is the smaller of m and n.
+struct Factor {
+  static constexpr Traits kTraits{"factor", Reads::kMatrices, Writes::kApart, Fails::kWithStatus};
+  double Work(MapInputs operands) const {
+    const Shape& shape = operands[0].layout.shape;
+    return static_cast<double>(ElementCount(shape)) *
+           (static_cast<double>(std::min(shape[1], shape[2])) + 64) *
+           (into >= Into::kEigh ? 16 : 1);
+  }
+
+  enum class Into : uint8_t { kCholesky, kLu, kQr, kEigh, kEig, kSvd };
+  // How many columns of Q, eigenvectors or singular vectors are wanted: none, k, or all.
+  enum class Vectors : uint8_t { kNone, kReduced, kFull };
+
+  Into into;
+  Vectors vectors = Vectors::kNone;
+  bool operator==(const Factor&) const = default;
+};
+
+// Solves a @ x = b for operands of shapes [batch, n, n] and [batch, n, k], whose dtype is one of
+// Factor's. It reads only one triangle of `a`.
+struct Substitute {
+  static constexpr Traits kTraits{"substitute", Reads::kMatrices, Writes::kApart,
+                                  Fails::kInALibrary};
+  static double Work(MapInputs operands) {
+    return static_cast<double>(ElementCount(operands[0].layout.shape)) *
+           static_cast<double>(operands[1].layout.shape.back());
+  }
+
+  bool lower;
+  bool unit_diagonal = false;
+  bool operator==(const Substitute&) const = default;
+};
+
+// The discrete Fourier transform along the middle axis of an operand of shape [outer, *, inner].
+// Its dtype is one of Factor's.
+struct Fourier {
+  static constexpr Traits kTraits{"fourier", Reads::kMatrices, Writes::kApart, Fails::kInALibrary};
+  static double Work(MapInputs operands) {
+    return 64 * static_cast<double>(ElementCount(operands[0].layout.shape));
+  }
+
+  // A real signal's spectrum has only its first length / 2 + 1 terms.
+  enum class Signal : uint8_t { kComplex, kReal };
+
+  Signal signal;
+  // Of the signal.
+  int64_t length;
+  // Whether it goes from the spectrum to the signal.
+  bool inverse;
+  // The results are multiplied by this.
+  double scale = 1;
+  bool operator==(const Fourier&) const = default;
+};
+
+// Slides kernels of shape [groups, filters, channels, 3 extents] over images of shape [batch,
+// groups, channels, 3 extents], and gives [batch, groups, filters, 3 extents]. Each result is the
+// sum of its window's products. Beyond its edges, an image is 0.
+struct Convolve {
+  static constexpr Traits kTraits{"convolve", Reads::kMatrices, Writes::kApart, Fails::kInALibrary};
+  double Work(MapInputs operands) const {
+    return static_cast<double>(ElementCount(operands[1].layout.shape)) *
+           static_cast<double>(operands[0].layout.shape[0] * extents[0] * extents[1] * extents[2]);
+  }
+
+  using Triple = std::array<int64_t, 3>;
+
+  DType dtype;
+  // Of the result.
+  Triple extents;
+  Triple strides;
+  Triple dilations;
+  // How far the first window starts before the image.
+  Triple padding;
+  bool operator==(const Convolve&) const = default;
+};
+
+// softmax(scale * q @ transpose(k) + bias) @ v, a block of scores at a time. The operands have the
+// shapes [batch..., queries, d], [batch..., keys, d], [batch..., keys, e] and, if there is a bias,
+// [batch..., queries, keys]. A bias of bools hides the keys where it is false.
+struct Attend {
+  static constexpr Traits kTraits{"attend", Reads::kMatrices, Writes::kApart, Fails::kInALibrary};
+  static double Work(MapInputs operands) {
+    return static_cast<double>(ElementCount(operands[1].layout.shape) +
+                               ElementCount(operands[2].layout.shape)) *
+           static_cast<double>(operands[0].layout.shape.end()[-2]);
+  }
+
+  double scale;
+  // Whether query i sees only the keys up to i.
+  bool causal = false;
+  bool operator==(const Attend&) const = default;
+};
+
+using Primitive = std::variant<Map, Scatter, Accumulate, Check, Reduce, Scan, Sort, Merge, Matmul,
+                               Factor, Substitute, Fourier, Convolve, Attend>;
+
+// What an op's lowering needs to know of its device.
+struct Abilities {
+  // The longest chunk that a Sort may have.
+  int64_t sorted_at_once;
+  // Whether an Accumulate may be one that is not grouped, even if its order matters.
+  bool accumulates_in_order = false;
+};
 
 inline const Traits& TraitsOf(const Primitive& primitive) {
   return *std::visit([]<class T>(const T&) { return &T::kTraits; }, primitive);

@@ -30,6 +30,7 @@ enum class Reason {
   kReadOnly,
   kTimeLimit,
   kSkipped,
+  kMatrix,
 };
 
 // The status code follows from the reason; without one it is INTERNAL.

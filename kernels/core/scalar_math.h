@@ -20,7 +20,7 @@
 #define TENSORD_HEAVY_OPCODES(X)                                                               \
   X(FloorDivide) X(Remainder) X(Fmod) X(Pow) X(Hypot) X(Atan2) X(Sin) X(Cos) X(Tan) X(Asin)    \
   X(Acos) X(Atan) X(Sinh) X(Cosh) X(Tanh) X(Asinh) X(Acosh) X(Atanh) X(Exp) X(Expm1) X(Log)    \
-  X(Log1p) X(Log2) X(Log10) X(Erf) X(Gelu)
+  X(Log1p) X(Log2) X(Log10) X(Erf) X(Gelu) X(Cbrt) X(Exp2) X(Erfc) X(Lgamma)
 // clang-format on
 #define TENSORD_MATH_OPCODES(X) TENSORD_LIGHT_OPCODES(X) TENSORD_HEAVY_OPCODES(X)
 
@@ -181,6 +181,9 @@ TENSORD_UNARY(Ceil, ceil)
 TENSORD_UNARY(Trunc, trunc)
 TENSORD_UNARY(Round, rint)
 TENSORD_UNARY(Erf, erf)
+TENSORD_UNARY(Erfc, erfc)
+TENSORD_UNARY(Cbrt, cbrt)
+TENSORD_UNARY(Exp2, exp2)
 TENSORD_BINARY(Fmod, fmod)
 TENSORD_BINARY(Atan2, atan2)
 TENSORD_ALSO_COMPLEX(Sqrt, sqrt)
@@ -255,6 +258,19 @@ struct Hypot {
   static T Of(T a, T b) {
     if (IsInfinite::Of(a) || IsInfinite::Of(b)) return Abs::Of(IsNan(a) || IsFinite::Of(a) ? b : a);
     return real_math::Hypot(a, b);
+  }
+};
+
+// The host's plain lgamma writes a global variable.
+struct Lgamma {
+  template <NativeFloat T>
+  static T Of(T x) {
+#ifdef __CUDACC_RTC__
+    return TENSORD_C_MATH(lgamma, x);
+#else
+    int sign = 0;
+    return static_cast<T>(lgamma_r(x, &sign));
+#endif
   }
 };
 

@@ -138,8 +138,10 @@ class CpuDevice final : public Device {
   std::string description() const override { return description_; }
   int memory() const override { return kHostMemory; }
   size_t memory_limit() const override { return memory_limit_; }
-  // Some tens of milliseconds' worth.
-  int64_t sorted_at_once() const override { return 1 << 19; }
+  // A chunk takes some tens of milliseconds to sort.
+  Abilities abilities() const override {
+    return {.sorted_at_once = 1 << 19, .accumulates_in_order = true};
+  }
 
   std::unique_ptr<const Executable> Prepare(Kernel kernel) override {
     return std::make_unique<CpuExecutable>(std::move(kernel), processor_);

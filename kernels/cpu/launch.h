@@ -83,6 +83,12 @@ Prepared Prepare(const Scan& scan, const Kernel& kernel, const Processor& proces
 Prepared Prepare(const Sort& sort, const Kernel& kernel, const Processor& processor);
 Prepared Prepare(const Merge& merge, const Kernel& kernel, const Processor& processor);
 Prepared Prepare(const Matmul& matmul, const Kernel& kernel, const Processor& processor);
+Prepared Prepare(const Accumulate& accumulate, const Kernel& kernel, const Processor& processor);
+Prepared Prepare(const Factor& factor, const Kernel& kernel, const Processor& processor);
+Prepared Prepare(const Substitute& substitute, const Kernel& kernel, const Processor& processor);
+Prepared Prepare(const Fourier& fourier, const Kernel& kernel, const Processor& processor);
+Prepared Prepare(const Convolve& convolve, const Kernel& kernel, const Processor& processor);
+Prepared Prepare(const Attend& attend, const Kernel& kernel, const Processor& processor);
 
 // A kernel of several stages.
 Prepared PrepareRows(const Kernel& kernel, const Processor& processor);

@@ -121,7 +121,6 @@ struct SmallQuotients {
     }                                                                                         \
   };
 struct AnyPower;
-struct Erfc;
 TENSORD_SLEEF(math::Sin, sin, u35, Everywhere)
 TENSORD_SLEEF(math::Cos, cos, u35, Everywhere)
 TENSORD_SLEEF(math::Tan, tan, u35, Everywhere)
@@ -141,7 +140,9 @@ TENSORD_SLEEF(math::Log1p, log1p, u10, UntilSquareOverflows)
 TENSORD_SLEEF(math::Log2, log2, u10, Everywhere)
 TENSORD_SLEEF(math::Log10, log10, u10, Everywhere)
 TENSORD_SLEEF(math::Erf, erf, u10, Everywhere)
-TENSORD_SLEEF(Erfc, erfc, u15, Everywhere)
+TENSORD_SLEEF(math::Erfc, erfc, u15, Everywhere)
+TENSORD_SLEEF(math::Cbrt, cbrt, u10, Everywhere)
+TENSORD_SLEEF(math::Exp2, exp2, u10, UntilExpOverflows)
 TENSORD_SLEEF(math::Atan2, atan2, u35, ModerateSizes, binary)
 TENSORD_SLEEF(math::Fmod, fmod, , SmallQuotients, binary)
 TENSORD_SLEEF(AnyPower, pow, u10, Everywhere, binary)
@@ -153,7 +154,8 @@ struct Sleef<math::Gelu> : Everywhere {
   static V Of(V x, V /*y*/) {
     const hn::DFromV<V> tag;
     const V lowest = hn::Set(tag, math::Gelu::kLowest);
-    const V weight = Sleef<Erfc>::Of(x * hn::Set(tag, math::Gelu::kScale), x) * hn::Set(tag, 0.5);
+    const V weight =
+        Sleef<math::Erfc>::Of(x * hn::Set(tag, math::Gelu::kScale), x) * hn::Set(tag, 0.5);
     return hn::IfThenElse(x < lowest, lowest, x) * weight;
   }
 };

@@ -9,8 +9,8 @@ if(CUDAToolkit_FOUND)
             -DOUTPUT=device_headers.cc -P ${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake
     DEPENDS ${device_headers} ${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake)
   add_library(tensord_cuda
-    api.cc blas.cc codegen.cc compiler.cc context.cc cuda_device.cc disk_cache.cc gpu.cc
-    kernel_cache.cc pinned_blocks.cc stream.cc device_headers.cc)
+    api.cc blas.cc codegen.cc compiler.cc context.cc cuda_device.cc disk_cache.cc fft.cc gpu.cc
+    kernel_cache.cc pinned_blocks.cc solver.cc stream.cc device_headers.cc)
   target_link_libraries(tensord_cuda PRIVATE Boost::headers OpenSSL::Crypto Threads::Threads)
   target_include_directories(tensord_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 else()

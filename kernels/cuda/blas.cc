@@ -1,5 +1,4 @@
-#include "kernels/cuda/blas.h"
-
+// Matrix products through cuBLAS.
 #include <array>
 #include <map>
 
@@ -9,6 +8,7 @@
 #include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "kernels/cuda/api.h"
+#include "kernels/cuda/libraries.h"
 
 namespace tensord::cuda {
 namespace {
@@ -52,70 +52,56 @@ Batch BatchOf(const Layout& a, const Layout& b) {
   return batch;
 }
 
-}  // namespace
+class Blas final : public Library {
+ public:
+  ~Blas() override {
+    const Lock lock(mutex_);
+    for (const auto& entry : handles_) destroy_(entry.second);
+  }
 
-struct Blas::Library {
+  absl::Status Open(CUstream stream) override { return HandleFor(stream).status(); }
+  absl::Status Run(const LibraryCall& call) override;
+
+ private:
   absl::Status Load() {
     ASSIGN_OR_RETURN(void* library,
                      OpenLibrary("cuBLAS", fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR)));
-    RETURN_IF_ERROR(Resolve(library, "cublasCreate_v2", create));
-    RETURN_IF_ERROR(Resolve(library, "cublasDestroy_v2", destroy));
-    RETURN_IF_ERROR(Resolve(library, "cublasSetStream_v2", set_stream));
-    RETURN_IF_ERROR(Resolve(library, "cublasSetMathMode", set_math_mode));
-    return Resolve(library, "cublasGemmStridedBatchedEx_64", gemm);
+    RETURN_IF_ERROR(Resolve(library, "cublasCreate_v2", create_));
+    RETURN_IF_ERROR(Resolve(library, "cublasDestroy_v2", destroy_));
+    RETURN_IF_ERROR(Resolve(library, "cublasSetStream_v2", set_stream_));
+    RETURN_IF_ERROR(Resolve(library, "cublasSetMathMode", set_math_mode_));
+    return Resolve(library, "cublasGemmStridedBatchedEx_64", gemm_);
   }
 
   // One for each stream, since a handle that serves several may not repeat its results.
   absl::StatusOr<cublasHandle_t> HandleFor(CUstream stream) {
-    const Lock lock(mutex);
-    if (gemm == nullptr) RETURN_IF_ERROR(Load());
-    if (!handles.contains(stream)) {
+    const Lock lock(mutex_);
+    if (gemm_ == nullptr) RETURN_IF_ERROR(Load());
+    if (!handles_.contains(stream)) {
       cublasHandle_t handle = nullptr;
-      RETURN_IF_ERROR(Check(create(&handle)));
-      handles[stream] = handle;
-      RETURN_IF_ERROR(Check(set_stream(handle, stream)));
+      RETURN_IF_ERROR(Check(create_(&handle)));
+      handles_[stream] = handle;
+      RETURN_IF_ERROR(Check(set_stream_(handle, stream)));
       // The default mode has no TF32. This keeps partial sums of half types in float32 too.
       RETURN_IF_ERROR(
-          Check(set_math_mode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)));
+          Check(set_math_mode_(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)));
     }
-    return handles[stream];
+    return handles_[stream];
   }
 
-  decltype(&cublasCreate_v2) create = nullptr;
-  decltype(&cublasDestroy_v2) destroy = nullptr;
-  decltype(&cublasSetStream_v2) set_stream = nullptr;
-  decltype(&cublasSetMathMode) set_math_mode = nullptr;
-  decltype(&cublasGemmStridedBatchedEx_64) gemm = nullptr;
-  Mutex mutex;
-  std::map<CUstream, cublasHandle_t> handles ABSL_GUARDED_BY(mutex);
+  decltype(&cublasCreate_v2) create_ = nullptr;
+  decltype(&cublasDestroy_v2) destroy_ = nullptr;
+  decltype(&cublasSetStream_v2) set_stream_ = nullptr;
+  decltype(&cublasSetMathMode) set_math_mode_ = nullptr;
+  decltype(&cublasGemmStridedBatchedEx_64) gemm_ = nullptr;
+  Mutex mutex_;
+  std::map<CUstream, cublasHandle_t> handles_ ABSL_GUARDED_BY(mutex_);
 };
 
-Blas::Blas() : library_(std::make_unique<Library>()) {}
-
-Blas::~Blas() {
-  const Lock lock(library_->mutex);
-  for (const auto& entry : library_->handles) library_->destroy(entry.second);
-}
-
-bool Blas::Serves(const Stage& stage) {
-  const auto* matmul = std::get_if<Matmul>(&stage.primitive);
-  if (matmul == nullptr) return false;
-  // Calls with less to do than this would cost more than our own kernel, which needs just one.
-  constexpr int64_t kProductsPerCall = 1 << 22;
-  const Layout& a = stage.operands[0].layout;
-  const Layout& b = stage.operands[1].layout;
-  const int64_t calls = BatchOf(a, b).calls;
-  if (calls > 16 && ElementCount(a.shape) / calls * b.shape.back() < kProductsPerCall) return false;
-  const DType given = stage.operands[0].dtype;
-  return IsInexact(given) && given == stage.operands[1].dtype &&
-         (matmul->dtype == given || matmul->dtype == Widened(given));
-}
-
-absl::Status Blas::Open(CUstream stream) { return library_->HandleFor(stream).status(); }
-
-absl::Status Blas::Multiply(const Stage& stage, const Addresses& addresses, CUstream stream,
-                            const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(cublasHandle_t handle, library_->HandleFor(stream));
+absl::Status Blas::Run(const LibraryCall& call) {
+  const Stage& stage = call.stage;
+  const Addresses& addresses = call.addresses;
+  ASSIGN_OR_RETURN(cublasHandle_t handle, HandleFor(call.stream));
   const DType given = stage.operands[0].dtype;
   const DType dtype = std::get<Matmul>(stage.primitive).dtype;
   const Layout& a = stage.operands[0].layout;
@@ -133,16 +119,34 @@ absl::Status Blas::Multiply(const Stage& stage, const Addresses& addresses, CUst
     return addresses.inputs[x.index] + x.layout.OffsetOf(position) * SizeOf(given);
   };
   for (int64_t matrix = 0; matrix < calls * together; matrix += together) {
-    RETURN_IF_ERROR(CheckNotStopped(stop));
+    RETURN_IF_ERROR(CheckNotStopped(call.stop));
     // The transpose of the result is the product of the transposes in reverse order.
-    RETURN_IF_ERROR(Check(library_->gemm(
-        handle, op_b, op_a, n, m, k, wide ? static_cast<const void*>(&wide_one) : &one,
-        at(stage.operands[1], matrix * k * n), TypeOf(given), stride_b, strides[1],
-        at(stage.operands[0], matrix * m * k), TypeOf(given), stride_a, strides[0], &zero,
-        addresses.outputs[0] + matrix * m * n * SizeOf(dtype), TypeOf(dtype), n, m * n, together,
-        wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT)));
+    RETURN_IF_ERROR(Check(
+        gemm_(handle, op_b, op_a, n, m, k, wide ? static_cast<const void*>(&wide_one) : &one,
+              at(stage.operands[1], matrix * k * n), TypeOf(given), stride_b, strides[1],
+              at(stage.operands[0], matrix * m * k), TypeOf(given), stride_a, strides[0], &zero,
+              addresses.outputs[0] + matrix * m * n * SizeOf(dtype), TypeOf(dtype), n, m * n,
+              together, wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT)));
   }
   return absl::OkStatus();
 }
+
+}  // namespace
+
+bool SuitsBlas(const Stage& stage) {
+  const auto* matmul = std::get_if<Matmul>(&stage.primitive);
+  if (matmul == nullptr) return false;
+  // Calls with less to do than this would cost more than our own kernel, which needs just one.
+  constexpr int64_t kProductsPerCall = 1 << 22;
+  const Layout& a = stage.operands[0].layout;
+  const Layout& b = stage.operands[1].layout;
+  const int64_t calls = BatchOf(a, b).calls;
+  if (calls > 16 && ElementCount(a.shape) / calls * b.shape.back() < kProductsPerCall) return false;
+  const DType given = stage.operands[0].dtype;
+  return IsInexact(given) && given == stage.operands[1].dtype &&
+         (matmul->dtype == given || matmul->dtype == Widened(given));
+}
+
+std::unique_ptr<Library> MakeBlas() { return std::make_unique<Blas>(); }
 
 }  // namespace tensord::cuda

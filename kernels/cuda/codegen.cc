@@ -192,6 +192,8 @@ class Writer {
          last_.operands.size() > 1 ? Pass(last_.operands[1], reading) : "Immediate<int64_t>{0}");
   }
 
+  void Write(const Accumulate& /*accumulate*/) {}
+
   void Write(const Check& check) {
     PassAddress("uint64_t*", "status", kStatusAddress, 0);
     Pass("uint64_t", "limit", BytesOf(check.limit));
@@ -273,6 +275,13 @@ class Writer {
     const std::string a = Pass(last_.operands[0], {1, false});
     Line("RunMatmul(out, {}, {});", a, Pass(last_.operands[1], {1, false}));
   }
+
+  void Write(const Convolve& /*convolve*/) {}
+
+  void Write(const Attend& /*attend*/) {}
+
+  // Libraries do all of these.
+  void Write(const OneOf<Factor, Substitute, Fourier> auto& /*primitive*/) {}
 
   Reading OnePackEach() {
     const MapProgram& program = last_.program;

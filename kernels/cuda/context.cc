@@ -39,7 +39,7 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Driver& driver, C
 
 Context::~Context() {
   MakeCurrent();
-  blas_.reset();
+  libraries_.reset();
   kernels_.reset();
   driver_.cuDevicePrimaryCtxRelease(device_);
 }

@@ -8,8 +8,8 @@
 
 #include "kernels/core/mutex.h"
 #include "kernels/cuda/api.h"
-#include "kernels/cuda/blas.h"
 #include "kernels/cuda/kernel_cache.h"
+#include "kernels/cuda/libraries.h"
 
 namespace tensord::cuda {
 
@@ -31,7 +31,7 @@ class Context {
   CUresult MakeCurrent() const { return driver_.cuCtxSetCurrent(context_); }
 
   KernelCache& kernels() const { return *kernels_; }
-  Blas& blas() const { return *blas_; }
+  const Libraries& libraries() const { return *libraries_; }
 
   absl::StatusOr<Queue> TakeQueue();
   void ReturnQueue(const Queue& queue);
@@ -50,7 +50,7 @@ class Context {
   CUcontext context_;
   CUmemoryPool pool_ = nullptr;
   std::unique_ptr<KernelCache> kernels_;
-  std::unique_ptr<Blas> blas_ = std::make_unique<Blas>();
+  std::unique_ptr<Libraries> libraries_ = std::make_unique<Libraries>();
   Mutex mutex_;
   std::vector<Queue> idle_queues_ ABSL_GUARDED_BY(mutex_);
 };

@@ -45,7 +45,7 @@ class CudaDevice final : public Device {
   }
   int memory() const override { return memory_; }
   size_t memory_limit() const override { return memory_limit_; }
-  int64_t sorted_at_once() const override { return kSortedAtOnce; }
+  Abilities abilities() const override { return {kSortedAtOnce}; }
 
   std::unique_ptr<const Executable> Prepare(Kernel kernel) override {
     return cuda::Prepare(std::move(kernel));

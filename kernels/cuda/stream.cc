@@ -28,22 +28,26 @@ CUdeviceptr AddressOf(const Buffer& buffer) { return reinterpret_cast<CUdevicept
 class CudaExecutable final : public Executable {
  public:
   explicit CudaExecutable(Kernel given)
-      : Executable(std::move(given)), work_(std::max(kernel().Work(), kWorkPerLaunch)) {
-    if (!Blas::Serves(kernel().stages.front())) code_ = Generate(kernel());
+      : Executable(std::move(given)),
+        work_(std::max(kernel().Work(), kWorkPerLaunch)),
+        choice_(Libraries::Choose(kernel().stages.front())) {
+    if (choice_.library == nullptr) code_ = Generate(kernel());
   }
 
-  size_t workspace_bytes() const override { return 0; }
+  size_t workspace_bytes() const override { return choice_.workspace_bytes; }
   size_t Footprint() const override {
     const size_t code = code_ ? code_->source.capacity() + 4 * code_->arguments.capacity() : 0;
     return sizeof *this + kernel().Footprint() + code;
   }
 
-  // None if cuBLAS does the work.
+  const Libraries::Choice& choice() const { return choice_; }
+  // None if a library does the work.
   const std::optional<Code>& code() const { return code_; }
   double work() const { return work_; }
 
  private:
   double work_;
+  Libraries::Choice choice_;
   std::optional<Code> code_;
 };
 
@@ -110,9 +114,10 @@ class CudaStream final : public Stream {
     std::vector<const Executable*> compiled;
     std::vector<std::string_view> sources;
     for (const Executable* executable : executables) {
-      const std::optional<Code>& code = static_cast<const CudaExecutable*>(executable)->code();
+      const auto& prepared = static_cast<const CudaExecutable&>(*executable);
+      const std::optional<Code>& code = prepared.code();
       if (!code) {
-        RETURN_IF_ERROR(context_.blas().Open(queue_.stream));
+        RETURN_IF_ERROR(context_.libraries()[prepared.choice()].Open(queue_.stream));
         continue;
       }
       if (code->blocks > INT32_MAX) {
@@ -133,11 +138,7 @@ class CudaStream final : public Stream {
     queued_work_ += prepared.work();
     RETURN_IF_ERROR(CheckNotStopped(stop_));
     const std::optional<Code>& code = prepared.code();
-    if (!code) {
-      const Stage& stage = executable.kernel().stages.front();
-      return Timed(
-          [&] { return context_.blas().Multiply(stage, addresses, queue_.stream, stop_); });
-    }
+    if (!code) return Timed([&] { return RunInLibrary(prepared, addresses); });
     const KernelCache::Function& function = loaded_.at(&executable);
     in_use_.push_back(function);
     std::string bytes = code->ArgumentsFor(addresses);
@@ -164,13 +165,25 @@ class CudaStream final : public Stream {
   }
 
  private:
+  absl::Status RunInLibrary(const CudaExecutable& prepared, const Addresses& addresses) {
+    std::vector<BufferPtr> workspaces;
+    const auto allocate = [&](size_t bytes) -> absl::StatusOr<std::byte*> {
+      ASSIGN_OR_RETURN(BufferPtr buffer, Allocate(bytes));
+      return workspaces.emplace_back(std::move(buffer))->data();
+    };
+    absl::Status status = context_.libraries()[prepared.choice()].Run(
+        {prepared.kernel().stages.front(), addresses, queue_.stream, stop_, allocate});
+    for (BufferPtr& buffer : workspaces) Drop(std::move(buffer));
+    return status;
+  }
+
   absl::Status Timed(absl::FunctionRef<absl::Status()> launch) {
     const auto record = [&](CUevent event) {
       return driver_.Check(driver_.cuEventRecord(event, queue_.stream), "launching a kernel");
     };
     if (launches_++ == 0) RETURN_IF_ERROR(record(queue_.start));
     absl::Status launched = launch();
-    // Even after a failure, since cuBLAS does not tell a lost GPU from its other errors.
+    // Even after a failure, since a library does not tell a lost GPU from its other errors.
     RETURN_IF_ERROR(record(queue_.end));
     return launched;
   }

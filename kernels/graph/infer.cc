@@ -169,7 +169,7 @@ class Prober {
       const auto* tensor = std::get_if<TensorInput>(&input);
       if (tensor != nullptr) RETURN_IF_ERROR(CheckShape(tensor->type.shape));
     }
-    ASSIGN_OR_RETURN(const Terms terms, Lower(graph_, inputs_, kSortedAtOnce, options_));
+    ASSIGN_OR_RETURN(const Terms terms, Lower(graph_, inputs_, {kSortedAtOnce, true}, options_));
     Types types;
     for (const Terms::Output& output : terms.outputs) types.push_back(output.type);
     return types;

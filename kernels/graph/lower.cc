@@ -83,9 +83,9 @@ std::vector<Term::Operand> OperandsOf(std::span<const Value> values,
 
 class Lowerer final : public Emitter {
  public:
-  Lowerer(const Graph& graph, std::span<const InputType> inputs, int64_t sorted_at_once,
+  Lowerer(const Graph& graph, std::span<const InputType> inputs, const Abilities& abilities,
           const PlanOptions& options)
-      : graph_(graph), inputs_(inputs), sorted_at_once_(sorted_at_once), options_(options) {}
+      : graph_(graph), inputs_(inputs), abilities_(abilities), options_(options) {}
 
   absl::StatusOr<Terms> LowerAll() && {
     for (size_t i = 0; i < inputs_.size(); ++i) values_.push_back(ValueOfInput(i));
@@ -184,7 +184,7 @@ class Lowerer final : public Emitter {
     return true;
   }
 
-  int64_t sorted_at_once() const override { return sorted_at_once_; }
+  const Abilities& abilities() const override { return abilities_; }
 
   absl::StatusOr<Value> Convert(const Value& weak, DType dtype) override {
     if (const size_t* input = std::get_if<size_t>(&scalars_[weak.id])) {
@@ -358,7 +358,7 @@ class Lowerer final : public Emitter {
 
   const Graph& graph_;
   std::span<const InputType> inputs_;
-  int64_t sorted_at_once_;
+  Abilities abilities_;
   const PlanOptions& options_;
   Terms terms_;
   absl::flat_hash_set<TermId, ByIdentity, ByIdentity> known_{0, ByIdentity{&terms_},
@@ -376,8 +376,8 @@ class Lowerer final : public Emitter {
 }  // namespace
 
 absl::StatusOr<Terms> Lower(const Graph& graph, std::span<const InputType> inputs,
-                            int64_t sorted_at_once, const PlanOptions& options) {
-  return Lowerer(graph, inputs, sorted_at_once, options).LowerAll();
+                            const Abilities& abilities, const PlanOptions& options) {
+  return Lowerer(graph, inputs, abilities, options).LowerAll();
 }
 
 }  // namespace tensord

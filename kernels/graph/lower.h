@@ -26,8 +26,8 @@ struct PlanOptions {
 
 // Checks dtypes and shapes. Drops no-ops, merges views and harmless cast chains, and shares common
 // subexpressions. It does no algebra, so that every result keeps its bits. The graph is a segment
-// of a Program, unless an extent is assumed. `sorted_at_once` is the device's.
+// of a Program, unless an extent is assumed.
 absl::StatusOr<Terms> Lower(const Graph& graph, std::span<const InputType> inputs,
-                            int64_t sorted_at_once, const PlanOptions& options = {});
+                            const Abilities& abilities, const PlanOptions& options = {});
 
 }  // namespace tensord

@@ -70,7 +70,7 @@ size_t Plan::Footprint() const {
 
 absl::StatusOr<Plan> MakePlan(const Graph& graph, std::span<const InputType> inputs, Device& device,
                               const PlanOptions& options) {
-  ASSIGN_OR_RETURN(const Terms terms, Lower(graph, inputs, device.sorted_at_once(), options));
+  ASSIGN_OR_RETURN(const Terms terms, Lower(graph, inputs, device.abilities(), options));
   ASSIGN_OR_RETURN(Plan plan,
                    AssignSlots(terms, MakeSchedule(terms, Fuse(terms)), device, options));
   LeaveConstantsToTheGraph(graph, plan);

@@ -159,7 +159,7 @@ Value SortRecords(Value records, int64_t keep) {
 
   // While the best few are wanted, each round keeps them from each chunk and forgets the rest.
   const int64_t chunk =
-      std::min(emit.sorted_at_once(), 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
+      std::min(emit.abilities().sorted_at_once, 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
   int64_t chunks = 0;
   do {
     span.chunk = std::min(chunk, span.length);

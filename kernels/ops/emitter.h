@@ -96,8 +96,7 @@ class Emitter {
   virtual absl::StatusOr<bool> RequireOnHost(const Value& integers,
                                              const Requirement& requirement) = 0;
 
-  // Device::sorted_at_once
-  virtual int64_t sorted_at_once() const = 0;
+  virtual const Abilities& abilities() const = 0;
 };
 
 }  // namespace tensord

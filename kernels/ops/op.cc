@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include "kernels/core/errors.h"
+#include "kernels/ops/families.h"
 
 namespace tensord {
 namespace {
@@ -92,8 +93,10 @@ std::span<const Op> AllOps() {
   static const std::vector<Op> kOps = [] {
     std::vector<Op> ops;
     for (const auto& family :
-         {CreationOps(), ElementwiseOps(), IndexingOps(), JoiningOps(), ManipulationOps(),
-          ModelOps(), ProductOps(), ReductionOps(), SortingOps()}) {
+         {AccumulationOps(), AttentionOps(), CreationOps(), EinsumOps(),  ElementwiseOps(),
+          FourierOps(),      IndexingOps(),  JoiningOps(),  LinalgOps(),  ManipulationOps(),
+          ModelOps(),        ProductOps(),   QuantileOps(), RandomOps(),  ReductionOps(),
+          ResamplingOps(),   SolvingOps(),   SortingOps(),  SpecialOps(), WindowOps()}) {
       for (const Op& op : family) ops.push_back(op);
     }
     std::sort(ops.begin(), ops.end(), [](const Op& a, const Op& b) { return a.name < b.name; });

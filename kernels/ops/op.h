@@ -176,15 +176,4 @@ absl::StatusOr<Shape> CommonShape(std::span<const Value> values);
 // Fails unless `from` broadcasts to exactly `to`.
 absl::Status CheckBroadcast(const Shape& from, const Shape& to);
 
-// The families, a file each.
-std::vector<Op> CreationOps();
-std::vector<Op> ElementwiseOps();
-std::vector<Op> IndexingOps();
-std::vector<Op> JoiningOps();
-std::vector<Op> ManipulationOps();
-std::vector<Op> ModelOps();
-std::vector<Op> ProductOps();
-std::vector<Op> ReductionOps();
-std::vector<Op> SortingOps();
-
 }  // namespace tensord

@@ -5,7 +5,7 @@
 
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
-#include "kernels/ops/op.h"
+#include "kernels/ops/families.h"
 
 namespace tensord {
 namespace {

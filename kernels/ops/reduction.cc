@@ -4,7 +4,7 @@
 
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
-#include "kernels/ops/op.h"
+#include "kernels/ops/families.h"
 #include "kernels/ops/statistics.h"
 
 namespace tensord {

@@ -1,8 +1,5 @@
 """For each of the server's ops: a reference written with NumPy, and the calls to try."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import mpmath
 import numpy as np
 from compare import widen
@@ -62,18 +59,7 @@ from op_calls import (
     unary,
     with_attributes,
 )
-
-
-@dataclass
-class Row:
-    reference: Callable
-    # Takes a Maker, and yields operands and attributes.
-    calls: Callable
-    # 0 for the very same values. A half type is allowed 1 wherever this is more.
-    ulps: float = 0
-    # For an op that can cancel, the error is relative to at least this size.
-    floor: float = 0
-    complex_ulps: float = 8
+from op_rows import Row, accumulation, fourier, linalg, windows
 
 
 def unique(*fields):
@@ -111,6 +97,10 @@ FUNCTIONS = "exp log log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh 
 ROUNDED = 0.501
 
 TABLE = {
+    **accumulation.ROWS,
+    **fourier.ROWS,
+    **linalg.ROWS,
+    **windows.ROWS,
     **{name: Row(getattr(np, name), unary) for name in SAME_UNARY.split()},
     **{name: Row(getattr(np, name), binary) for name in SAME_BINARY.split()},
     **{name: Row(getattr(np, name), unary, 4) for name in FUNCTIONS.split()},
@@ -370,7 +360,7 @@ TABLE = {
     "unique_counts": unique("values", "counts"),
     "unique_inverse": unique("values", "inverse_indices"),
     "unique_all": unique("values", "indices", "inverse_indices", "counts"),
-    "matmul": Row(widened_first(np.matmul), products, 4, floor=16),
+    "matmul": Row(widened_first(np.matmul), products, 4, floor=16, follows_layout=True),
     "vecdot": Row(
         widened_first(np.vecdot),
         listed(
@@ -381,6 +371,7 @@ TABLE = {
         ),
         4,
         floor=32,
+        follows_layout=True,
     ),
     "tensordot": Row(
         widened_first(tensordot),
@@ -392,5 +383,6 @@ TABLE = {
         ),
         4,
         floor=16,
+        follows_layout=True,
     ),
 }

@@ -28,10 +28,14 @@ def check_against_numpy(row, got, operands, attributes):
     # NumPy's rules do not know bfloat16, so float16 stands in where only the dtype is wanted.
     has_bfloat16 = any(getattr(x, "dtype", None) == BFLOAT16 for x in operands)
     plain = converted(operands, lambda x: x.astype(FLOAT16) if x.dtype == BFLOAT16 else x)
-    dtypes = [x.dtype for x in results_of(row.reference, plain, attributes)]
+    typical = results_of(row.reference, plain, attributes)
+    dtypes = [x.dtype for x in typical]
     assert [x.dtype for x in got] == [
         BFLOAT16 if has_bfloat16 and x == FLOAT16 else x for x in dtypes
     ]
+    if row.check:
+        assert [x.shape for x in got] == [x.shape for x in typical]
+        return row.check(got, operands, attributes)
     if row.ulps == 0:
         for ours, theirs in zip(got, results_of(row.reference, operands, attributes), strict=True):
             assert_same(ours, theirs.astype(ours.dtype))
@@ -60,7 +64,7 @@ def check_call(remote, op, operands, attributes, viewed):
     graph = Graph()
     names = graph.add(op, *map(graph.strided, operands), results=len(eager), **attributes)
     results = remote.run(graph, names)
-    if op in ("matmul", "vecdot", "tensordot"):
+    if row.follows_layout:
         check_against_numpy(row, results, operands, attributes)
     else:
         for result, alone in zip(results, eager, strict=True):
@@ -89,7 +93,7 @@ def test_op(remote, cpu, listed, op):
         for operands, attributes in calls[:1] if remote.sampled else calls:
             try:
                 results = check_call(remote, op, operands, attributes, viewed)
-                if remote.device != "cpu":
+                if remote.device != "cpu" and not TABLE[op].check:
                     of_cpu = cpu.all(op, *operands, **attributes)
                     check_against_the_cpu(TABLE[op], results, of_cpu, operands)
             except Exception as error:

@@ -68,7 +68,7 @@ std::vector<std::string> SourcesOf(const char* op, const Attributes& attributes,
   inputs.insert(inputs.begin(), TensorInput{{kFloat32, {512, 4096}}});
   const Graph graph =
       Must(Graph::OfOneOp(*Must(FindOp(op)), std::vector(inputs.size(), true), attributes));
-  const Terms terms = Must(Lower(graph, inputs, cuda::kSortedAtOnce));
+  const Terms terms = Must(Lower(graph, inputs, {cuda::kSortedAtOnce}));
   std::vector<std::string> sources;
   for (const Fused& fused : Fuse(terms)) sources.push_back(cuda::Generate(fused.kernel).source);
   return sources;
@@ -155,7 +155,7 @@ TEST_P(Nvrtc, ChecksIndicesInOneKernelWithNoBarrier) {
 TEST_P(Nvrtc, CompilesTheSortingOfWideRecords) {
   const Graph graph = Must(Graph::OfOneOp(*Must(FindOp("argsort")), {true}, {}));
   const std::vector<InputType> inputs = {TensorInput{{kFloat64, {2 * cuda::kSortedAtOnce}}}};
-  for (const Fused& fused : Fuse(Must(Lower(graph, inputs, cuda::kSortedAtOnce)))) {
+  for (const Fused& fused : Fuse(Must(Lower(graph, inputs, {cuda::kSortedAtOnce})))) {
     const std::string source = cuda::Generate(fused.kernel).source;
     EXPECT_THAT(source, HasSubstr("WideRecord"));
     EXPECT_THAT(Must(cuda::Compile(nvrtc_, source, GetParam())), Not(HasSubstr(".local")));

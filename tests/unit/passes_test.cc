@@ -58,7 +58,7 @@ class Pass : public ::testing::Test {
     return graph_ = Must(std::move(checker).Finish());
   }
   Terms Lowered(const std::vector<Name>& outputs) {
-    return Must(Lower(Finish(outputs), types_, cpu_->sorted_at_once()));
+    return Must(Lower(Finish(outputs), types_, cpu_->abilities()));
   }
   Plan Planned(const std::vector<Name>& outputs) {
     return Must(MakePlan(Finish(outputs), types_, *cpu_));

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import grpc
+from numpy.linalg import LinAlgError
 
 from ._wire import ERROR_REASONS, Message
 
@@ -16,6 +17,7 @@ _BY_REASON: dict[str, type[Exception]] = {
     "DEVICE_MISMATCH": ValueError,
     "DEVICE_NOT_FOUND": ValueError,
     "LIMIT": ValueError,
+    "MATRIX": LinAlgError,
     "INDEX": IndexError,
     "OUT_OF_MEMORY": MemoryError,
     "OVERLOADED": ConnectionError,

@@ -27,7 +27,10 @@ target_compile_definitions(emulated_nvrtc PRIVATE
   BOOST_CONTEXT="$<TARGET_FILE:Boost::context>")
 target_link_libraries(emulated_nvrtc PRIVATE fmt::fmt)
 
-foreach(target emulated_cublas emulated_driver emulated_nvrtc)
+get_directory_property(libraries BUILDSYSTEM_TARGETS)
+add_custom_target(emulator)
+add_dependencies(emulator ${libraries})
+foreach(target IN LISTS libraries)
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,0 +1,7 @@
+#include "kernels/ops/families.h"
+
+namespace tensord {
+
+std::vector<Op> RandomOps() { return {}; }
+
+}  // namespace tensord
