@@ -7,7 +7,7 @@ with td.connect("gpu-box:50051"):
 
 import math
 
-from . import _creation, _elementwise, _manipulation, _reductions, _sorting
+from . import _creation, _elementwise, _manipulation, _reductions, _sorting, _wrappers
 from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
@@ -42,6 +42,7 @@ from ._profile import Profile, profile
 from ._reductions import *  # noqa: F403
 from ._sorting import *  # noqa: F403
 from ._values import Device
+from ._wrappers import *  # noqa: F403
 
 __version__ = "0.1.0"
 __array_api_version__ = API_VERSIONS[-1]
@@ -65,3 +66,4 @@ __all__ += _elementwise.__all__
 __all__ += _manipulation.__all__
 __all__ += _reductions.__all__
 __all__ += _sorting.__all__
+__all__ += _wrappers.__all__
