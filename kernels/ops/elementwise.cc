@@ -116,6 +116,8 @@ Lowered AnyGelu(const OpCall& call) {
                Quote(approximate));
 }
 
+Value Joined(const Value& a, const Value& b) { return Apply(kMakeComplex, a, b); }
+
 Value LogAddExp(const Value& a, const Value& b) {
   const Value distance = Where(Equal(a, b), 0, Apply(kCopySign, a - b, -1));
   return Maximum(a, b) + Apply(kLog1p, Apply(kExp, distance));
@@ -254,6 +256,7 @@ std::vector<Op> ElementwiseOps() {
       Binary("hypot", "The length of the vector (x1, x2).", By<kHypot, kInexact>, kReal),
       Binary("copysign", "x1 with the sign of x2.", By<kCopySign, kInexact>, kReal),
       Binary("nextafter", "The float next to x1, toward x2.", By<kNextAfter, kInexact>, kReal),
+      Binary("make_complex", "The complex number x1 + i * x2.", By<Joined, kInexact>, kReal),
       Binary("logaddexp", "log(exp(x1) + exp(x2)).", By<LogAddExp, kInexact>, kReal),
 
       Binary("equal", "x1 == x2.", Compared<kEqual>),

@@ -95,6 +95,18 @@ def updated(x, where, values):
     return x
 
 
+def make_complex(real, imag):
+    like = np.hypot(real, imag)
+    joined = np.empty(like.shape, np.complex128 if like.itemsize == 8 else np.complex64)
+    joined.real, joined.imag = real, imag
+    return joined
+
+
+def strided_places(shift, shape, strides, offset=0):
+    steps = (index * stride for index, stride in zip(np.indices(shape), strides, strict=True))
+    return np.asarray(sum(steps, offset + int(shift)))
+
+
 def select_index(x, *indices, axis=0):
     return x[(slice(None),) * axis + indices]
 

@@ -94,6 +94,26 @@ def slice_updates(x):
     yield from [call(x(4, 5, 6), values, **SLICES[0]) for values in (True, x(1, 1, 2, 1))]
 
 
+STRIDED = [
+    {"shape": (3, 1, 4), "strides": (-2, 99, 7), "offset": 5},
+    {"shape": (), "strides": ()},
+    {"shape": (0, 2), "strides": (999, 999)},
+]
+SHIFTS = [(2,), (), (np.array(3, np.uint8),)]
+
+
+def strided_reads(x):
+    for attributes in [*STRIDED, {"shape": (9, 3, 2), "strides": (1, 1, 0)}]:
+        yield from (call(x(5, 6), *shift, **attributes) for shift in SHIFTS)
+
+
+def strided_updates(x):
+    for attributes in STRIDED:
+        values = x(*attributes["shape"])
+        yield from (call(x(5, 6), values, *shift, **attributes) for shift in SHIFTS)
+    yield call(x(5, 6), True, 1, **STRIDED[0])
+
+
 def index_selections(x):
     yield call(x(5, 4, 3), x.indices(5, 6, 1), x.indices(4, 7, dtype=np.uint8))
     yield call(x(2, 4, 20), x.indices(4, 9, dtype=np.int16), axis=1)

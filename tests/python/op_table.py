@@ -16,6 +16,7 @@ from op_answers import (
     linspace,
     log_softmax,
     logsumexp,
+    make_complex,
     order,
     precisely,
     random_normal,
@@ -25,6 +26,7 @@ from op_answers import (
     sigmoid,
     sign,
     sort,
+    strided_places,
     tensordot,
     top_k,
     updated,
@@ -56,6 +58,8 @@ from op_calls import (
     searches,
     slice_updates,
     sorts,
+    strided_reads,
+    strided_updates,
     unary,
     with_attributes,
 )
@@ -118,6 +122,7 @@ TABLE = {
     "pow": Row(np.pow, powers, 4, complex_ulps=64),
     "atan2": Row(np.atan2, binary, 4),
     "hypot": Row(np.hypot, binary, 4),
+    "make_complex": Row(make_complex, binary),
     "logaddexp": Row(np.logaddexp, binary, 4, floor=1),
     "abs": Row(np.abs, unary, 1),
     "sign": Row(sign, unary, ROUNDED),
@@ -307,6 +312,15 @@ TABLE = {
     "layer_norm": Row(layer_norm, normalizations("weight", "bias"), 8, floor=4),
     "rms_norm": Row(rms_norm, normalizations("weight"), 8),
     "slice": Row(lambda x, **how: x[as_slices(**how)], with_attributes((4, 5, 6), *SLICES)),
+    "as_strided": Row(
+        lambda x, shift=0, **how: x.ravel()[strided_places(shift, **how)].copy(), strided_reads
+    ),
+    "update_strided": Row(
+        lambda x, values, shift=0, **how: updated(
+            x.ravel(), strided_places(shift, **how), values
+        ).reshape(x.shape),
+        strided_updates,
+    ),
     "take": Row(
         np.take,
         listed(

@@ -11,7 +11,9 @@ T = TypeVar("T")
 
 def flat_if_none(x: ArrayLike, axis: int | None) -> tuple[ArrayLike, int]:
     """For a function along one axis, None is the axis of the flattened x."""
-    return (apply("reshape", x, shape=-1), 0) if axis is None else (x, axis)
+    if axis is not None:
+        return x, axis
+    return x if getattr(x, "ndim", None) == 1 else apply("reshape", x, shape=-1), 0
 
 
 def all_if_none(x: ArrayLike, axis: Axes | None) -> Axes:

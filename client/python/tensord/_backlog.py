@@ -73,22 +73,21 @@ class Backlog:
         # Runs of nodes that are each meant to be one batch, in order.
         self.runs: deque[list[Node]] = deque()
         self._lease = lease
-        # By Lease.openings. The arrays that one restart has cost share it, so that it is told once.
-        self._losses: dict[int, Failure] = {}
+        # With its Lease.openings. The arrays that a restart has cost share it, so it is told once.
+        self._loss: tuple[int, Failure] | None = None
 
     def next_batch(self) -> Batch | None:
-        """None if no op is left that has any effect."""
-        while self.runs:
-            nodes = self.runs.popleft()
-            wiring = Wiring(nodes)
-            inputs = list(cells_in(wiring.inputs))
-            if revived := shelved_behind(inputs):
-                _unshelve(revived, nodes[-1][0])
-                self._put_back(*runs_of([*revived, *nodes]))
-            elif any(cell.failure for cell in inputs):
-                self._put_back(spread_failures(nodes))
-            elif (batch := Batch(nodes, wiring)).outputs:
-                return batch
+        """Of the first run. None if that has no effect, or had to be put back in another form."""
+        nodes = self.runs.popleft()
+        wiring = Wiring(nodes)
+        inputs = list(cells_in(wiring.inputs))
+        if revived := shelved_behind(inputs):
+            _unshelve(revived, nodes[-1][0])
+            self._put_back(*runs_of([*revived, *nodes]))
+        elif any(cell.failure for cell in inputs):
+            self._put_back(spread_failures(nodes))
+        elif (batch := Batch(nodes, wiring)).outputs:
+            return batch
         return None
 
     def retry(self, batches: Iterable[Batch]) -> None:
@@ -147,11 +146,9 @@ class Backlog:
             error.args = (str(error).partition(": ")[2],)
             return self.note(Failure(error))
         lease = self._lease
-        if lease.openings not in self._losses:
-            self._losses = {
-                lease.openings: self.note(Failure(lost_array(lease.connection.address)))
-            }
-        return self._losses[lease.openings]
+        if self._loss is None or self._loss[0] != lease.openings:
+            self._loss = lease.openings, self.note(Failure(lost_array(lease.connection.address)))
+        return self._loss[1]
 
     def _put_back(self, *runs: list[Node]) -> None:
         self.runs.extendleft(filter(None, reversed(runs)))

@@ -35,6 +35,27 @@ def _as_input(operand: Fields) -> bytes:
 
 
 _FLOAT_PREFIX = _as_input(_wire.operand(1.0))[:-8]
+_INTEGER_PREFIX = _as_input(_wire.operand(1 << 27))[:-4]
+
+
+def _name(number: int) -> str:
+    return f"x{~number}" if number < 0 else f"y{number}"
+
+
+@functools.lru_cache(1 << 14, typed=True)
+def _as_operand(item: int | Literal | None) -> bytes:
+    """A node is made of parts too."""
+    operand = (
+        {"name": _name(item)} if isinstance(item, int) else _wire.operand(item and item.number)
+    )
+    encoded: bytes = v1.Node(inputs=[operand]).SerializeToString()
+    return encoded
+
+
+@functools.lru_cache(1 << 14)
+def _as_result(number: int) -> bytes:
+    encoded: bytes = v1.Node(outputs=[_name(number)]).SerializeToString()
+    return encoded
 
 
 @dataclass(slots=True)
@@ -94,24 +115,19 @@ class Wiring:
                 made += 1
 
     def graph(self, outputs: Sequence[Cell]) -> Message:
-        def name(number: int) -> str:
-            return f"x{~number}" if number < 0 else f"y{number}"
-
         graph = v1.Graph(
-            inputs=[name(~i) for i in range(len(self.inputs))],
-            outputs=[name(self.numbers[cell]) for cell in outputs],
+            inputs=[_name(~i) for i in range(len(self.inputs))],
+            outputs=[_name(self.numbers[cell]) for cell in outputs],
         )
         made = itertools.count()
+        nodes: list[list[bytes]] = []
         for item in self.structure:
             if type(item) is Signature:
-                node = graph.nodes.add()
-                node.MergeFromString(item.encoded)
-            elif item is _RESULT:
-                node.outputs.append(name(next(made)))
-            elif type(item) is int:
-                node.inputs.add(name=name(item))
+                nodes.append(parts := [item.encoded])
             else:
-                node.inputs.add(**_wire.operand(item.number if type(item) is Literal else None))
+                parts.append(_as_result(next(made)) if item is _RESULT else _as_operand(item))
+        for parts in nodes:
+            graph.nodes.add().MergeFromString(b"".join(parts))
         return graph
 
 
@@ -199,16 +215,13 @@ class Batch:
         return failure
 
 
-@functools.lru_cache(4096)
-def _encoded_integer(x: int) -> bytes:
-    return _as_input(_wire.operand(x))
-
-
 def _encoded(x: Input) -> bytes:
     if type(x) is float:
         return _FLOAT_PREFIX + _pack_float(x)
-    if type(x) is int:
-        return _encoded_integer(x)
+    if type(x) is int and 0 <= x < 1 << 28:  # A varint may have more bytes than it needs.
+        return _INTEGER_PREFIX + bytes(
+            (x & 127 | 128, x >> 7 & 127 | 128, x >> 14 & 127 | 128, x >> 21)
+        )
     if isinstance(x, Cell):
         assert x.handle is not None
         return _as_input({"name": x.handle.name})

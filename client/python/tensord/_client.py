@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _current, _dispatch, _wire
-from ._array import Array, ArrayLike, as_operand
+from ._array import Array, ArrayLike
 from ._connection import RETRIES, Connection, Stats, StrPath, Tls, is_set
 from ._creation import asarray
 from ._errors import reason_of, with_reason
+from ._holder import as_operand
 from ._lease import TEMPORARY
 from ._session import Session
 from ._values import Device

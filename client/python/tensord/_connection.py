@@ -257,22 +257,11 @@ class Connection:
                 self.count(bytes_received=len(message))
                 yield message
 
-    @contextmanager
-    def upload(
-        self, messages: Iterator[bytes], session: Metadata
-    ) -> Iterator[Callable[[], Message]]:
-        """Gives a function that waits for the reply."""
+    def upload(self, messages: Iterator[bytes], session: Metadata) -> Message:
         method = self._open_method("Upload")
         future = method.future(self._sent(messages), None, self.metadata + session)
-
-        def finish() -> Message:
-            with self._under_way(future):
-                return future.result()
-
-        try:
-            yield finish
-        finally:
-            future.cancel()
+        with self._under_way(future):
+            return future.result()
 
     def download(self, name: str, session: Metadata) -> Generator[bytes, None, None]:
         request = v1.DownloadRequest(name=name).SerializeToString()

@@ -1,16 +1,19 @@
 """Functions that make arrays."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _dispatch
-from ._array import DLPACK_HOST, Array, apply_many, as_numpy
+from ._array import Array, ArrayLike, apply, apply_many
 from ._dtypes import KIND_RANK, as_dtype
+from ._export import DLPACK_HOST
+from ._holder import as_numpy, as_operand, holds_arrays
 from ._values import Device
-from ._wire import INT64_MAX, INT64_MIN, Scalar
+from ._wire import INT64_MAX, INT64_MIN
 
 __all__ = [
     "arange", "asarray", "astype", "empty", "empty_like", "eye", "from_dlpack", "full",
@@ -27,10 +30,13 @@ def _make(op: str, device: _Device, **attributes: object) -> Array:
     return Array(_dispatch.finish(value))
 
 
-def _like(x: Array, dtype: DTypeLike | None, device: _Device) -> dict[str, Any]:
-    device = _dispatch.find_device(device, x.device if isinstance(x, Array) else None)
-    like = x if isinstance(x, Array) else as_numpy(x)
-    return {"shape": like.shape, "dtype": like.dtype if dtype is None else dtype, "device": device}
+def _like(x: Any, dtype: DTypeLike | None, shape: _Shape | None, device: _Device) -> dict[str, Any]:
+    like = x if isinstance(x, Array) else asarray(x) if holds_arrays(x) else as_numpy(x)
+    return {
+        "shape": like.shape if shape is None else shape,
+        "dtype": like.dtype if dtype is None else dtype,
+        "device": _dispatch.find_device(device, like.device if isinstance(like, Array) else None),
+    }
 
 
 def _converted(x: Array, dtype: DTypeLike | None, device: _Device, copy: bool | None) -> Array:
@@ -40,7 +46,13 @@ def _converted(x: Array, dtype: DTypeLike | None, device: _Device, copy: bool | 
 
 
 def asarray(
-    obj: Any, /, *, dtype: DTypeLike | None = None, device: _Device = None, copy: bool | None = None
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    device: _Device = None,
+    copy: bool | None = None,
 ) -> Array:
     """An array on the server, from one of ours or from anything that NumPy takes."""
     if isinstance(obj, Array):
@@ -52,9 +64,8 @@ def asarray(
         return Array(result._value)  # A scalar becomes an array.
     if copy is False:
         raise ValueError("an array cannot reach the server without a copy")
-    if type(obj) in (list, tuple) and obj and all(isinstance(x, Array) for x in obj):
-        stacked = Array(_dispatch.run("stack", *(x._value for x in obj)))
-        return _converted(stacked, dtype, device, None)
+    if holds_arrays(obj):
+        return _converted(Array(_dispatch.run("identity", as_operand(obj))), dtype, device, None)
     # Python's numbers are read as `dtype`. Our own dtypes are cast by the server's rules.
     is_typed = getattr(obj, "dtype", None) in KIND_RANK
     local = as_numpy(obj, None if dtype is None or is_typed else as_dtype(dtype))
@@ -85,105 +96,178 @@ def to_device(x: Array, device: Device | str, /) -> Array:
 
 
 def arange(
-    start: float,
-    /,
+    start: float | None = None,
     stop: float | None = None,
-    step: float = 1,
-    *,
+    step: float | None = 1,
     dtype: DTypeLike | None = None,
+    *,
     device: _Device = None,
 ) -> Array:
-    """ceil((stop - start) / step) numbers from start on. With only the first, from 0 up to that."""
+    """ceil((stop - start) / step) numbers from start on. With only one, from 0 up to that."""
     return _make("arange", device, start=start, stop=stop, step=step, dtype=dtype)
 
 
+@overload
 def linspace(
-    start: complex,
-    stop: complex,
-    /,
-    num: int,
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = ...,
+    endpoint: bool = ...,
+    retstep: Literal[False] = ...,
+    dtype: DTypeLike | None = ...,
+    axis: int = ...,
     *,
-    dtype: DTypeLike | None = None,
-    device: _Device = None,
+    device: _Device = ...,
+) -> Array: ...
+@overload
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = ...,
+    endpoint: bool = ...,
+    *,
+    retstep: Literal[True],
+    dtype: DTypeLike | None = ...,
+    axis: int = ...,
+    device: _Device = ...,
+) -> tuple[Array, Any]: ...
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
     endpoint: bool = True,
-) -> Array:
-    """num evenly spaced numbers from start to stop."""
-    return _make(
-        "linspace", device, start=start, stop=stop, num=num, dtype=dtype, endpoint=endpoint
-    )
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: _Device = None,
+) -> Any:
+    """num evenly spaced numbers from start to stop, and with retstep the distance between two."""
+    steps = num - bool(endpoint)
+    if all(isinstance(x, int | float | complex | np.number) for x in (start, stop)):
+        bounds = {"start": start, "stop": stop, "num": num, "endpoint": bool(endpoint)}
+        spaced, distance = _make("linspace", device, dtype=dtype, **bounds), stop - start
+    else:
+        first, last = apply("multiply", start, 1.0), apply("multiply", stop, 1.0)
+        distance = last - first
+        index = arange(num, device=distance.device)[(..., *[None] * distance.ndim)]
+        spaced = index.astype(distance.dtype) * (distance / max(steps, 1)) + first
+        spaced = apply("where", index == max(steps, 1), last, spaced)
+        if dtype is not None and as_dtype(dtype).kind in "iu":
+            spaced = apply("floor", spaced)
+        spaced = _converted(
+            apply("moveaxis", spaced, source=0, destination=axis), dtype, device, None
+        )
+    return (spaced, distance / steps if steps > 0 else math.nan) if retstep else spaced
 
 
 def eye(
-    n_rows: int,
-    n_cols: int | None = None,
-    /,
-    *,
+    N: int,
+    M: int | None = None,
     k: int = 0,
     dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
     device: _Device = None,
 ) -> Array:
-    """A matrix of zeros with ones on the diagonal k."""
+    """A matrix of N rows and M columns of zeros, with ones on the diagonal k."""
     k = min(max(k, INT64_MIN), INT64_MAX)
-    return _make("eye", device, n_rows=n_rows, n_cols=n_cols, k=k, dtype=dtype)
+    return _make("eye", device, n_rows=N, n_cols=M, k=k, dtype=dtype)
 
 
 def full(
     shape: _Shape,
-    fill_value: Scalar | np.generic | Array,
-    *,
+    fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
+    order: str = "C",
+    *,
     device: _Device = None,
 ) -> Array:
     """fill_value at every place."""
-    if isinstance(fill_value, Array):  # It stays on the server.
-        element = _converted(fill_value, dtype, device, None)._value
-        return Array(
-            _dispatch.run("copy", _dispatch.record("broadcast_to", [element], {"shape": shape})[0])
-        )
+    if isinstance(fill_value, Array | np.ndarray | list | tuple):
+        pattern = asarray(fill_value, dtype, device=device)._value
+        (spread,) = _dispatch.record("broadcast_to", [pattern], {"shape": shape})
+        return Array(_dispatch.run("copy", spread))
     dtype = getattr(fill_value, "dtype", None) if dtype is None else dtype
     return _make("full", device, shape=shape, fill_value=fill_value, dtype=dtype)
 
 
 def full_like(
-    x: Array,
+    x: ArrayLike,
     /,
-    fill_value: Scalar | np.generic | Array,
-    *,
+    fill_value: ArrayLike,
     dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: _Shape | None = None,
+    *,
     device: _Device = None,
 ) -> Array:
     """`full` with the shape of x, and by default its dtype and device."""
-    return full(fill_value=fill_value, **_like(x, dtype, device))
+    return full(fill_value=fill_value, **_like(x, dtype, shape, device))
 
 
-def empty(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+def empty(
+    shape: _Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: _Device = None
+) -> Array:
     """The same as zeros."""
     return _make("empty", device, shape=shape, dtype=dtype)
 
 
-def empty_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+def empty_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: _Shape | None = None,
+    *,
+    device: _Device = None,
+) -> Array:
     """`empty` with the shape of x, and by default its dtype and device."""
-    return empty(**_like(x, dtype, device))
+    return empty(**_like(x, dtype, shape, device))
 
 
-def zeros(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+def zeros(
+    shape: _Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: _Device = None
+) -> Array:
     """0 at every place."""
     return _make("zeros", device, shape=shape, dtype=dtype)
 
 
-def zeros_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+def zeros_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: _Shape | None = None,
+    *,
+    device: _Device = None,
+) -> Array:
     """`zeros` with the shape of x, and by default its dtype and device."""
-    return zeros(**_like(x, dtype, device))
+    return zeros(**_like(x, dtype, shape, device))
 
 
-def ones(shape: _Shape, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+def ones(
+    shape: _Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: _Device = None
+) -> Array:
     """1 at every place."""
     return _make("ones", device, shape=shape, dtype=dtype)
 
 
-def ones_like(x: Array, /, *, dtype: DTypeLike | None = None, device: _Device = None) -> Array:
+def ones_like(
+    x: ArrayLike,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: _Shape | None = None,
+    *,
+    device: _Device = None,
+) -> Array:
     """`ones` with the shape of x, and by default its dtype and device."""
-    return ones(**_like(x, dtype, device))
+    return ones(**_like(x, dtype, shape, device))
 
 
 def random_uniform(
@@ -200,6 +284,19 @@ def random_normal(
     return _make("random_normal", device, shape=shape, seed=seed, dtype=dtype)
 
 
-def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
-    """Each vector spread over the grid that all span."""
-    return apply_many("meshgrid", len(arrays), *arrays, indexing=indexing)
+def meshgrid(
+    *arrays: ArrayLike,
+    indexing: Literal["xy", "ij"] = "xy",
+    sparse: bool = False,
+    copy: bool = True,
+) -> tuple[Array, ...]:
+    """Each vector spread over the grid that all span, or if sparse only along its own axis."""
+    grids = apply_many("meshgrid", len(arrays), *arrays, indexing=indexing)
+    if not sparse:
+        return grids
+    axes = list(range(len(arrays)))
+    axes[:2] = axes[:2][::-1] if indexing == "xy" else axes[:2]
+    lines = ([-1 if axis == own else 1 for axis in range(len(axes))] for own in axes)
+    return tuple(
+        asarray(x, copy=copy or None).reshape(line) for x, line in zip(arrays, lines, strict=True)
+    )

@@ -12,8 +12,8 @@ from ._errors import reason_of, with_reason
 from ._pipeline import mode
 from ._session import Session
 from ._types import Typed, key_of, kind_of, range_of, remember, signature_of, type_of
-from ._values import UNKNOWN, Cell, Device, Input, Operand, Signature, Value, hold
-from ._wire import INTEGER_SCALARS, Attributes, Shape
+from ._values import UNKNOWN, Cell, Device, Input, Operand, Value, hold
+from ._wire import INTEGER_SCALARS, Attributes
 
 find_device = _current.find_device
 
@@ -113,9 +113,6 @@ def record(
                 check_device(x, device)
             key.append(cell.type)
             inputs.append(cell)
-        elif type(x) is float:
-            key.append(float)
-            inputs.append(x)
         elif isinstance(x, np.ndarray):
             near = device or device_for(operands)
             if x.nbytes > near._session.inline_bytes:
@@ -142,15 +139,9 @@ def record(
         _check_indices(op, inputs, attributes)
     if op in _UPDATES and type(operands[0]) is Value and type(operands[-1]) in (int, float):
         checked(operands[-1], operands[0])
-    if results == 1:
-        cell = Cell(typed.types[0], device)
-        values = [hold(cell)]
-        session.pipeline.record(typed.signature, inputs, (cell,), inline_bytes)
-    else:
-        values = [hold(Cell(each, device)) for each in typed.types]
-        session.pipeline.record(
-            typed.signature, inputs, tuple(x.cell for x in values), inline_bytes
-        )
+    cells = tuple([Cell(each, device) for each in typed.types])
+    values = list(map(hold, cells))
+    session.pipeline.record(typed.signature, inputs, cells, inline_bytes)
     return values
 
 
@@ -179,36 +170,34 @@ def run(op: str, /, *operands: Operand, **attributes: object) -> Value:
     return finish(record(op, operands, attributes)[0])
 
 
-def derive(signature: Signature, shape: Shape, x: Value, *others: Input) -> Value:
-    """Records an op that is known to be valid and keeps the dtype. The caller holds the others."""
-    source = x.cell
-    value = hold(cell := Cell((source.type[0], shape), source.device))
-    source.device._session.pipeline.record(signature, (source, *others), (cell,), 0, 4)
-    return value
+def record_usual(op: str, a: Operand, b: Any = ...) -> Value:
+    """The same as `record` with one or two operands and no attributes, but faster.
 
-
-def record_usual(op: str, a: Value, b: Value | float | None = None) -> Value:
-    """The same as `record` with one or two operands and no attributes, but faster."""
-    first = a.cell
-    device = first.device
+    It only looks in the cache that `record` fills, so a key that differs costs nothing but time.
+    """
     inputs: tuple[Input, ...]
-    if b is None:
-        key: object = (op, 1, None, first.type)
-        inputs = (first,)
-    elif type(b) is Value:
-        second = b.cell
-        key = (op, 1, None, first.type, second.type) if second.device is device else None
-        inputs = first, second
-    else:
-        key, inputs = (op, 1, None, first.type, float), (first, b)  # type: ignore[assignment]
-    session = device._session
-    typed = session.types.known.get(key)
-    if typed is None:
-        return record(op, (a,) if b is None else (a, b))[0]
+    key: object = None
+    if type(a) is Value:
+        first = a.cell
+        device = first.device
+        if type(b) is Value:
+            second = b.cell
+            if second.device is device:
+                key, inputs = (op, 1, None, first.type, second.type), (first, second)
+        elif b is ...:
+            key, inputs = (op, 1, None, first.type), (first,)
+        elif type(b) is float or type(b) is int:
+            key, inputs = (op, 1, None, first.type, kind_of(b)), (first, b)
+    elif type(b) is Value and (type(a) is float or type(a) is int):
+        device = b.cell.device
+        key, inputs = (op, 1, None, kind_of(a), b.cell.type), (a, b.cell)
+    typed = key and device._session.types.known.get(key)
+    if not isinstance(typed, Typed):
+        return record(op, (a,) if b is ... else (a, b))[0]
     value = Value()
-    value.cell = cell = Cell(typed.types[0], device)
+    value.cell = cell = Cell(typed[1][0], device)
     cell.value = ref(value)
-    session.pipeline.record(typed.signature, inputs, (cell,), 0, 4)
+    device._session.pipeline.record(typed[0], inputs, (cell,), 0, 4)
     return value
 
 
@@ -237,10 +226,7 @@ def in_place(op: str, x: Value, other: Operand) -> Value:
         for each in x, other:
             if type(each) is Value and UNKNOWN in each.cell.type[1]:
                 each.session.measure(each)
-    if type(other) is Value or type(other) is float:
-        result = record_usual(op, x, other)
-    else:
-        (result,) = record(op, (x, other))
+    result = record_usual(op, x, other)
     dtype, shape = result.cell.type
     if may_broadcast and shape != x.cell.type[1]:
         raise ValueError(f"{op} in place: shape {x.shape} would become {shape}")

@@ -74,6 +74,12 @@ class FloatInfo:
     smallest_normal: float
     dtype: DType
 
+    def __getattr__(self, name: str) -> Any:
+        """NumPy's other fields, such as `tiny` and `resolution`."""
+        if name.startswith("_") or name == "dtype":
+            raise AttributeError(name)
+        return getattr(ml_dtypes.finfo(self.dtype), name)  # type: ignore[no-untyped-call]
+
 
 @dataclass(frozen=True)
 class IntegerInfo:

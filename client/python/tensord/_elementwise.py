@@ -1,128 +1,143 @@
 """Functions of one element at a time."""
 
-from collections.abc import Callable
-from typing import Literal
+import math
+from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from ._array import Array, ArrayLike, apply, apply_binary, apply_unary
+from ._array import Array, ArrayLike, apply, apply_unary
+from ._creation import asarray
+from ._out import deliver
+from ._sorting import nonzero
+from ._ufuncs import Binary, Unary
 
 __all__ = [
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
     "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "cast", "ceil", "clip", "conj", "copysign", "cos", "cosh", "divide", "equal", "erf", "exp",
-    "expm1", "floor", "floor_divide", "gelu", "greater", "greater_equal", "hypot", "imag",
-    "isfinite", "isinf", "isnan", "less", "less_equal", "log", "log10", "log1p", "log2",
-    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
-    "multiply", "negative", "nextafter", "not_equal", "positive", "pow", "real", "reciprocal",
-    "relu", "remainder", "round", "rsqrt", "sigmoid", "sign", "signbit", "silu", "sin", "sinh",
-    "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
+    "cast", "cbrt", "ceil", "clip", "conj", "copysign", "cos", "cosh", "digamma", "divide", "equal",
+    "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "floor", "floor_divide", "fmod", "gelu",
+    "greater", "greater_equal", "hypot", "imag", "isfinite", "isinf", "isnan", "less", "less_equal",
+    "lgamma", "log", "log10", "log1p", "log2", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "make_complex", "maximum", "minimum", "multiply", "negative",
+    "nextafter", "not_equal", "positive", "pow", "real", "reciprocal", "relu", "remainder", "round",
+    "rsqrt", "sigmoid", "sign", "signbit", "silu", "sin", "sinh", "sqrt", "square", "subtract",
+    "tan", "tanh", "trunc", "where",
 ]  # fmt: skip
 
+abs = Unary("abs")
+acos = Unary("acos")
+acosh = Unary("acosh")
+asin = Unary("asin")
+asinh = Unary("asinh")
+atan = Unary("atan")
+atanh = Unary("atanh")
+bitwise_invert = Unary("bitwise_invert")
+cbrt = Unary("cbrt")
+ceil = Unary("ceil")
+conj = Unary("conj")
+cos = Unary("cos")
+cosh = Unary("cosh")
+digamma = Unary("digamma")
+erf = Unary("erf")
+erfc = Unary("erfc")
+erfinv = Unary("erfinv")
+exp = Unary("exp")
+exp2 = Unary("exp2")
+expm1 = Unary("expm1")
+floor = Unary("floor")
+imag = Unary("imag")
+isfinite = Unary("isfinite")
+isinf = Unary("isinf")
+isnan = Unary("isnan")
+lgamma = Unary("lgamma")
+log = Unary("log")
+log10 = Unary("log10")
+log1p = Unary("log1p")
+log2 = Unary("log2")
+logical_not = Unary("logical_not")
+negative = Unary("negative")
+positive = Unary("positive")
+real = Unary("real")
+reciprocal = Unary("reciprocal")
+relu = Unary("relu")
+rsqrt = Unary("rsqrt")
+sigmoid = Unary("sigmoid")
+sign = Unary("sign")
+signbit = Unary("signbit")
+silu = Unary("silu")
+sin = Unary("sin")
+sinh = Unary("sinh")
+sqrt = Unary("sqrt")
+square = Unary("square")
+tan = Unary("tan")
+tanh = Unary("tanh")
+trunc = Unary("trunc")
 
-def _named(function: Callable[..., Array], op: str) -> None:
-    function.__name__ = function.__qualname__ = op
-    function.__doc__ = f"The op {op} on each element; `tensorctl ops {op}` describes it."
-
-
-def _unary(op: str) -> Callable[[ArrayLike], Array]:
-    def function(x: ArrayLike, /) -> Array:
-        return apply_unary(op, x)
-
-    _named(function, op)
-    return function
-
-
-def _binary(op: str) -> Callable[[ArrayLike, ArrayLike], Array]:
-    def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
-        return apply_binary(op, x1, x2)
-
-    _named(function, op)
-    return function
-
-
-abs = _unary("abs")
-acos = _unary("acos")
-acosh = _unary("acosh")
-asin = _unary("asin")
-asinh = _unary("asinh")
-atan = _unary("atan")
-atanh = _unary("atanh")
-bitwise_invert = _unary("bitwise_invert")
-ceil = _unary("ceil")
-conj = _unary("conj")
-cos = _unary("cos")
-cosh = _unary("cosh")
-erf = _unary("erf")
-exp = _unary("exp")
-expm1 = _unary("expm1")
-floor = _unary("floor")
-imag = _unary("imag")
-isfinite = _unary("isfinite")
-isinf = _unary("isinf")
-isnan = _unary("isnan")
-log = _unary("log")
-log10 = _unary("log10")
-log1p = _unary("log1p")
-log2 = _unary("log2")
-logical_not = _unary("logical_not")
-negative = _unary("negative")
-positive = _unary("positive")
-real = _unary("real")
-reciprocal = _unary("reciprocal")
-relu = _unary("relu")
-round = _unary("round")
-rsqrt = _unary("rsqrt")
-sigmoid = _unary("sigmoid")
-sign = _unary("sign")
-signbit = _unary("signbit")
-silu = _unary("silu")
-sin = _unary("sin")
-sinh = _unary("sinh")
-sqrt = _unary("sqrt")
-square = _unary("square")
-tan = _unary("tan")
-tanh = _unary("tanh")
-trunc = _unary("trunc")
-
-add = _binary("add")
-atan2 = _binary("atan2")
-bitwise_and = _binary("bitwise_and")
-bitwise_left_shift = _binary("bitwise_left_shift")
-bitwise_or = _binary("bitwise_or")
-bitwise_right_shift = _binary("bitwise_right_shift")
-bitwise_xor = _binary("bitwise_xor")
-copysign = _binary("copysign")
-divide = _binary("divide")
-equal = _binary("equal")
-floor_divide = _binary("floor_divide")
-greater = _binary("greater")
-greater_equal = _binary("greater_equal")
-hypot = _binary("hypot")
-less = _binary("less")
-less_equal = _binary("less_equal")
-logaddexp = _binary("logaddexp")
-logical_and = _binary("logical_and")
-logical_or = _binary("logical_or")
-logical_xor = _binary("logical_xor")
-maximum = _binary("maximum")
-minimum = _binary("minimum")
-multiply = _binary("multiply")
-nextafter = _binary("nextafter")
-not_equal = _binary("not_equal")
-pow = _binary("pow")
-remainder = _binary("remainder")
-subtract = _binary("subtract")
+add = Binary("add", identity=0)
+atan2 = Binary("atan2")
+bitwise_and = Binary("bitwise_and", identity=-1)
+bitwise_left_shift = Binary("bitwise_left_shift")
+bitwise_or = Binary("bitwise_or", identity=0)
+bitwise_right_shift = Binary("bitwise_right_shift")
+bitwise_xor = Binary("bitwise_xor", identity=0)
+copysign = Binary("copysign")
+divide = Binary("divide")
+equal = Binary("equal")
+floor_divide = Binary("floor_divide")
+fmod = Binary("fmod")
+greater = Binary("greater")
+greater_equal = Binary("greater_equal")
+hypot = Binary("hypot", identity=0)
+less = Binary("less")
+less_equal = Binary("less_equal")
+logaddexp = Binary("logaddexp", identity=-math.inf)
+logical_and = Binary("logical_and", identity=True)
+logical_or = Binary("logical_or", identity=False)
+logical_xor = Binary("logical_xor", identity=False)
+make_complex = Binary("make_complex")
+maximum = Binary("maximum", is_associative=True)
+minimum = Binary("minimum", is_associative=True)
+multiply = Binary("multiply", identity=1)
+nextafter = Binary("nextafter")
+not_equal = Binary("not_equal")
+pow = Binary("pow")
+remainder = Binary("remainder")
+subtract = Binary("subtract")
 
 
-def clip(x: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
+def round(x: ArrayLike, /, decimals: int = 0, out: Any = None) -> Array:
+    """x to so many decimal places, with ties going to the even neighbour."""
+    if decimals == 0:
+        return deliver(apply_unary("round", x), out)
+    given, scale = x if isinstance(x, Array) else asarray(x)[()], 10.0 ** math.fabs(decimals)
+    if decimals > 0 and given.dtype.kind in "biu":
+        return deliver(given.copy(), out)
+    rounded = round(given * scale) / scale if decimals > 0 else round(given / scale) * scale
+    return deliver(rounded.astype(given.dtype, copy=False), out)
+
+
+def clip(
+    x: ArrayLike,
+    /,
+    min: ArrayLike | None = None,
+    max: ArrayLike | None = None,
+    out: Any = None,
+    *,
+    a_min: ArrayLike | None = None,
+    a_max: ArrayLike | None = None,
+) -> Array:
     """x limited to the bounds, in its own dtype unless it is an integer and they are not."""
-    return apply("clip", x, min, max)
+    bounds = a_min if min is None else min, a_max if max is None else max
+    return deliver(apply("clip", x, *bounds), out)
 
 
-def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array:
-    """x1 where the condition is nonzero, else x2."""
-    return apply("where", condition, x1, x2)
+@overload
+def where(condition: ArrayLike, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: ArrayLike, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
+def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
+    """x1 where the condition is nonzero, else x2. Without those, the same as nonzero."""
+    return nonzero(condition) if x1 is x2 is None else apply("where", condition, x1, x2)
 
 
 def gelu(x: ArrayLike, /, *, approximate: Literal["none", "tanh"] = "none") -> Array:

@@ -20,6 +20,8 @@ def result_type(*arrays_and_dtypes: Array | Scalar | DTypeLike) -> DType:
     types = (devices[0] if devices else _dispatch.find_device(None))._session.types
     numbers: list[Any] = [x for x in arrays_and_dtypes if type(x) in PYTHON_NUMBERS]
     typed = [dtype_of(x) for x in arrays_and_dtypes if type(x) not in PYTHON_NUMBERS]
+    if not numbers and len(set(typed)) == 1:
+        return typed[0]
 
     # Dtypes promote all at once, and then each number follows them, whatever its value.
     ((dtype, _),) = types.explain("stack", [(dtype, ()) for dtype in typed or [bool_]], {})
@@ -28,8 +30,10 @@ def result_type(*arrays_and_dtypes: Array | Scalar | DTypeLike) -> DType:
     return dtype
 
 
-def can_cast(from_: Array | DTypeLike, to: DTypeLike, /) -> bool:
-    """Whether promotion leads from the one dtype to the other."""
+def can_cast(from_: Array | DTypeLike, to: DTypeLike, casting: Any = "safe") -> bool:
+    """Whether promotion leads from the one dtype to the other, or another of NumPy's rules does."""
+    if casting != "safe":
+        return np.can_cast(dtype_of(from_), to, casting)
     return result_type(from_, to) == as_dtype(to)
 
 

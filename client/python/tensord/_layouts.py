@@ -9,10 +9,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from ._values import Value
 from ._wire import MAX_RANK, Shape
 
 # Its elements have no bytes, so NumPy can rearrange it with any strides, and touches no memory.
 _ORIGIN = np.empty(1, np.dtype([]))
+# Faster than a named tuple's own constructor.
+_new = tuple.__new__
+
+# Takes a shift, an index, and its axis's extent and stride, and gives the next shift.
+Move = Callable[[Value | None, Value, int, int], Value]
 
 
 class Layout(NamedTuple):
@@ -21,10 +27,19 @@ class Layout(NamedTuple):
     strides: Shape
     offset: int = 0
     is_writable: bool = True
+    # What is added to the offset, where an index was on the server.
+    shift: Value | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def reversed(self) -> "Layout":
+        return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
+
+    def is_row_major(self) -> bool:
+        steps = zip(self.shape, self.strides, row_major(self.shape).strides, strict=True)
+        return 0 in self.shape or all(n == 1 or have == want for n, have, want in steps)
 
     def span(self) -> tuple[int, int]:
         """The place of the element that comes first in the base, and the place after the last."""
@@ -32,9 +47,12 @@ class Layout(NamedTuple):
         start = self.offset + sum(min(each, 0) for each in reach)
         return start, start + sum(map(abs, reach)) + 1
 
-    def sliced(self, key: Sequence[Any]) -> "Layout | None":
-        """None unless the key is valid, and has only Python's integers, slices, None and `...`."""
-        extents, old_strides, offset, is_writable = self
+    def sliced(self, key: Sequence[Any], move: Move | None = None) -> "Layout | None":
+        """None unless the key is valid, and has only Python's integers, slices, None and `...`.
+
+        With `move`, it may also have integers that are on the server.
+        """
+        extents, old_strides, offset, is_writable, shift = self
         shape, strides, axis, rank, has_ellipsis = [], [], 0, len(extents), False
         for each in key:
             kind = type(each)
@@ -46,6 +64,9 @@ class Layout(NamedTuple):
                 axis += 1
             elif kind is int and axis < rank and -extents[axis] <= each < extents[axis]:
                 offset += old_strides[axis] * (each % extents[axis])
+                axis += 1
+            elif kind is Value and move and axis < rank:
+                shift = move(shift, each, extents[axis], old_strides[axis])
                 axis += 1
             elif each is None:
                 shape.append(1)
@@ -59,9 +80,8 @@ class Layout(NamedTuple):
                 return None
         if len(shape) + rank - axis > MAX_RANK:
             return None
-        return Layout(
-            (*shape, *extents[axis:]), (*strides, *old_strides[axis:]), offset, is_writable
-        )
+        fields = (*shape, *extents[axis:]), (*strides, *old_strides[axis:])
+        return _new(Layout, (*fields, offset, is_writable, shift))
 
     def rearranged(self, move: Callable[[NDArray[Any]], NDArray[Any]]) -> "Layout | None":
         """By a function of NumPy's, which so decides what is a view. None if it refuses."""
@@ -71,7 +91,7 @@ class Layout(NamedTuple):
         except (TypeError, ValueError, IndexError, OverflowError):
             return None
         offset = self.offset + _address(moved) - _address(_ORIGIN)
-        layout = Layout(moved.shape, moved.strides, offset, moved.flags.writeable)
+        layout = Layout(moved.shape, moved.strides, offset, moved.flags.writeable, self.shift)
         return layout if moved.ndim <= MAX_RANK else None
 
 

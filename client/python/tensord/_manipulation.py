@@ -1,43 +1,61 @@
 """Functions that rearrange, join, select and replace elements."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from . import _dispatch
-from ._array import Array, ArrayLike, Axes, apply, as_operand, rearrange
+from ._array import Array, ArrayLike, Axes, apply, rearrange
 from ._axes import flat_if_none, not_none
+from ._creation import asarray, eye
+from ._holder import as_operand
+from ._out import deliver
 from ._values import Literal
+from ._wire import MAX_RANK
 
 __all__ = [
-    "broadcast_arrays", "broadcast_to", "concat", "copy", "expand_dims", "flip", "identity",
-    "matrix_transpose", "moveaxis", "permute_dims", "repeat", "reshape", "roll", "select_index",
-    "select_mask", "slice", "squeeze", "stack", "take", "take_along_axis", "tile", "tril", "triu",
-    "unstack", "update_index", "update_mask", "update_slice",
+    "as_strided", "broadcast_arrays", "broadcast_to", "concat", "copy", "expand_dims", "flip",
+    "identity", "matrix_transpose", "moveaxis", "permute_dims", "repeat", "reshape", "roll",
+    "select_index", "select_mask", "slice", "squeeze", "stack", "take", "take_along_axis", "tile",
+    "tril", "triu", "unstack", "update_index", "update_mask", "update_slice", "update_strided",
 ]  # fmt: skip
 
 
 def _as_array(x: ArrayLike) -> Array:
     """One that is no scalar, and so can have views."""
-    return x if isinstance(x, Array) and not x._is_scalar else identity(x)
+    return (
+        x
+        if isinstance(x, Array) and not x._is_scalar
+        else Array(_dispatch.run("identity", as_operand(x)))
+    )
 
 
 def _for_numpy(axes: Axes | None) -> int | tuple[int, ...] | None:
     return tuple(axes) if isinstance(axes, Sequence) else axes
 
 
-def identity(x: ArrayLike, /) -> Array:
-    """A tensor with the same bits as x."""
-    return Array(_dispatch.run("identity", as_operand(x)))
+def identity(x: ArrayLike, /, dtype: DTypeLike | None = None) -> Array:
+    """Of an integer n, NumPy's n by n identity matrix. Of a tensor, one with the same bits."""
+    if isinstance(x, int | np.integer) and not isinstance(x, bool):
+        return eye(int(x), dtype=dtype)
+    return asarray(Array(_dispatch.run("identity", as_operand(x))), dtype)
 
 
-def copy(x: ArrayLike, /) -> Array:
+def copy(x: ArrayLike, /, order: str = "K", subok: bool = False) -> Array:
     """x in row-major order, in memory of its own."""
     return Array(_dispatch.run("copy", as_operand(x)))
 
 
-def reshape(x: ArrayLike, /, shape: Axes, *, copy: bool | None = None) -> Array:
+def reshape(x: ArrayLike, /, shape: Axes, order: str = "C", *, copy: bool | None = None) -> Array:
     """The elements of x in another shape. One extent may be -1, for whatever is left."""
+    if order not in ("C", "F", "A"):
+        raise ValueError(f"order must be 'C', 'F' or 'A', and not {order!r}")
+    if order != "C":
+        x = _as_array(x)
+        if order == "F" or (x.flags.f_contiguous and not x.flags.c_contiguous):
+            return reshape(x.T, shape[::-1] if isinstance(shape, Sequence) else shape, copy=copy).T
     if copy:
         return Array(_dispatch.run("reshape", as_operand(x), shape=shape, copy=True))
     result = rearrange("reshape", x, lambda a: np.reshape(a, shape, copy=False), shape=shape)
@@ -66,7 +84,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return rearrange("matrix_transpose", x, np.matrix_transpose)
 
 
-def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Array:
+def moveaxis(x: ArrayLike, source: Axes, destination: Axes) -> Array:
     """x with some axes in new places, and the others in their order."""
     return rearrange(
         "moveaxis",
@@ -77,7 +95,7 @@ def moveaxis(x: ArrayLike, source: Axes, destination: Axes, /) -> Array:
     )
 
 
-def flip(x: ArrayLike, /, *, axis: Axes | None = None) -> Array:
+def flip(x: ArrayLike, /, axis: Axes | None = None) -> Array:
     """x reversed along the given axes; by default, along all."""
     return rearrange(
         "flip",
@@ -87,7 +105,7 @@ def flip(x: ArrayLike, /, *, axis: Axes | None = None) -> Array:
     )
 
 
-def roll(x: ArrayLike, /, shift: Axes, *, axis: Axes | None = None) -> Array:
+def roll(x: ArrayLike, /, shift: Axes, axis: Axes | None = None) -> Array:
     """x shifted along axes, or as if flat; what falls off one end comes in at the other."""
     return apply("roll", x, shift=shift, axis=axis)
 
@@ -104,28 +122,59 @@ def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in given)
 
 
-def tile(x: ArrayLike, repetitions: Axes, /) -> Array:
+def tile(x: ArrayLike, /, reps: Axes) -> Array:
     """x repeated along each axis, the last repetition count going with the last axis."""
-    return apply("tile", x, repetitions=repetitions)
+    return apply("tile", x, repetitions=reps)
 
 
-def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> Array:
+def _repeated(x: Array, count: int, axis: int | None) -> Array:
+    """As a broadcast, since the client knows that one's shape for any count."""
+    if count < 0 or (axis is not None and not -x.ndim <= axis < x.ndim) or x.ndim == MAX_RANK:
+        return Array(_dispatch.run("repeat", x._value, Literal(count), axis=axis))
+    x, axis = (reshape(x, x.size), 0) if axis is None else (x, axis % x.ndim)
+    before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = broadcast_to(expand_dims(x, axis + 1), (*before, extent, count, *after))
+    return reshape(spread, (*before, extent * count, *after), copy=True)
+
+
+def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Array:
     """Each slice along an axis, or each element, as often as repeats says."""
     if isinstance(repeats, int | np.integer) and not isinstance(repeats, bool):
-        return Array(_dispatch.run("repeat", as_operand(x), Literal(int(repeats)), axis=axis))
+        return _repeated(_as_array(x), int(repeats), axis)
     return apply("repeat", x, repeats, axis=axis)
 
 
-def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
+def _joined(op: str, arrays: Any, axis: int | None, out: Any, dtype: Any, casting: str) -> Array:
+    parts = arrays if dtype is None else [asarray(x).astype(dtype, casting=casting) for x in arrays]
+    return deliver(apply(op, *parts, axis=axis), out, casting=casting)
+
+
+def concat(
+    arrays: Sequence[ArrayLike],
+    /,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> Array:
     """The tensors one after another along an axis."""
     if axis is None:
         arrays = [reshape(x, -1) for x in arrays]
-    return apply("concat", *arrays, axis=axis)
+    return _joined("concat", arrays, axis, out, dtype, casting)
 
 
-def stack(arrays: Sequence[ArrayLike], /, *, axis: int = 0) -> Array:
+def stack(
+    arrays: Sequence[ArrayLike],
+    /,
+    axis: int = 0,
+    out: Any = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> Array:
     """Tensors of one shape, side by side along a new axis."""
-    return apply("stack", *arrays, axis=not_none("stack", axis))
+    return _joined("stack", arrays, not_none("stack", axis), out, dtype, casting)
 
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
@@ -133,22 +182,38 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(moveaxis(x, not_none("unstack", axis), 0))
 
 
-def tril(x: ArrayLike, /, *, k: int = 0) -> Array:
+def tril(x: ArrayLike, /, k: int = 0) -> Array:
     """Each matrix of x with zeros above the diagonal k."""
     return apply("tril", x, k=k)
 
 
-def triu(x: ArrayLike, /, *, k: int = 0) -> Array:
+def triu(x: ArrayLike, /, k: int = 0) -> Array:
     """Each matrix of x with zeros below the diagonal k."""
     return apply("triu", x, k=k)
 
 
-def take(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = None) -> Array:
-    """The slices of x at these indices along an axis."""
-    return apply("take", x, indices, axis=axis)
+def take(
+    x: ArrayLike,
+    /,
+    indices: ArrayLike,
+    axis: int | None = None,
+    out: Any = None,
+    mode: str = "raise",
+) -> Array:
+    """The slices of x at these indices along an axis, or the elements of the flattened x."""
+    x, axis = flat_if_none(x, axis)
+    if isinstance(indices, list | tuple) and not indices:
+        indices = np.zeros(0, int)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', and not {mode!r}")
+    if mode != "raise":
+        x = _as_array(x)
+        given, extent = asarray(indices, np.int64, device=x.device), x.shape[axis]
+        indices = given % extent if mode == "wrap" else given.clip(0, extent - 1)
+    return deliver(apply("take", x, indices, axis=axis), out)
 
 
-def take_along_axis(x: ArrayLike, indices: ArrayLike, /, *, axis: int | None = -1) -> Array:
+def take_along_axis(x: ArrayLike, /, indices: ArrayLike, axis: int | None = -1) -> Array:
     """For each line of x along an axis, the elements at that line's indices. None flattens x."""
     x, axis = flat_if_none(x, axis)
     return apply("take_along_axis", x, indices, axis=axis)
@@ -165,6 +230,27 @@ def slice(
 ) -> Array:
     """x[start:stop:step] along each of axes, by default the first ones, as in Python."""
     return apply("slice", x, axes=axes, starts=starts, stops=stops, steps=steps)
+
+
+def as_strided(
+    x: ArrayLike, /, shift: ArrayLike | None = None, *, shape: Axes, strides: Axes, offset: int = 0
+) -> Array:
+    """A copy of the flattened x's elements at offset + shift + sum(index * strides)."""
+    return apply("as_strided", x, shift, shape=shape, strides=strides, offset=offset)
+
+
+def update_strided(
+    x: ArrayLike,
+    values: ArrayLike,
+    /,
+    shift: ArrayLike | None = None,
+    *,
+    shape: Axes,
+    strides: Axes,
+    offset: int = 0,
+) -> Array:
+    """x with values in place of what as_strided selects."""
+    return apply("update_strided", x, values, shift, shape=shape, strides=strides, offset=offset)
 
 
 def select_index(x: ArrayLike, /, *indices: ArrayLike, axis: int = 0) -> Array:

@@ -12,8 +12,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import ContextVar
+from functools import partial
 from sys import _getframe
 from typing import Any
 
@@ -22,8 +23,8 @@ from ._batch import Batch, Graph
 from ._connection import CONNECT_SECONDS
 from ._errors import FOR_LACK_OF_ROOM, reason_of, translate_reply
 from ._lease import Lease
-from ._values import Cell, Failure, Input, Line, Node, Signature
-from ._wire import Message, v1
+from ._values import Cell, Failure, Input, Line, Node, Signature, Value, hold
+from ._wire import Message, Shape, v1
 
 # "fusing" within a compiled function, which keeps its ops together, and "explaining" within its
 # `explain`, which runs none of them unless it is used.
@@ -47,6 +48,14 @@ _IDLE_TICKS = 50
 _RECONNECT_SECONDS = 0.2
 
 
+def derive(signature: Signature, shape: Shape, x: Value, *others: Input) -> Value:
+    """Records an op that is known to be valid and keeps the dtype. The caller holds the others."""
+    source = x.cell
+    value = hold(cell := Cell((source.type[0], shape), source.device))
+    source.device._session.pipeline.record(signature, (source, *others), (cell,), 0, 3)
+    return value
+
+
 class Pipeline:
     """Thread-safe."""
 
@@ -67,6 +76,11 @@ class Pipeline:
         self._batch_nodes = _BATCH_NODES
         self._last_cut: Line | None = None
         self._has_several_devices = len(self._connection.info.devices) > 1
+
+        # The numbers of the last ops whose operands are uploaded, and of those that still are.
+        self._uploads: deque[int] = deque()
+        self._arriving: set[int] = set()
+        self._uploads_begun = 0
 
         self._backlog = Backlog(lease)
         self._graphs: dict[Hashable, Graph] = {}
@@ -130,6 +144,41 @@ class Pipeline:
                 self._cut()
                 self._wait(lambda: len(self._backlog.runs) + len(self._in_flight) < _MOST_BATCHES)
 
+    def record_upload(
+        self,
+        signature: Signature,
+        inputs: list[Input],
+        result: Cell,
+        upload: Callable[[], Cell],
+        at_once: int,
+    ) -> None:
+        """The last operand is a NumPy array, which goes ahead by `upload` on a thread of its own.
+
+        If that fails it travels with its op, which is then retried and blamed like any other.
+        """
+
+        def run(number: int) -> None:
+            arrived = None
+            with suppress(Exception):
+                arrived = upload()
+            with self._lock:
+                if arrived is not None:
+                    inputs[-1], arrived.last_use = arrived, number
+                self._arriving.discard(number)
+                self._has_work.notify_all()
+
+        with self._lock:
+            while len(self._uploads) >= at_once:
+                self._wait(partial(self._has_run, self._uploads.popleft()))
+            number = self._recorded + 1
+            threading.Thread(target=run, args=(number,), name="tensord upload", daemon=True).start()
+            self._arriving.add(number)
+            self.record(signature, inputs, (result,))
+            self._uploads.append(number)
+            self._uploads_begun += 1
+            if self._uploads_begun % max(at_once // 8, 1) == 0:
+                self._cut()
+
     @property
     def recorded(self) -> int:
         """The number of the last op."""
@@ -150,14 +199,13 @@ class Pipeline:
 
     def wait_through(self, number: int) -> None:
         """Sends all that has been recorded, and waits until the ops up to that one have run."""
-
-        def is_done() -> bool:
-            runs = itertools.chain((batch.nodes for batch in self._in_flight), self._backlog.runs)
-            return all(run[0][0] > number for run in itertools.islice(runs, 1))
-
         with self._lock:
             self._cut()
-            self._wait(is_done, counts=True)
+            self._wait(partial(self._has_run, number), counts=True)
+
+    def _has_run(self, number: int) -> bool:
+        runs = itertools.chain((batch.nodes for batch in self._in_flight), self._backlog.runs)
+        return all(run[0][0] > number for run in itertools.islice(runs, 1))
 
     def _cut(self) -> None:
         if self._tape:
@@ -339,12 +387,13 @@ class Pipeline:
     def _next_request(self) -> bytes | None:
         """None while what is in flight has to be accounted for, after a failure or Ctrl-C."""
         while self._backlog.runs and not self._skipped and self._interrupted is None:
-            if not self._has_room_for(self._waiting_size):
+            last = self._backlog.runs[0][-1][0]
+            if not self._has_room_for(self._waiting_size) or any(n <= last for n in self._arriving):
                 return None
             batch, self._waiting_size = self._backlog.next_batch(), 0
             if batch is None:
                 self._has_progressed.notify_all()
-                return None
+                continue
             try:
                 request = batch.request(self._graphs, self._lease.new_handle)
             except Exception as error:  # Such as a name that is no valid text.

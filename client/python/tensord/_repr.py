@@ -1,17 +1,15 @@
 """An array as text. Of a large one, only the elements that are shown are fetched."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._dtypes import bfloat16
+from ._holder import Holder
+from ._pipeline import derive
+from ._types import signature_of
 from ._values import Value
-
-if TYPE_CHECKING:
-    from ._array import Array
 
 
 def _edges(x: Value, count: int) -> NDArray[Any]:
@@ -19,10 +17,10 @@ def _edges(x: Value, count: int) -> NDArray[Any]:
     ends = np.r_[: count + 1, -count:0]
     places = np.ix_(*(ends if n > 2 * count else np.arange(n) for n in x.shape))
     shape = tuple(each.size for each in places)
-    return x.session.download(x.session.emit("select_index", (x.dtype, shape), x, *places))
+    return x.session.download(derive(signature_of("select_index", {}), shape, x, *places))
 
 
-def elements(x: Array, separator: str = " ", prefix: str = "") -> str:
+def elements(x: Holder, separator: str = " ", prefix: str = "") -> str:
     """Follows NumPy's print options."""
     options = np.get_printoptions()
     is_summary = x.size > options["threshold"] and x.shape != ()
@@ -35,7 +33,7 @@ def elements(x: Array, separator: str = " ", prefix: str = "") -> str:
     )
 
 
-def describe(x: Array) -> str:
+def describe(x: Holder) -> str:
     try:
         text = f"{elements(x, separator=', ', prefix='Array(')}, shape={x.shape}"
     except Exception as error:  # A debugger or a traceback must be able to show any array.

@@ -6,10 +6,10 @@ import math
 import threading
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,9 +20,9 @@ from ._connection import Connection
 from ._dtypes import as_dtype
 from ._errors import FOR_LACK_OF_ROOM, lost_array, reason_of, with_reason
 from ._lease import Lease
-from ._pipeline import CACHED_BYTES, Pipeline
+from ._pipeline import CACHED_BYTES, Pipeline, derive, mode
 from ._types import Types, signature_of
-from ._values import UNKNOWN, Cell, Device, Handle, Input, Type, Value, hold, size_of
+from ._values import UNKNOWN, Cell, Device, Handle, Signature, Value, hold, size_of
 from ._wire import DTYPES, Message, v1
 
 T = TypeVar("T")
@@ -31,11 +31,12 @@ IDENTITY = signature_of("identity", {})
 # A larger result is downloaded in chunks, and not returned in its graph's reply.
 _FETCHED_BYTES = 1 << 20
 # A second small read of a tensor fetches this much around it.
-_BLOCK_BYTES = 64 << 10
-# One upload moves a mebibyte a round trip, so a distant server gets several pieces at once.
-_DISTANT_SECONDS = 0.003
+BLOCK_BYTES = 64 << 10
+# An upload up to this size needs no wait. One upload moves a mebibyte a round trip, so a distant
+# server gets a larger array in such pieces, several at once.
 _PIECE_BYTES = 2 << 20
-_PIECES_AT_ONCE = 48
+_MOST_PIECES = 64
+_DISTANT_SECONDS = 0.003
 _LISTING_SECONDS = 1
 
 
@@ -64,6 +65,9 @@ class Session:
         self.pipeline = Pipeline(self.lease, self.message_limit)
         # An update reads an array's value and then replaces it.
         self.updating = threading.RLock()
+        # This much may overtake the ops before it, which might need the memory.
+        self._ahead_bytes = min(each.memory_limit for each in connection.info.devices) // 64
+        self._piece_bytes = min(_PIECE_BYTES, self._ahead_bytes, self.message_limit // 4)
         self._recorded_at_last_upload = 0
         self._preloaded: dict[str, Message] = {}
         self._listed = -math.inf
@@ -95,15 +99,7 @@ class Session:
     def call(self, method: str, request: Message) -> Message:
         return self._within(self.connection.call, method, request, self.header)
 
-    # Recording
-
-    def emit(self, op: str, result: Type, *operands: Value | Input, **attributes: object) -> Value:
-        """Records an op that is known to be valid, on the device of its first operand."""
-        inputs = [x.cell if isinstance(x, Value) else x for x in operands]
-        assert isinstance(inputs[0], Cell)
-        value = hold(Cell(result, inputs[0].device))
-        self.pipeline.record(signature_of(op, attributes), inputs, (value.cell,))
-        return value
+    # Waiting
 
     def _await(self, x: Value, *, is_fetched: bool = False, name: str | None = None) -> Value:
         """The same tensor, once the server has it."""
@@ -123,10 +119,10 @@ class Session:
         if UNKNOWN in x.shape:
             x.cell.type = self._await(x).cell.type
 
-    def synchronize(self) -> None:
+    def synchronize(self, *, raises: bool = True) -> None:
         self.pipeline.wait_through(self.pipeline.recorded)
         for failure in list(self.lease.failures):
-            if not failure.is_reported:
+            if raises and not failure.is_reported:
                 raise failure.report()
 
     # Named tensors
@@ -170,16 +166,20 @@ class Session:
     # To the server
 
     def upload(self, x: NDArray[Any], device: Device) -> Value:
+        """The program may change `x` afterwards."""
+        dtype = as_dtype(x.dtype)
         if x.nbytes <= self.inline_bytes:
-            own = np.array(x, as_dtype(x.dtype))
-            value = hold(Cell((own.dtype, own.shape), device))
+            own = np.array(x, dtype)
+            value = hold(Cell((dtype, own.shape), device))
             value.cell.content = _wire.tensor(own)["data"] if own.nbytes <= CACHED_BYTES else None
             self.pipeline.record(IDENTITY, [own], (value.cell,), own.nbytes)
             return value
-        # A loop of uploads may be one step ahead of the ops that use them. But one that takes much
-        # of the memory does not overtake ops, which might need that.
-        limits = (each.memory_limit for each in self.connection.info.devices)
-        is_large = x.nbytes > min(limits) // 64
+        if x.nbytes <= self._piece_bytes and not self.eager and mode.get() != "explaining":
+            return self._upload_ahead(
+                IDENTITY, [np.array(x, dtype)], Cell((dtype, x.shape), device)
+            )
+        # A loop of uploads may be one step ahead of the ops that use them.
+        is_large = x.nbytes > self._ahead_bytes
         self.pipeline.wait_through(
             self.pipeline.recorded if is_large else self._recorded_at_last_upload
         )
@@ -187,68 +187,45 @@ class Session:
         self.lease.release_dropped()
         if not self.lease.has_begun:
             self.lease.begin()
-        is_distant = self.connection.latency > _DISTANT_SECONDS and x.nbytes > _PIECE_BYTES
         try:
-            return self._within(self._upload_pieces if is_distant else self._upload, x, device)
+            if self.connection.latency > _DISTANT_SECONDS and mode.get() != "explaining":
+                return self._upload_pieces(x, device)
+            self.connection.count(round_trips=1)
+            return hold(self._within(self._upload, x, device))
         except (MemoryError, ValueError) as error:
             if reason_of(error) not in FOR_LACK_OF_ROOM:
                 raise
-        self._make_room()
-        return self._within(self._upload, x, device)
-
-    def _make_room(self) -> None:
-        """Ops that have yet to run may hold tensors that the program has dropped."""
+        # Ops that have yet to run may hold tensors that the program has dropped.
         self.pipeline.wait_through(self.pipeline.recorded)
         self.lease.release_dropped()
+        return hold(self._within(self._upload, x, device))
 
-    def _begin_upload(
-        self, x: NDArray[Any], device: Device, stack: ExitStack
-    ) -> Callable[[], Value]:
-        """The result waits for the end."""
-        as_dtype(x.dtype)  # Here, and not on the thread that makes the messages.
+    def _upload(self, x: NDArray[Any], device: Device) -> Cell:
         handle = self.lease.new_handle()
-        messages = _chunks.split(x, handle.name, device.name)
-        finish = stack.enter_context(self.connection.upload(messages, self.header))
-        return lambda: hold(self._resident(handle, finish().stored.tensor, device.name))
+        reply = self.connection.upload(_chunks.split(x, handle.name, device.name), self.header)
+        return self._resident(handle, reply.stored.tensor, device.name)
 
-    def _upload(self, x: NDArray[Any], device: Device) -> Value:
-        self.connection.count(round_trips=1)
-        with ExitStack() as stack:
-            return self._begin_upload(x, device, stack)()
+    def _upload_ahead(self, signature: Signature, inputs: list[Any], result: Cell) -> Value:
+        """Records an op whose last operand is a NumPy array, which must not change meanwhile."""
+        if not self.lease.has_begun:
+            self.lease.begin()
+        value, upload = hold(result), partial(self._upload, inputs[-1], result.device)
+        at_once = min(self._ahead_bytes // self._piece_bytes, _MOST_PIECES)
+        self.pipeline.record_upload(signature, inputs, result, upload, at_once)
+        return value
 
     def _upload_pieces(self, x: NDArray[Any], device: Device) -> Value:
         flat = x.reshape(-1) if x.flags.c_contiguous else x.flat
-        dtype, step = as_dtype(x.dtype), _PIECE_BYTES // x.itemsize
-        whole = hold(Cell((dtype, (x.size,)), device))
-        self.pipeline.record(
-            signature_of("empty", {"shape": x.size, "dtype": dtype}), [], (whole.cell,)
-        )
+        dtype, step = as_dtype(x.dtype), self._piece_bytes // x.itemsize
+        whole = hold(Cell((dtype, x.shape), device))
+        empty = signature_of("empty", {"shape": x.shape, "dtype": dtype})
+        self.pipeline.record(empty, [], (whole.cell,))
         whole = self._await(whole)  # If there is no room, it fails here and not later.
-        starts = deque(range(0, x.size, step))
-        under_way: deque[tuple[int, Callable[[], Value]]] = deque()
-        # Where memory is short, the rest go one by one.
-        at_once = _PIECES_AT_ONCE
-        refused: set[int] = set()
-        with ExitStack() as stack:
-            while starts or under_way:
-                while starts and len(under_way) < at_once:
-                    if at_once == 1:
-                        self._make_room()
-                    start = starts.popleft()
-                    finish = self._begin_upload(flat[start : start + step], device, stack)
-                    under_way.append((start, finish))
-                start, finish = under_way.popleft()
-                bounds = {"starts": start, "stops": start + step}
-                try:
-                    whole = self.emit("update_slice", whole.cell.type, whole, finish(), **bounds)
-                except (MemoryError, ValueError) as error:
-                    if reason_of(error) not in FOR_LACK_OF_ROOM or start in refused:
-                        raise
-                    at_once = 1
-                    starts.append(start)
-                    refused.add(start)
-                del finish  # It holds the piece's name.
-        whole = self.emit("reshape", (dtype, x.shape), whole, shape=x.shape)
+        for start in range(0, x.size, step):
+            piece = flat[start : start + step]
+            place = {"shape": piece.shape, "strides": (1,), "offset": start}
+            update = signature_of("update_strided", place)
+            whole = self._upload_ahead(update, [whole.cell, piece], Cell(whole.cell.type, device))
         return self._await(whole)
 
     # From the server
@@ -260,10 +237,8 @@ class Session:
             raise cell.failure.report()
         if cell.content is not None:
             return _wire.array(*cell.type, cell.content)
-        if cell.origin is not None and (base := cell.origin[0]()) is not None:
-            place = cell.origin[1]
-            if (element := self.stretch(base, place, place + 1)) is not None:
-                return element.reshape(()).copy()
+        if cell.origin is not None and (number := cell.origin.value()) is not None:
+            return np.array(number, x.dtype)
         self.measure(x)
         if cell.content is None and size_of(cell) > min(_FETCHED_BYTES, self.message_limit // 4):
             return self._within(self._download, x if cell.is_ready else self._await(x))
@@ -282,7 +257,7 @@ class Session:
         A tensor that has been read once, as in a loop over it, is likely to be read again.
         """
         cell, dtype = x.cell, x.dtype
-        size, step = math.prod(x.shape), _BLOCK_BYTES // dtype.itemsize
+        size, step = math.prod(x.shape), BLOCK_BYTES // dtype.itemsize
         if cell.content is not None and cell.failure is None:
             return _wire.array(dtype, (size,), cell.content)[start:stop]
         first, block = cell.block or (0, np.empty(0))
@@ -291,9 +266,9 @@ class Session:
             if is_first_read or stop - start > step:
                 return None
             first, end = start // step * step, min(-(-stop // step) * step, size)
-            flat = self.emit("reshape", (dtype, (size,)), x, shape=size)
-            flat = self.emit("slice", (dtype, (end - first,)), flat, starts=first, stops=end)
-            cell.block = first, (block := self.download(flat))
+            place = {"shape": (end - first,), "strides": (1,), "offset": first}
+            block = self.download(derive(signature_of("as_strided", place), (end - first,), x))
+            cell.block = first, block
         return block[start - first : stop - first]
 
     def close(self, *, waits: bool, raises: bool, discard: bool = False) -> None:
@@ -301,8 +276,6 @@ class Session:
         try:
             if waits and not self.connection.closed:
                 with suppress(ConnectionError):
-                    self.pipeline.wait_through(self.pipeline.recorded)
-                    if raises:
-                        self.synchronize()
+                    self.synchronize(raises=raises)
         finally:
             self.lease.close(discard=discard)

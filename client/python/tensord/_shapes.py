@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ._dtypes import INEXACT
 from ._wire import Attributes, Shape
 
 # Takes each operand's shape, which is () for a number or an operand that is left out.
@@ -24,6 +25,9 @@ FREE_ATTRIBUTES = {
     "arange": ("start", "stop", "step"),
     **dict.fromkeys(("top_k", "tril", "triu"), ("k",)),
     "broadcast_to": ("shape",),
+    "eye": ("n_rows", "n_cols", "k"),
+    "linspace": ("start", "stop", "num"),
+    "reshape": ("shape",),
     "roll": ("shift",),
     "tile": ("repetitions",),
 }
@@ -33,6 +37,7 @@ abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwis
 bitwise_or bitwise_right_shift bitwise_xor cast ceil clip conj copy copysign cos cosh divide equal
 erf exp expm1 floor floor_divide gelu greater greater_equal hypot identity imag isfinite isinf isnan
 less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor
+make_complex
 maximum minimum multiply negative nextafter not_equal positive pow real reciprocal relu remainder
 round rsqrt sigmoid sign signbit silu sin sinh sqrt square subtract tan tanh to_device trunc where
 """
@@ -167,6 +172,41 @@ def _arange(_: Sequence[Shape], attributes: Attributes) -> Shape:
     return (len(range(*numbers)),)
 
 
+def _eye(_: Sequence[Shape], attributes: Attributes) -> Shape:
+    return _integers((attributes["n_rows"], attributes.get("n_cols", attributes["n_rows"])))
+
+
+def _linspace(_: Sequence[Shape], attributes: Attributes) -> Shape:
+    _require(np.dtype(attributes.get("dtype")) in INEXACT)
+    return _integers(attributes["num"])
+
+
+def _diff(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    axis, n = attributes.get("axis", -1), attributes.get("n", 1)
+    _require(shapes[0] and n == 1 and len(shapes) == 1)
+    return _with(shapes[0], axis, shapes[0][axis] - 1)
+
+
+def _reshaped(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    size, shape = math.prod(shapes[0]), _integers(attributes["shape"])
+    _require(shape.count(-1) < 2 and all(n > 0 or n == -1 for n in shape))
+    shape = tuple(size // -math.prod(shape) if n == -1 else n for n in shape)
+    _require(math.prod(shape) == size)
+    return shape
+
+
+def _tensordot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    count = attributes.get("axes", 2)
+    defaults = tuple(range(-count, 0)), tuple(range(count))
+    summed, kept = [], []
+    for shape, name, default in zip(shapes, ("axes1", "axes2"), defaults, strict=True):
+        axes = [axis % len(shape) for axis in _integers(attributes.get(name, default))]
+        summed.append([shape[axis] for axis in axes])
+        kept += [n for axis, n in enumerate(shape) if axis not in axes]
+    _require(summed[0] == summed[1])
+    return tuple(kept)
+
+
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE.split(), _broadcast),
     **dict.fromkeys(LIKE_THE_FIRST.split(), lambda shapes, _: shapes[0]),
@@ -182,6 +222,11 @@ _RULES: dict[str, Rule] = {
     "tile": _tile,
     "vecdot": _vecdot,
     "concat": _concat,
+    "diff": _diff,
+    "eye": _eye,
+    "linspace": _linspace,
+    "reshape": _reshaped,
+    "tensordot": _tensordot,
     "matmul": _matmul,
     "select_index": _selected,
     "stack": _stack,

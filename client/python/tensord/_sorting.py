@@ -36,7 +36,13 @@ class UniqueInverse(NamedTuple):
 
 
 def sort(
-    x: ArrayLike, /, *, axis: int | None = -1, descending: bool = False, stable: bool = True
+    x: ArrayLike,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
 ) -> Array:
     """x in order along an axis, or flattened for None, with NaN last. It is always stable."""
     x, axis = flat_if_none(x, axis)
@@ -44,7 +50,13 @@ def sort(
 
 
 def argsort(
-    x: ArrayLike, /, *, axis: int | None = -1, descending: bool = False, stable: bool = True
+    x: ArrayLike,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = True,
 ) -> Array:
     """The indices that sort x along an axis, or the flattened x for None."""
     x, axis = flat_if_none(x, axis)
@@ -58,20 +70,20 @@ def top_k(x: ArrayLike, /, k: int, *, axis: int | None = -1, largest: bool = Tru
 
 
 def searchsorted(
-    x1: ArrayLike,
-    x2: ArrayLike,
-    /,
-    *,
+    a: ArrayLike,
+    v: ArrayLike,
     side: Literal["left", "right"] = "left",
     sorter: ArrayLike | None = None,
 ) -> Array:
-    """Where each of x2 would go in the sorted x1: before its equals, or with 'right' after."""
-    return apply("searchsorted", x1, x2, sorter, side=side)
+    """Where each of v would go in the sorted a: before its equals, or with 'right' after."""
+    return apply("searchsorted", a, v, sorter, side=side)
 
 
-def isin(x1: ArrayLike, x2: ArrayLike, /, *, invert: bool = False) -> Array:
-    """Whether each element of x1 equals any of x2."""
-    return apply("isin", x1, x2, invert=invert)
+def isin(
+    element: ArrayLike, test_elements: ArrayLike, assume_unique: bool = False, invert: bool = False
+) -> Array:
+    """Whether each element equals any of the test elements."""
+    return apply("isin", element, test_elements, invert=invert)
 
 
 def nonzero(x: ArrayLike, /) -> tuple[Array, ...]:

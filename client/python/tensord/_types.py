@@ -46,6 +46,8 @@ def type_of(x: object) -> Type | None:
 
 def kind_of(x: object) -> object:
     """All that promotion asks of a number, or of another operand that is no tensor."""
+    if type(x) is float:
+        return float
     if type(x) is int:
         return bisect.bisect_right(_INTEGER_BOUNDS, x)
     return x if isinstance(x, Literal) else type(x)
@@ -58,13 +60,9 @@ def range_of(x: object, dtype: DType | None) -> object:
     if dtype in INEXACT or not isinstance(x, int | float):
         return type(x), type(x) is int and x in INTEGER_SCALARS
     least, most = (0, 1) if dtype == np.bool else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return (
-        (type(x), x < 0, x % 1 == 0)
-        if least <= x <= most
-        else kind_of(x)
-        if type(x) is int
-        else repr(x)
-    )
+    if least <= x <= most:
+        return type(x), x < 0, x % 1 == 0
+    return kind_of(x) if type(x) is int else repr(x)
 
 
 def remember(cache: dict[Any, Any], key: Hashable, value: Any, most: int = _REMEMBERED) -> None:

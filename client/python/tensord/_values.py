@@ -17,6 +17,7 @@ from ._dtypes import DType
 from ._wire import Scalar, Shape
 
 if TYPE_CHECKING:
+    from ._elements import Origin
     from ._session import Session
 
 # An extent that depends on data, until the server has measured it.
@@ -116,8 +117,8 @@ class Cell:
     source: Shelved | None = None
     # How many such ops use it.
     pins = 0
-    # Of a single element: the tensor that it is from, and its place there.
-    origin: tuple[Callable[[], Value | None], int] | None = None
+    # Of a scalar: how the host may work it out.
+    origin: Origin | None = None
     # Whether a part has been read before, and a stretch of its elements with the first one's place.
     has_been_read = False
     block: tuple[int, NDArray[Any]] | None = None

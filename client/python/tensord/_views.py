@@ -55,8 +55,8 @@ class View:
     def check_writable(self) -> None:
         if self.layout is not None and not self.layout.is_writable:
             raise ValueError(
-                "a broadcast is read-only, and so is a NumPy array that is passed to a compiled "
-                "function; update a .copy() of it"
+                "the array is read-only, as a broadcast is, or a part of a complex array, or a "
+                "NumPy array that is passed to a compiled function; update a .copy() of it"
             )
         if mode.get() == "explaining" and self.storage.value.cell.source is None:
             raise TypeError(
@@ -64,9 +64,10 @@ class View:
                 "or arrays from outside it, in place"
             )
 
-    def fill(self, values: Operand) -> None:
-        with self.storage.value.cell.device._session.updating:
-            self.storage.value = _access.written(self.storage.value, self.full_layout(), values)
+    def fill(self, place: Layout, values: Operand) -> None:
+        storage = self.storage
+        with storage.value.cell.device._session.updating:
+            storage.value = _access.written(storage.value, place, values)
 
     def update(self, compute: Callable[[Value], Value], *, can_fail: bool) -> None:
         """`compute` gives the next value from the present one, in the same dtype and shape."""

@@ -1,4 +1,7 @@
+import inspect
 import time
+from contextlib import contextmanager
+from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
@@ -37,3 +40,15 @@ def eventually(condition):
         assert time.monotonic() < deadline
         time.sleep(0.02)
     return result
+
+
+@contextmanager
+def round_trips(client, most):
+    before = client.stats().round_trips
+    yield
+    assert client.stats().round_trips - before <= most
+
+
+def this_line():
+    caller = inspect.currentframe().f_back
+    return f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"

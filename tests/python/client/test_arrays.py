@@ -15,13 +15,14 @@ pytestmark = pytest.mark.usefixtures("client")
 
 
 def test_every_op_is_a_function_with_the_servers_parameters_and_defaults(cpu):
+    as_in_numpy = {"n_rows": "N", "n_cols": "M", "repetitions": "reps"}
     for op in cpu.call("ListOps").ops:
-        assert op.name in td.__all__
-        parameters = inspect.signature(getattr(td, op.name)).parameters
+        homes = [x for x in (td, td.linalg, td.fft) if op.name in x.__all__]
+        parameters = inspect.signature(getattr(homes[0], op.name)).parameters
         for attribute in op.attributes:
             if attribute.name in ("axes1", "axes2"):
                 continue
-            default = parameters[attribute.name].default
+            default = parameters[as_in_numpy.get(attribute.name, attribute.name)].default
             if kind := attribute.default_value.WhichOneof("value"):
                 value = getattr(attribute.default_value, kind)
                 value = value.int_value if kind == "scalar" else value
@@ -124,10 +125,13 @@ def test_an_array_may_be_assigned_to_itself():
         ("range(x[0, 0])", TypeError, "not an integer"),
         ("list(x[0, 0])", TypeError, "no axes"),
         ("hash(x)", TypeError, "unhashable"),
-        ("x[0].T", ValueError, "mT"),
+        ("x[0].mT", ValueError, "rank 2"),
+        ("np.random.default_rng(0).shuffle(td.ones((9, 2)))", TypeError, "tensord.random.shuffle"),
+        ("np.random.RandomState(0).shuffle(td.ones((9, 2)))", TypeError, "overwrite rows"),
         ("x.__array_namespace__(api_version='2099.12')", ValueError, "2099"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:you are shuffling")
 def test_an_error_comes_at_its_line_and_changes_nothing(code, kind, words):
     x = td.ones((2, 3))
     with pytest.raises(kind, match=words):
@@ -148,10 +152,7 @@ def test_numpy_on_the_left():
     assert here.tolist() == [[0, 1, 2]] * 2
     assert_same(np.float32(2) * x - (here @ x)[0], [-5.0, -3, -1])
     assert_same(np.mean(x, dtype=np.float32), np.float32(1))
-    np.testing.assert_array_equal(np.sqrt(x), np.sqrt(here[0]), strict=True)
-    for write in "np.add(here[0], 1, out=x)", "np.add.at(x, 0, 1)", "np.sum(x, out=here)":
-        with pytest.raises(TypeError):
-            eval(write)
+    assert_same(np.sqrt(x), np.sqrt(here[0]))
 
 
 def test_a_list_is_assigned_in_the_arrays_dtype():
