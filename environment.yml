@@ -20,6 +20,8 @@ dependencies:
   - cuda-nvcc-impl
   - cuda-nvrtc-dev
   - libcublas-dev
+  - libcufft-dev
+  - libcusolver-dev
   # Libraries
   - cli11
   - fmt

@@ -153,3 +153,15 @@ class Harness:
         for contender, kept in zip(contenders, samples, strict=True):
             medians[contender.name].append(statistics.median(kept) if kept else float("nan"))
         return {name: min(values) for name, values in medians.items()}
+
+
+def median_seconds(harness: Harness, works: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """They take turns, and the first turn does not count."""
+    times: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(1 + harness.rounds):
+        for name, work in works.items():
+            time.sleep(0.15)  # Lets the last one's threads stop spinning.
+            start = time.perf_counter()
+            work()
+            times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each[1:]) for name, each in times.items()}

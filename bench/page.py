@@ -11,6 +11,7 @@ CHART = PAGE.with_suffix(".svg")
 PACKAGES = {
     "kernels": ["numpy", "torch", "onnxruntime", "jax", "mindspore"],
     "programs": ["numpy", "numba"],
+    "numerics": ["numpy", "torch"],
     "calls": ["numpy", "grpcio"],
 }
 

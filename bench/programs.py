@@ -1,7 +1,6 @@
 """Whole programs as people write them, with no decorator, beside NumPy and Numba."""
 
 import importlib
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import HERE, Harness, Server, short, table_head, table_row
+from harness import HERE, Harness, Server, median_seconds, short, table_head, table_row
 from prepared import Caller
 from workloads import Input, Workload
 
@@ -117,18 +116,6 @@ def relayed(harness: Harness, stack: ExitStack, server: Server, round_trip: floa
     relay = harness.serve(stack, command, {})
     assert relay
     return relay.address
-
-
-def median_seconds(harness: Harness, works: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """They take turns, and the first turn does not count."""
-    times: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(1 + harness.rounds):
-        for name, work in works.items():
-            time.sleep(0.15)  # Lets the last one's threads stop spinning.
-            start = time.perf_counter()
-            work()
-            times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 
 def on_server(client: td.Client, program: Program, inputs: Sequence[Any]) -> Callable[[], Any]:

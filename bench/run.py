@@ -12,6 +12,7 @@ from pathlib import Path
 import calls
 import compare
 import kernels
+import numerics
 import page
 import programs
 from harness import Harness
@@ -28,8 +29,8 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "part",
         nargs="?",
-        choices=["kernels", "calls", "programs", "compare"],
-        help="default: the first three",
+        choices=["kernels", "calls", "programs", "numerics", "compare"],
+        help="default: all but compare",
     )
     add("old", nargs="?", type=Path, help="for compare: the other build's folder")
     add("--only", nargs="+", default=[""], help="rows, by part of the title; not for calls")
@@ -51,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     narrowing = "only", "device", "sizes", "without"
     is_partial = any(getattr(arguments, name) != parser.get_default(name) for name in narrowing)
     if arguments.publish and (comparing or is_partial):
-        parser.error("--publish needs a whole run of kernels, calls or programs")
+        parser.error("--publish needs a whole run of kernels, calls, programs or numerics")
     return arguments
 
 
@@ -100,6 +101,7 @@ def run(harness: Harness, arguments: argparse.Namespace) -> None:
         ),
         "calls": calls.report(harness),
         "programs": programs.report(harness, arguments.only),
+        "numerics": numerics.report(harness, arguments.only),
     }
     for part in [arguments.part] if arguments.part else reports:
         lines = show(reports[part])

@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/chains-inl.h"
+#include "kernels/cpu/threefry-inl.h"
 #include "kernels/cpu/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -224,6 +225,7 @@ VectorKernels Tabulate(std::tuple<Ts...> /*types*/) {
 #undef TENSORD_HEAVY
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
   chains::AddTo(kernels);
+  row(Opcode::kRandomBits)[static_cast<size_t>(DType::kUint64)] = threefry::Loop;
 #endif
   return kernels;
 }

@@ -126,7 +126,8 @@ Lowered AsStrided(const OpCall& call) {
 bool IsNested(const Layout& layout) {
   std::vector<std::pair<int64_t, int64_t>> axes;
   for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
-    if (layout.shape[axis] > 1) axes.emplace_back(std::abs(layout.strides[axis]), layout.shape[axis]);
+    if (layout.shape[axis] > 1)
+      axes.emplace_back(std::abs(layout.strides[axis]), layout.shape[axis]);
   }
   std::ranges::sort(axes);
   int64_t reach = 0;

@@ -157,4 +157,4 @@ def test_no_server(ctl):
 def test_the_sample_client(run):
     result = run("sample_client")
     assert result.returncode == 0
-    assert result.stdout.count(b"(right)") == 2 and b"3 ops ran as 1 kernel" in result.stdout
+    assert result.stdout.count(b"(right)") == 4 and b"3 ops ran as 1 kernel" in result.stdout

@@ -1,0 +1,91 @@
+"""NumPy's own functions, and libraries that call them, on our arrays."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.special
+import xarray
+
+import tensord as td
+from tensord import _overrides
+
+from .checks import assert_same
+
+pytestmark = pytest.mark.filterwarnings("error::tensord.DownloadWarning")
+
+HOST = np.random.default_rng(0).random((300, 200))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.sin(x)",
+        "np.concatenate([x, HOST[:2]], axis=0)",
+        "np.add.reduce(np.power(x, 2), axis=1)",
+        "np.where(x > 0.5, x, HOST[0])",
+        "np.mean(x, axis=0, keepdims=True)",
+        "np.linalg.norm(x, axis=1)",
+        "np.fft.rfft(x)",
+        "np.einsum('ij,kj->ik', x, x)",
+        "np.nanmedian(x, axis=0)",
+        "np.zeros(3, like=x)",
+        "special.erf(x)",
+    ],
+)
+def test_a_function_of_numpys_stays_on_the_server(client, code):
+    names = {"np": np, "special": scipy.special._ufuncs, "HOST": HOST}
+    x, before = td.asarray(HOST), client.stats().bytes_received
+    ours = eval(code, names | {"x": x})
+    client.synchronize()
+    assert client.stats().bytes_received - before < 5000
+    assert_same(ours, eval(code, names | {"x": HOST}), 1e-12)
+
+
+def test_a_result_goes_to_whichever_array_is_out(client):
+    x, here = td.arange(3.0), np.zeros(3)
+    assert np.add(here, 1, out=x) is x and np.add(x, x, out=here) is here
+    np.add.at(x, [0, 0], 1)
+    np.copyto(here[:1], x[:1])
+    np.sum(x[None, 1:], axis=0, out=here[1:])
+    assert x.tolist() == here.tolist() == [3, 1, 1]
+
+
+def test_a_download_is_told_once_with_its_name_and_size(client, monkeypatch):
+    monkeypatch.setattr(_overrides, "_told", set())
+    x = td.asarray(HOST)
+    with warnings.catch_warnings(record=True) as told:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            np.testing.assert_array_equal(np.emath.sqrt(x), np.sqrt(HOST), strict=True)
+            assert scipy.special._ufuncs.j0(x[0])[0] == scipy.special.j0(HOST[0, 0])
+    assert [str(each.message) for each in told] == [
+        "numpy.lib.scimath.sqrt cannot run on the server, so it has downloaded 480,000 bytes",
+        "j0 cannot run on the server, so it has downloaded 1,600 bytes",
+    ]
+    assert {each.filename for each in told} == {__file__}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "d.mean('time')",
+        "d.sum('place', skipna=False)",
+        "d.where(d > 0.1).std('time', ddof=1)",
+        "(d - d.min('place')) / d.max()",
+        "d.median('place')",
+        "d.cumsum('time').isel(place=slice(5))",
+        "np.sin(d).T",
+        "xarray.concat([d, d], 'time').var('time')",
+    ],
+)
+def test_xarray_stays_on_the_server(client, code):
+    def run(data):
+        d = xarray.DataArray(data, dims=("time", "place"))
+        return eval(code, {"np": np, "xarray": xarray, "d": d}).data
+
+    x, before = td.asarray(HOST), client.stats().bytes_received
+    ours = run(x)
+    client.synchronize()
+    assert client.stats().bytes_received - before < 5000
+    assert_same(ours, run(HOST), 1e-12)
