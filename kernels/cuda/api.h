@@ -32,6 +32,7 @@
   X(cuMemcpyHtoDAsync)              \
   X(cuMemcpyDtoHAsync)              \
   X(cuMemcpyDtoDAsync)              \
+  X(cuMemsetD2D8Async)              \
   X(cuStreamCreate)                 \
   X(cuStreamQuery)                  \
   X(cuStreamSynchronize)            \

@@ -1,4 +1,6 @@
 // Products of matrices and of vectors.
+#include "kernels/ops/product.h"
+
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -9,13 +11,6 @@
 
 namespace tensord {
 namespace {
-
-struct Factors {
-  Value a;
-  Value b;
-  // Of the result. It holds each factor's values, which are widened only as they are read.
-  DType dtype;
-};
 
 absl::StatusOr<Factors> FactorsOf(const OpCall& call) {
   ASSIGN_OR_RETURN(const DType common, call.CommonDType(call.operands));
@@ -107,35 +102,6 @@ Value ReadableByBlas(const Value& x) {
   return lies_along(last, last - 1) || lies_along(last - 1, last) ? x : RowMajor(x);
 }
 
-// The factors have two axes or more, and agree in k.
-absl::StatusOr<Value> Product(Factors factors) {
-  Matrices x{std::move(factors)};
-  const Shape a = x.a.shape();
-  const Shape b = x.b.shape();
-  ASSIGN_OR_RETURN(Shape shape,
-                   BroadcastShapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2}));
-  const int64_t m = a.end()[-2];
-  const int64_t k = a.back();
-  const int64_t n = b.back();
-  const auto batched = [&](const Value& factor) {
-    Shape whole = shape;
-    whole.insert(whole.end(), factor.shape().end() - 2, factor.shape().end());
-    return BroadcastTo(std::min({m, n, k}) > 1 ? ReadableByBlas(factor) : factor, whole);
-  };
-  Shape result = shape;
-  result.insert(result.end(), {m, n});
-  RETURN_IF_ERROR(CheckShape(result));
-  if (ElementCount(result) == 0 || k == 0) return Filled(*x.a.emit, {x.dtype, result}, 0);
-  if (ElementCount(result) > kMaxElements / k) {
-    return Error(Reason::kShape, "the product of {} and {} takes more than 2^58 multiplications",
-                 ToString(a), ToString(b));
-  }
-  x.a = batched(x.a);
-  x.b = batched(x.b);
-  const bool split = std::min(m, n) > 1 && ElementCount(result) <= 1 << 16 && k >= 1 << 14;
-  return split ? SplitProduct(x) : PlainProduct(x);
-}
-
 absl::Status CheckExtents(const Factors& x, int64_t axis_a, int64_t axis_b) {
   if (x.a.shape()[axis_a] == x.b.shape()[axis_b]) return absl::OkStatus();
   return Error(Reason::kShape, "axis {} of shape {} and axis {} of shape {} differ in extent",
@@ -225,6 +191,34 @@ Lowered Tensordot(const OpCall& call) {
 }
 
 }  // namespace
+
+absl::StatusOr<Value> Product(Factors factors) {
+  Matrices x{std::move(factors)};
+  const Shape a = x.a.shape();
+  const Shape b = x.b.shape();
+  ASSIGN_OR_RETURN(Shape shape,
+                   BroadcastShapes({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2}));
+  const int64_t m = a.end()[-2];
+  const int64_t k = a.back();
+  const int64_t n = b.back();
+  const auto batched = [&](const Value& factor) {
+    Shape whole = shape;
+    whole.insert(whole.end(), factor.shape().end() - 2, factor.shape().end());
+    return BroadcastTo(std::min({m, n, k}) > 1 ? ReadableByBlas(factor) : factor, whole);
+  };
+  Shape result = shape;
+  result.insert(result.end(), {m, n});
+  RETURN_IF_ERROR(CheckShape(result));
+  if (ElementCount(result) == 0 || k == 0) return Filled(*x.a.emit, {x.dtype, result}, 0);
+  if (ElementCount(result) > kMaxElements / k) {
+    return Error(Reason::kShape, "the product of {} and {} takes more than 2^58 multiplications",
+                 ToString(a), ToString(b));
+  }
+  x.a = batched(x.a);
+  x.b = batched(x.b);
+  const bool split = std::min(m, n) > 1 && ElementCount(result) <= 1 << 16 && k >= 1 << 14;
+  return split ? SplitProduct(x) : PlainProduct(x);
+}
 
 std::vector<Op> ProductOps() {
   using Spec = AttributeSpec;

@@ -7,7 +7,7 @@ with td.connect("gpu-box:50051"):
 
 import math
 
-from . import _creation, _elementwise, _manipulation, _reductions, _sorting
+from . import _creation, _elementwise, _manipulation, _reductions, _sorting, fft
 from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
@@ -34,6 +34,7 @@ from ._dtypes import (
     uint64,
 )
 from ._dtypes import bool_ as bool
+from ._einsum import einsum
 from ._elementwise import *  # noqa: F403
 from ._errors import reason_of
 from ._inspection import __array_namespace_info__, broadcast_shapes, can_cast, result_type
@@ -65,3 +66,4 @@ __all__ += _elementwise.__all__
 __all__ += _manipulation.__all__
 __all__ += _reductions.__all__
 __all__ += _sorting.__all__
+__all__ += ["einsum", "fft"]

@@ -27,6 +27,14 @@ target_compile_definitions(emulated_nvrtc PRIVATE
   BOOST_CONTEXT="$<TARGET_FILE:Boost::context>")
 target_link_libraries(emulated_nvrtc PRIVATE fmt::fmt)
 
+# cuFFT's version is not the toolkit's.
+find_file(CUFFT_HEADER cufft.h PATHS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED NO_DEFAULT_PATH)
+file(STRINGS ${CUFFT_HEADER} cufft_version REGEX "define CUFFT_VER_MAJOR")
+string(REGEX MATCH "[0-9]+" cufft_version "${cufft_version}")
+add_library(emulated_cufft SHARED cufft.cc)
+set_target_properties(emulated_cufft PROPERTIES OUTPUT_NAME cufft SOVERSION ${cufft_version})
+target_link_libraries(emulated_cufft PRIVATE emulated_driver)
+
 get_directory_property(libraries BUILDSYSTEM_TARGETS)
 add_custom_target(emulator)
 add_dependencies(emulator ${libraries})

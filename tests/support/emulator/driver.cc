@@ -290,6 +290,17 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstre
   });
 }
 
+CUresult cuMemsetD2D8Async(CUdeviceptr to, size_t pitch, unsigned char value, size_t width,
+                           size_t height, CUstream stream) {
+  const std::lock_guard lock(mutex);
+  Require(width <= pitch, "the rows of a 2D fill do not overlap");
+  return Enqueue(stream, [=] {
+    for (size_t row = 0; row < height; ++row) {
+      std::memset(DeviceBytes(to + row * pitch, width, stream), value, width);
+    }
+  });
+}
+
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) {
   Require(current != nullptr, "a stream is made with a context current");
   const std::lock_guard lock(mutex);

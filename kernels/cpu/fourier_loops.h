@@ -1,0 +1,51 @@
+// The inner loops of Fourier transforms, built once per instruction set.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/core/elements.h"
+
+namespace tensord::cpu {
+
+// The largest prime that a pass takes. Past it, Bluestein's method is the faster.
+inline constexpr int64_t kLargestRadix = 127;
+
+// One pass of forward transforms that lie side by side, each in a column of a band. It joins every
+// `radix` transforms of `span` rows into one, in place.
+template <class T>
+struct Pass {
+  Complex<T>* band;
+  int64_t rows;
+  // Of a row, which fills whole cache lines.
+  int64_t width;
+  // 2, 4, 8 or an odd prime.
+  int64_t radix;
+  int64_t span;
+  // All powers of exp(-2 pi i / order), where `order` is a multiple of radix * span.
+  const Complex<T>* roots;
+  int64_t order;
+};
+
+// In each loop, `out` may be the first input.
+template <class T>
+struct FourierLoops {
+  using Number = Complex<T>;
+
+  void (*pass)(const Pass<T>& pass);
+  // x * a
+  void (*multiply)(Number* out, const Number* x, const Number* a, int64_t count);
+  // x * a * b, for a row of a band.
+  void (*twist)(Number* out, const Number* x, const Number* a, const Number* b, int64_t count);
+  // With a = x[k], b = conj(x[last - k]) and t = factor * powers[k], for each k below `count`:
+  //   out[k] = scale * (a + b + t * (a - b))
+  //   out[last - k] = scale * conj(a + b - t * (a - b))
+  void (*untangle)(Number* out, const Number* x, int64_t last, int64_t count, const Number* powers,
+                   Number factor, T scale);
+};
+
+// For float and double, and an instruction set that this processor has.
+template <class T>
+FourierLoops<T> FourierLoopsFor(std::string_view instruction_set);
+
+}  // namespace tensord::cpu
