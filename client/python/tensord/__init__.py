@@ -16,6 +16,7 @@ from . import (
     _missing,
     _reductions,
     _sorting,
+    fft,
 )
 from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client, synchronize
@@ -23,6 +24,7 @@ from ._compile import Compiled, Explanation, compile
 from ._connection import Stats, Tls
 from ._creation import *  # noqa: F403
 from ._dtypes import DType, finfo, iinfo, isdtype
+from ._einsum import einsum
 from ._elementwise import *  # noqa: F403
 from ._errors import reason_of
 from ._formulas import *  # noqa: F403
@@ -44,8 +46,8 @@ if not TYPE_CHECKING:  # A type checker would then accept any name.
 __all__ = [
     "Array", "ArrayLike", "Client", "Compiled", "DType", "Device", "DownloadWarning", "Explanation",
     "Profile", "Stats", "Tls", "__array_namespace_info__", "broadcast_shapes", "can_cast",
-    "compile", "connect", "current_client", "finfo", "iinfo", "isdtype", "profile", "reason_of",
-    "result_type", "synchronize",
+    "compile", "connect", "current_client", "einsum", "fft", "finfo", "iinfo", "isdtype", "profile",
+    "reason_of", "result_type", "synchronize",
 ]  # fmt: skip
 __all__ += _creation.__all__
 __all__ += _elementwise.__all__
