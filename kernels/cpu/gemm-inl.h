@@ -76,10 +76,37 @@ class PackedProduct {
     return {reinterpret_cast<const std::byte*>(At(x, row, column)), x.stride, x.transposed};
   }
 
+  // Turns kLanes columns, of half as many elements each, into rows of a strip. Each half of a
+  // vector is turned by itself, so no shuffle crosses the middle.
+  static HWY_INLINE void Turn(const T* in, int64_t stride, T* out) {
+    constexpr int64_t kSide = kLanes / 2;
+    const hn::Half<Tag> half;
+    std::array<Vector, kSide> lines;
+    for (int64_t i = 0; i < kSide; ++i) {
+      lines[i] = hn::Combine(Tag(), hn::LoadU(half, in + (kSide + i) * stride),
+                             hn::LoadU(half, in + i * stride));
+    }
+    for (int64_t round = 1; round < kSide; round *= 2) {
+      const std::array<Vector, kSide> before = lines;
+      for (int64_t i = 0; i < kSide / 2; ++i) {
+        lines[2 * i] = hn::InterleaveLower(Tag(), before[i], before[kSide / 2 + i]);
+        lines[2 * i + 1] = hn::InterleaveUpper(Tag(), before[i], before[kSide / 2 + i]);
+      }
+    }
+    for (int64_t i = 0; i < kSide; ++i) hn::Store(lines[i], Tag(), out + i * kColumns);
+  }
+
   // As strips of kColumns columns, the last padded with zeros.
   static void Pack(const Panel& b, int64_t depth, int64_t width, T* block) {
-    const int64_t copied = b.transposed ? 0 : width / kColumns * kColumns;
-    for (int64_t p = 0; p < depth && copied > 0; ++p) {
+    const int64_t copied = b.transposed && depth < kLanes / 2 ? 0 : width / kColumns * kColumns;
+    for (int64_t j = 0; j < copied && b.transposed; j += kLanes) {
+      T* const out = block + j / kColumns * kColumns * depth + j % kColumns;
+      for (int64_t done = 0; done < depth; done += kLanes / 2) {
+        const int64_t p = std::min(done, depth - kLanes / 2);  // The last is moved up to be whole.
+        Turn(At(b, p, j), b.stride, out + p * kColumns);
+      }
+    }
+    for (int64_t p = 0; p < depth && copied > 0 && !b.transposed; ++p) {
       Prefetch(Part(b, p + 4, 0).data, copied * sizeof(T));
       const T* const in = At(b, p, 0);
       for (int64_t j = 0; j < copied; j += kColumns) {

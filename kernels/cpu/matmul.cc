@@ -1,5 +1,7 @@
 // Matrix products, a tile of the result at a time. BLAS reads operands of its own dtypes where they
 // lie; others are converted a panel at a time, so no operand is ever widened whole.
+#include "kernels/cpu/matmul.h"
+
 #include <climits>
 #include <cstring>
 
@@ -12,21 +14,21 @@
 namespace tensord::cpu {
 namespace {
 
-// c[m, n] += a[m, k] @ b[k, n]
-void Blas(DType dtype, int m, int k, int n, const Panel& a, const Panel& b, void* c,
-          int64_t stride) {
-  const auto call = [&]<class T>(auto gemm, auto one, T* sums) {
+void Blas(DType dtype, int m, int k, int n, const Panel& a, const Panel& b, void* c, int64_t stride,
+          bool adds) {
+  const auto call = [&]<class T>(auto gemm, auto one, auto kept, T* sums) {
     gemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
          b.transposed ? CblasTrans : CblasNoTrans, m, n, k, one, reinterpret_cast<const T*>(a.data),
          static_cast<int>(a.stride), reinterpret_cast<const T*>(b.data), static_cast<int>(b.stride),
-         one, sums, static_cast<int>(stride));
+         kept, sums, static_cast<int>(stride));
   };
-  const Complex64 one{1, 0};
-  const Complex128 wide_one{1, 0};
-  if (dtype == DType::kFloat32) return call(cblas_sgemm, 1.0F, static_cast<float*>(c));
-  if (dtype == DType::kFloat64) return call(cblas_dgemm, 1.0, static_cast<double*>(c));
-  if (dtype == DType::kComplex64) return call(cblas_cgemm, &one, c);
-  call(cblas_zgemm, &wide_one, c);
+  const float kept = adds ? 1 : 0;
+  const std::array<Complex64, 2> factors = {{{1, 0}, {kept, 0}}};
+  const std::array<Complex128, 2> wide_factors = {{{1, 0}, {kept, 0}}};
+  if (dtype == DType::kFloat32) return call(cblas_sgemm, 1.0F, kept, static_cast<float*>(c));
+  if (dtype == DType::kFloat64) return call(cblas_dgemm, 1.0, kept, static_cast<double*>(c));
+  if (dtype == DType::kComplex64) return call(cblas_cgemm, &factors.front(), &factors.back(), c);
+  call(cblas_zgemm, &wide_factors.front(), &wide_factors.back(), c);
 }
 
 class Product {
@@ -81,13 +83,6 @@ class Product {
            (IsInteger(dtype) && IsInteger(sum_dtype_) && SizeOf(dtype) == SizeOf(sum_dtype_));
   }
 
-  void Convert(const std::byte* data, DType from, const Layout& layout, DType to,
-               std::byte* out) const {
-    MapProgram program{{{from, layout.Collapsed()}}, {}, ElementCount(layout.shape)};
-    if (from != to) program.instructions.push_back({Opcode::kCast, to, {0}});
-    Interpreter(program, kernels_).Run({&data, 1}, 0, program.count, out);
-  }
-
   // `offset` is that of its first element.
   Panel PanelOf(const Launch& launch, const MapInput& x, int64_t offset, int64_t rows,
                 int64_t columns, std::byte* room) const {
@@ -103,7 +98,7 @@ class Product {
         (by_blas_ ? outer <= INT_MAX : outer == columns)) {
       return {data, outer, transposed};
     }
-    Convert(data, x.dtype, {{rows, columns}, {outer, inner}}, sum_dtype_, room);
+    Convert(kernels_, data, x.dtype, {{rows, columns}, {outer, inner}}, sum_dtype_, room);
     return {room, columns, transposed};
   }
 
@@ -115,16 +110,11 @@ class Product {
     std::byte* const room = Scratch((rows * columns + (rows + columns) * depth_) * size_);
     std::byte* const room_a = room + rows * columns * size_;
     std::byte* const room_b = room_a + rows * depth_ * size_;
-    const bool in_place = HasTheBitsOfASum(dtype_) && (by_blas_ ? n_ <= INT_MAX : columns == n_);
+    const bool in_place = HasTheBitsOfASum(dtype_) && (by_blas_ || columns == n_);
     std::byte* const sums = in_place ? out : room;
     const int64_t stride = in_place ? n_ : columns;
-    const int64_t lines = stride == columns ? 1 : rows;
-    // OpenBLAS is the faster for thin matrices, which ours would pad.
-    const bool packs = by_blas_ && std::min(m_, n_) >= 16;
-    const Gemm gemm = packs ? kernels_.loops.gemm[static_cast<size_t>(sum_dtype_)] : nullptr;
-    for (int64_t i = 0; i < lines && gemm == nullptr; ++i) {
-      std::memset(sums + i * stride * size_, 0, rows / lines * columns * size_);
-    }
+    const PanelProduct multiply(kernels_, sum_dtype_, std::min(m_, n_));
+    if (!by_blas_) std::memset(sums, 0, rows * columns * size_);
 
     for (int64_t done = 0; done < k_ && !launch.stop.stop_requested(); done += depth_) {
       const int64_t depth = std::min(depth_, k_ - done);
@@ -132,10 +122,8 @@ class Product {
                               depth, room_a);
       const Panel b = PanelOf(launch, b_, b_.layout.OffsetOf((matrix * k_ + done) * n_ + column),
                               depth, columns, room_b);
-      if (gemm != nullptr) {
-        gemm(rows, depth, columns, a, b, sums, stride, /*adds=*/done > 0);
-      } else if (by_blas_) {
-        Blas(sum_dtype_, rows, depth, columns, a, b, sums, stride);
+      if (by_blas_) {
+        multiply(rows, depth, columns, a, b, sums, stride, /*adds=*/done > 0);
       } else {
         kernels_.loops.multiply_add[static_cast<size_t>(sum_dtype_)](sums, a.data, b.data, rows,
                                                                      depth, columns);
@@ -143,8 +131,8 @@ class Product {
     }
     const int64_t pieces = in_place ? 0 : (columns == n_ ? 1 : rows);
     for (int64_t i = 0; i < pieces; ++i) {
-      Convert(sums + i * columns * size_, sum_dtype_, Layout::RowMajor({rows / pieces * columns}),
-              dtype_, out + i * n_ * result_size);
+      Convert(kernels_, sums + i * columns * size_, sum_dtype_,
+              Layout::RowMajor({rows / pieces * columns}), dtype_, out + i * n_ * result_size);
     }
   }
 
@@ -166,6 +154,29 @@ class Product {
 };
 
 }  // namespace
+
+void Convert(const VectorKernels& kernels, const std::byte* data, DType from, const Layout& layout,
+             DType to, std::byte* out) {
+  MapProgram program{{{from, layout.Collapsed()}}, {}, ElementCount(layout.shape)};
+  if (from != to) program.instructions.push_back({Opcode::kCast, to, {0}});
+  Interpreter(program, kernels).Run({&data, 1}, 0, program.count, out);
+}
+
+// OpenBLAS is the faster for thin matrices, which ours would pad.
+PanelProduct::PanelProduct(const VectorKernels& kernels, DType dtype, int64_t least)
+    : dtype_(dtype), own_(least >= 16 ? kernels.loops.gemm[static_cast<size_t>(dtype)] : nullptr) {}
+
+void PanelProduct::operator()(int64_t m, int64_t k, int64_t n, const Panel& a, const Panel& b,
+                              void* c, int64_t stride, bool adds) const {
+  if (own_ != nullptr) return own_(m, k, n, a, b, c, stride, adds);
+  if (std::max(a.stride, stride) <= INT_MAX) return Blas(dtype_, m, k, n, a, b, c, stride, adds);
+  const auto size = static_cast<int64_t>(SizeOf(dtype_));
+  for (int64_t i = 0; i < m; ++i) {  // A single row needs no stride.
+    const Panel row = a.transposed ? Panel{a.data + i * size, a.stride, true}
+                                   : Panel{a.data + i * a.stride * size, k, false};
+    Blas(dtype_, 1, k, n, row, b, static_cast<std::byte*>(c) + i * stride * size, n, adds);
+  }
+}
 
 Prepared Prepare(const Matmul& matmul, const Kernel& kernel, const Processor& processor) {
   return {Product(matmul.dtype, kernel.stages[0], processor.kernels)};

@@ -8,6 +8,7 @@
 
 #include <fmt/ranges.h>
 
+#include "kernels/cuda/network_kernels.h"
 #include "kernels/cuda/tile_kernels.h"
 
 namespace tensord::cuda {
@@ -164,13 +165,13 @@ class Writer {
     // Unless told that one block at a time will do, the assembler spills to fit a few more.
     const std::string_view bounds = stages_.size() > 1 ? "kBlockThreads, 1" : "kBlockThreads";
     code_.source = fmt::format(
-        "#include \"kernels/cuda/tile_kernels.h\"\n"
+        "#include \"kernels/cuda/{}\"\n"
         "using namespace tensord;\n"
         "using namespace tensord::cuda;\n"
         "using Index = {};\n"
         "extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}}}\n",
-        small_ ? "uint32_t" : "uint64_t", bounds, kKernelName, fmt::join(parameters_, ",\n    "),
-        body_);
+        header_, small_ ? "uint32_t" : "uint64_t", bounds, kKernelName,
+        fmt::join(parameters_, ",\n    "), body_);
     return std::move(code_);
   }
 
@@ -276,9 +277,45 @@ class Writer {
     Line("RunMatmul(out, {}, {});", a, Pass(last_.operands[1], {1, false}));
   }
 
-  void Write(const Convolve& /*convolve*/) {}
+  void Write(const Convolve& convolve) {
+    const Layout& images = last_.operands[0].layout;
+    const Shape& kernels = last_.operands[1].layout.shape;
+    Convolution shape{images.shape[0], kernels[0], kernels[1], kernels[2], images.strides[2]};
+    for (size_t i = 0; i < 3; ++i) {
+      shape.axes[i] = {MakeAxis(convolve.extents[i], convolve.strides[i]),
+                       MakeAxis(kernels[3 + i], convolve.dilations[i]), convolve.padding[i],
+                       images.shape[3 + i], images.strides[3 + i]};
+    }
+    header_ = "network_kernels.h";
+    small_ = std::max(shape.results(), shape.terms()) < kSmallCount;
+    code_.blocks = shape.blocks();
+    PassOutput(TypeName(convolve.dtype));
+    Pass("Convolution", "shape", BytesOf(shape));
+    const std::string image_starts = PassStarts(last_.operands[0], 2);
+    Line("{}<Index>(out, shape, {}, {});", shape.is_tiled() ? "RunTiledConvolve" : "RunConvolve",
+         image_starts, PassStarts(last_.operands[1], 1));
+  }
 
-  void Write(const Attend& /*attend*/) {}
+  void Write(const Attend& attend) {
+    const std::vector<MapInput>& operands = last_.operands;
+    const Shape& queries = operands[0].layout.shape;
+    const Shape& values = operands[2].layout.shape;
+    Attention shape{queries.end()[-2], queries.back(), values.end()[-2],
+                    values.back(),     attend.scale,   attend.causal ? 0 : values.end()[-2]};
+    header_ = "network_kernels.h";
+    small_ = false;
+    code_.blocks = ElementCount(queries) / (shape.queries * shape.depth) * shape.blocks_each();
+    PassOutput(TypeName(Widened(operands[0].dtype)));
+    std::vector<std::string> starts;
+    for (const MapInput& operand : operands) {
+      const std::vector<int64_t>& strides = operand.layout.strides;
+      shape.strides[starts.size()] = {strides.end()[-2], strides.back()};
+      starts.push_back(PassStarts(operand, std::ssize(queries) - 2));
+    }
+    if (starts.size() == 3) starts.emplace_back("Immediate<bool>{true}");
+    Pass("Attention", "shape", BytesOf(shape));
+    Line("RunAttend(out, shape, {});", fmt::join(starts, ", "));
+  }
 
   // Libraries do all of these.
   void Write(const OneOf<Factor, Substitute, Fourier> auto& /*primitive*/) {}
@@ -345,6 +382,14 @@ class Writer {
     return name;
   }
 
+  // A table with an element for each index of the operand's first axes: where that part starts.
+  std::string PassStarts(MapInput operand, int64_t axes) {
+    const Layout& whole = operand.layout;
+    operand.layout = whole.WithAxesReplaced(axes, std::ssize(whole.shape), {}).Collapsed();
+    operand.source = MapInput::Source::kTable;
+    return Pass(operand, {1, false});
+  }
+
   void Pass(std::string_view type, std::string_view name, const std::string& bytes) {
     parameters_.push_back(fmt::format("{} const {}", type, name));
     code_.starts.push_back(code_.arguments.size());
@@ -374,6 +419,7 @@ class Writer {
   const std::vector<Stage>& stages_;
   const Stage& last_;
   const std::vector<int>& inputs_on_host_;
+  std::string_view header_ = "tile_kernels.h";
   bool small_ = true;
   bool inline_all_;
   std::vector<std::string> parameters_;

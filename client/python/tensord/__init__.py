@@ -7,7 +7,7 @@ with td.connect("gpu-box:50051"):
 
 import math
 
-from . import _creation, _elementwise, _manipulation, _reductions, _sorting
+from . import _creation, _elementwise, _manipulation, _networks, _reductions, _resampling, _sorting
 from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
@@ -38,8 +38,10 @@ from ._elementwise import *  # noqa: F403
 from ._errors import reason_of
 from ._inspection import __array_namespace_info__, broadcast_shapes, can_cast, result_type
 from ._manipulation import *  # noqa: F403
+from ._networks import *  # noqa: F403
 from ._profile import Profile, profile
 from ._reductions import *  # noqa: F403
+from ._resampling import *  # noqa: F403
 from ._sorting import *  # noqa: F403
 from ._values import Device
 
@@ -63,5 +65,7 @@ __all__ = [
 __all__ += _creation.__all__
 __all__ += _elementwise.__all__
 __all__ += _manipulation.__all__
+__all__ += _networks.__all__
 __all__ += _reductions.__all__
+__all__ += _resampling.__all__
 __all__ += _sorting.__all__

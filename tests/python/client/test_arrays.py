@@ -16,6 +16,9 @@ pytestmark = pytest.mark.usefixtures("client")
 
 def test_every_op_is_a_function_with_the_servers_parameters_and_defaults(cpu):
     for op in cpu.call("ListOps").ops:
+        if op.name == "resize":  # NumPy means something else by it, and PyTorch has other options.
+            assert "interpolate" in td.__all__
+            continue
         assert op.name in td.__all__
         parameters = inspect.signature(getattr(td, op.name)).parameters
         for attribute in op.attributes:
