@@ -14,7 +14,9 @@ from . import (
     _host,
     _manipulation,
     _missing,
+    _networks,
     _reductions,
+    _resampling,
     _sorting,
     fft,
 )
@@ -31,9 +33,11 @@ from ._formulas import *  # noqa: F403
 from ._host import *  # noqa: F403
 from ._inspection import __array_namespace_info__, broadcast_shapes, can_cast, result_type
 from ._manipulation import *  # noqa: F403
+from ._networks import *  # noqa: F403
 from ._overrides import DownloadWarning
 from ._profile import Profile, profile
 from ._reductions import *  # noqa: F403
+from ._resampling import *  # noqa: F403
 from ._sorting import *  # noqa: F403
 from ._values import Device
 
@@ -54,5 +58,7 @@ __all__ += _elementwise.__all__
 __all__ += _formulas.__all__
 __all__ += _host.__all__
 __all__ += _manipulation.__all__
+__all__ += _networks.__all__
 __all__ += _reductions.__all__
+__all__ += _resampling.__all__
 __all__ += _sorting.__all__
