@@ -1,5 +1,5 @@
 if(CUDAToolkit_FOUND)
-  set(device_headers
+  set(device_headers kernels/cuda/accumulate_kernel.h
     kernels/core/elements.h kernels/core/complex_math.h kernels/core/real_math.h
     kernels/core/scalar_math.h kernels/core/tiles.h kernels/cuda/map_kernel.h kernels/cuda/tile_kernels.h)
   list(JOIN device_headers "," header_names)

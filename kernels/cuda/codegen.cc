@@ -164,12 +164,12 @@ class Writer {
     // Unless told that one block at a time will do, the assembler spills to fit a few more.
     const std::string_view bounds = stages_.size() > 1 ? "kBlockThreads, 1" : "kBlockThreads";
     code_.source = fmt::format(
-        "#include \"kernels/cuda/tile_kernels.h\"\n"
+        "#include \"kernels/cuda/{}\"\n"
         "using namespace tensord;\n"
         "using namespace tensord::cuda;\n"
         "using Index = {};\n"
         "extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}}}\n",
-        small_ ? "uint32_t" : "uint64_t", bounds, kKernelName, fmt::join(parameters_, ",\n    "),
+        header_, small_ ? "uint32_t" : "uint64_t", bounds, kKernelName, fmt::join(parameters_, ",\n    "),
         body_);
     return std::move(code_);
   }
@@ -192,7 +192,18 @@ class Writer {
          last_.operands.size() > 1 ? Pass(last_.operands[1], reading) : "Immediate<int64_t>{0}");
   }
 
-  void Write(const Accumulate& /*accumulate*/) {}
+  void Write(const Accumulate& accumulate) {
+    header_ = "accumulate_kernel.h";
+    PassOutput(TypeName(last_.program.result_dtype()));
+    const Reading reading = PacksOf(1);
+    Pass("Axis", "rows", BytesOf(MakeAxis(accumulate.span.length, 0)));
+    Pass("Axis", "columns", BytesOf(MakeAxis(accumulate.span.inner, 0)));
+    const std::string values = SourceOf(last_, reading);
+    const std::string places = Pass(last_.operands[0], reading);
+    Line("RunAccumulate<{}, {}>(out, count, rows, columns, {}, {}, {});",
+         NameOf(accumulate.combine), accumulate.grouped, values, places,
+         Pass(last_.operands[1], reading));
+  }
 
   void Write(const Check& check) {
     PassAddress("uint64_t*", "status", kStatusAddress, 0);
@@ -283,9 +294,10 @@ class Writer {
   // Libraries do all of these.
   void Write(const OneOf<Factor, Substitute, Fourier> auto& /*primitive*/) {}
 
-  Reading OnePackEach() {
+  Reading OnePackEach() { return PacksOf(LanesOf(last_)); }
+
+  Reading PacksOf(int64_t lanes) {
     const MapProgram& program = last_.program;
-    const int64_t lanes = LanesOf(last_);
     code_.blocks = DivideRoundingUp(program.count, lanes * kBlockThreads);
     Pass("Index", "count",
          small_ ? BytesOf(static_cast<uint32_t>(program.count)) : BytesOf(program.count));
@@ -374,6 +386,7 @@ class Writer {
   const std::vector<Stage>& stages_;
   const Stage& last_;
   const std::vector<int>& inputs_on_host_;
+  std::string_view header_ = "tile_kernels.h";
   bool small_ = true;
   bool inline_all_;
   std::vector<std::string> parameters_;

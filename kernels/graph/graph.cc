@@ -30,6 +30,7 @@ absl::StatusOr<Graph> Graph::OfOneOp(const Op& op, const std::vector<bool>& give
 
 bool Graph::Node::needs_measuring() const {
   if (op->measure == nullptr) return false;
+  if (operands.size() < op->inputs.size()) return true;  // The last has been left out.
   const auto* constant = std::get_if<Tensor>(&operands.back());
   const bool is_a_number = std::holds_alternative<Scalar>(operands.back()) ||
                            (constant != nullptr && constant->type().count() == 1);

@@ -306,9 +306,11 @@ Value Search(const Value& sorted, const Value& x, bool after_equals) {
   };
   const Value key = key_of(x);
   Value found = Filled(*x.emit, {DType::kInt64, x.shape()}, 0);
-  for (int64_t left = sorted.count(); left > 0; left /= 2) {
+  const int64_t last = sorted.rank() - 1;
+  for (int64_t left = sorted.shape()[last]; left > 0; left /= 2) {
     const int64_t step = left - left / 2;
-    const Value probe = key_of(Take(Slice(sorted, 0, step - 1, 1), found));
+    const Value table = Slice(sorted, last, step - 1, 1);
+    const Value probe = key_of(last == 0 ? Take(table, found) : TakeAlong(table, found, last));
     found = Where(after_equals ? LessEqual(probe, key) : Less(probe, key), found + step, found);
   }
   return found;

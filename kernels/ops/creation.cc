@@ -1,7 +1,6 @@
 // Ops that make a tensor from attributes, or from another's type.
 #include <array>
 #include <cmath>
-#include <numbers>
 #include <optional>
 
 #include <absl/numeric/int128.h>
@@ -222,46 +221,6 @@ Lowered Meshgrid(const OpCall& call) {
   return grids;
 }
 
-// 64 bits for each element, from the counter `index * stride + offset`.
-Value RandomBits(const OpCall& call, const Shape& shape, int64_t stride = 1, int64_t offset = 0) {
-  const Value counter = call.emit.Positions({{ElementCount(shape)}, {stride}, offset}, kUint64);
-  return Reshape(Apply(Opcode::kRandomBits, counter, call.Get<Scalar>("seed")), shape);
-}
-
-// The first `digits` bits as a fraction, which `dtype` holds exactly.
-Value Fraction(const Value& bits, int digits, DType dtype) {
-  const Value top = Apply(Opcode::kShiftRight, bits, 64 - digits);
-  return Cast(Cast(top, digits < 32 ? kInt32 : kInt64), dtype) * std::ldexp(1.0, -digits);
-}
-
-absl::StatusOr<TensorType> TypeOfDraw(const OpCall& call) {
-  const auto& seed = call.Get<Scalar>("seed");
-  if (IsInteger(seed.default_dtype())) return TypeOf(call, kFloat64);
-  return Error(Reason::kValue, "seed must be an integer, not {}", ToString(seed));
-}
-
-Lowered RandomUniform(const OpCall& call) {
-  ASSIGN_OR_RETURN(const TensorType type, TypeOfDraw(call));
-  constexpr std::array kDigits = {11, 8, 24, 53};
-  const int digits = kDigits[static_cast<int>(type.dtype) - static_cast<int>(kFloat16)];
-  return Cast(Fraction(RandomBits(call, type.shape), digits, Widened(type.dtype)), type.dtype);
-}
-
-// Box and Muller's method. Below float64, one draw has bits enough for the radius and the angle.
-Lowered RandomNormal(const OpCall& call) {
-  ASSIGN_OR_RETURN(const TensorType type, TypeOfDraw(call));
-  const DType dtype = Widened(type.dtype);
-  const bool wide = dtype == kFloat64;
-  const int digits = wide ? 53 : 31;
-  const Value first = RandomBits(call, type.shape, wide ? 2 : 1);
-  const Value second =
-      wide ? RandomBits(call, type.shape, 2, 1) : Apply(Opcode::kShiftLeft, first, 32);
-  const Value above_zero = Fraction(first, digits, dtype) + std::ldexp(1.0, -digits);
-  const Value radius = Apply(Opcode::kSqrt, Apply(Opcode::kLog, above_zero) * -2);
-  const Value angle = Fraction(second, digits, dtype) * (2 * std::numbers::pi);
-  return Cast(radius * Apply(Opcode::kCos, angle), type.dtype);
-}
-
 }  // namespace
 
 std::vector<Op> CreationOps() {
@@ -270,7 +229,6 @@ std::vector<Op> CreationOps() {
   const Spec dtype = Spec::Optional("dtype", Type::kDType);
   const Spec shape = Spec::Required("shape", Type::kInts);
   const Spec fill = Spec::Required("fill_value", Type::kScalar);
-  const Spec seed = Spec::Required("seed", Type::kScalar);
   const Spec k = Spec::Defaulted("k", 0);
   return {
       {"arange",
@@ -314,18 +272,6 @@ std::vector<Op> CreationOps() {
        Meshgrid,
        Domain::kAny,
        {"grids..."}},
-      {"random_uniform",
-       "Numbers from 0 up to 1, the same for one seed on every device.",
-       {},
-       {shape, seed, dtype},
-       RandomUniform,
-       Domain::kFloat},
-      {"random_normal",
-       "Numbers from the normal distribution with mean 0 and variance 1.",
-       {},
-       {shape, seed, dtype},
-       RandomNormal,
-       Domain::kFloat},
   };
 }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/core/errors.h"
+#include "kernels/ops/accumulation.h"
 #include "kernels/ops/expression.h"
 #include "kernels/ops/families.h"
 
@@ -52,10 +53,16 @@ absl::StatusOr<Value> NewValues(const OpCall& call, size_t rank) {
   return Reshape(values, shape);
 }
 
+// The same, broadcast to what is selected.
+absl::StatusOr<Value> NewValuesFor(const OpCall& call, const Shape& selected) {
+  ASSIGN_OR_RETURN(const Value values, NewValues(call, selected.size()));
+  RETURN_IF_ERROR(InContext("values", CheckBroadcast(values.shape(), selected)));
+  return BroadcastTo(values, selected);
+}
+
 absl::StatusOr<Value> Update(const OpCall& call, const Value& x, const Layout& places,
                              const Value& offsets = {}) {
-  ASSIGN_OR_RETURN(const Value values, NewValues(call, places.shape.size()));
-  RETURN_IF_ERROR(InContext("values", CheckBroadcast(values.shape(), places.shape)));
+  ASSIGN_OR_RETURN(const Value values, NewValuesFor(call, places.shape));
   return Replace(x, places, values, offsets);
 }
 
@@ -125,6 +132,34 @@ Lowered UpdateIndex(const OpCall& call) {
                    Select(call, Layout::RowMajor(x.shape()),
                           call.operands.subspan(1, call.operands.size() - 2)));
   return Update(call, x, selection.others, WithoutRepeats(selection.offsets));
+}
+
+absl::StatusOr<Opcode> Combination(const std::string& name, DType dtype) {
+  if (name == "add") return Opcode::kAdd;
+  if (name == "multiply") return Opcode::kMultiply;
+  if (name != "max" && name != "min") {
+    return Error(Reason::kValue, R"(combine must be "add", "multiply", "max" or "min", not {})",
+                 Quote(name));
+  }
+  if (!IsComplex(dtype)) return name == "max" ? Opcode::kMaximum : Opcode::kMinimum;
+  return Error(Reason::kDType, "expected a real dtype for {}, not {}", name, NameOf(dtype));
+}
+
+Lowered AccumulateIndex(const OpCall& call) {
+  ASSIGN_OR_RETURN(const Value x, Strong(call.operands[0]));
+  ASSIGN_OR_RETURN(const Opcode combine, Combination(call.Get<std::string>("combine"), x.dtype));
+  const std::span indices = call.operands.subspan(1, call.operands.size() - 2);
+  ASSIGN_OR_RETURN(const Selection selection, Select(call, Layout::RowMajor(x.shape()), indices));
+  ASSIGN_OR_RETURN(const Value values, NewValuesFor(call, selection.others.shape));
+  if (values.count() == 0) return x;
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
+  const int64_t outer = ElementCount({x.shape().begin(), x.shape().begin() + axis});
+  const int64_t length = selection.offsets.count();
+  const int64_t inner = values.count() / outer / length;
+  return Reshape(Accumulated(combine, Reshape(x, {outer, x.count() / outer / inner, inner}),
+                             Reshape(selection.offsets, {1, length}),
+                             Reshape(values, {outer, length, inner})),
+                 x.shape());
 }
 
 Lowered TakeAlongAxis(const OpCall& call) {
@@ -281,6 +316,12 @@ std::vector<Op> IndexingOps() {
                 {"x", "indices...", "values"},
                 {first_axis},
                 UpdateIndex}),
+      Updating({"accumulate_index",
+                R"(x with values combined in turn with what select_index selects, by "add", )"
+                R"("multiply", "max" or "min". Repeated indices all count.)",
+                {"x", "indices...", "values"},
+                {first_axis, Spec::Defaulted("combine", "add")},
+                AccumulateIndex}),
       Updating({"update_mask",
                 "x with values in place of what select_mask selects.",
                 {"x", "mask", "values"},

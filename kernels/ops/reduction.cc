@@ -5,11 +5,13 @@
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/require.h"
 #include "kernels/ops/statistics.h"
 
 namespace tensord {
 namespace {
 
+using enum Nans;
 using enum Opcode;
 
 using Reduction = absl::StatusOr<Value> (*)(const OpCall& call, const Value& x, const Axes& axes);
@@ -53,10 +55,25 @@ absl::StatusOr<Value> Prod(const OpCall& call, const Value& x, const Axes& axes)
   return Cast(ProductOver(Cast(x, dtype), axes), dtype);
 }
 
-template <Opcode kCombine>
+template <Reduction kReduction, int kIdentity>
+absl::StatusOr<Value> SkippingNans(const OpCall& call, const Value& x, const Axes& axes) {
+  return kReduction(call, WithoutNans(x, kIdentity), axes);
+}
+
+// Each NaN counts as the worst number. Only if that wins are the numbers counted.
+Value ExtremeNumber(Opcode combine, const Value& x, const Axes& axes) {
+  const double worst = combine == kMaximum ? -INFINITY : INFINITY;
+  Value extreme = ReduceOver(combine, WithoutNans(x, worst), axes);
+  if (!IsInexact(x.dtype)) return extreme;
+  const Value again = Equal(extreme, worst);
+  const Value numbers = MaskedSumOver(again, Cast(Equal(x, x), x.dtype), axes);
+  return Where(again & Equal(numbers, 0), NAN, extreme);
+}
+
+template <Opcode kCombine, Nans kNans = kSpoil>
 absl::StatusOr<Value> Extreme(const OpCall& /*call*/, const Value& x, const Axes& axes) {
   RETURN_IF_ERROR(CheckNotEmpty(x, axes));
-  return Cast(ReduceOver(kCombine, Widen(x), axes), x.dtype);
+  return Cast((kNans == kSkip ? ExtremeNumber : ReduceOver)(kCombine, Widen(x), axes), x.dtype);
 }
 
 // On bools, adding is or and multiplying is and.
@@ -70,16 +87,23 @@ absl::StatusOr<Value> CountNonzero(const OpCall& /*call*/, const Value& x, const
   return Cast(ReduceOver(kAdd, Cast(Cast(x, DType::kBool), counter), axes), DType::kInt64);
 }
 
+template <Nans kNans>
 absl::StatusOr<Value> Mean(const OpCall& /*call*/, const Value& x, const Axes& axes) {
-  return Cast(MeanOver(x, axes), StatisticDType(x.dtype));
+  return Cast(MeanOver(x, axes, kNans), StatisticDType(x.dtype));
 }
 
-template <bool kRoot>
+template <bool kRoot, Nans kNans = kSpoil>
 absl::StatusOr<Value> Spread(const OpCall& call, const Value& x, const Axes& axes) {
-  const double freedom =
-      static_cast<double>(CountOver(x.shape(), axes)) - call.Get<double>("correction");
-  const Squares squares = SquaresOver(x, axes, Centring::kForTheSum);
-  const Value variance = squares.sum / (freedom > 0 ? freedom : NAN);
+  const double correction = call.Get<double>("correction");
+  const Squares squares = SquaresOver(x, axes, Centring::kForTheSum, 0, kNans);
+  Value variance;
+  if (kNans == kSkip && IsInexact(x.dtype)) {
+    const Value freedom = CountNumbers(x, axes) - correction;
+    variance = squares.sum / Where(Less(0, freedom), freedom, NAN);
+  } else {
+    const double freedom = static_cast<double>(CountOver(x.shape(), axes)) - correction;
+    variance = squares.sum / (freedom > 0 ? freedom : NAN);
+  }
   return Cast((kRoot ? Apply(kSqrt, variance) : variance / squares.scale) / squares.scale,
               PartOf(StatisticDType(x.dtype)));
 }
@@ -98,7 +122,13 @@ absl::StatusOr<Value> LogSumExp(const OpCall& /*call*/, const Value& x, const Ax
   return Cast(Where(Apply(kIsFinite, largest), largest + exponentials.LogOfSum(), largest), dtype);
 }
 
-template <Opcode kCombine>
+Value FirstExtremeNumber(Opcode combine, const Value& x, const Axes& axes, int64_t axis) {
+  const Value extreme = ExtremeNumber(combine, x, axes);
+  RequireTrue(Equal(extreme, extreme), Error(Reason::kValue, "all elements of a slice are NaN"));
+  return FirstExtreme(kMaximum, Cast(Equal(x, extreme), DType::kUint8), axis);
+}
+
+template <Opcode kCombine, Nans kNans = kSpoil>
 Lowered WhereExtreme(const OpCall& call) {
   const Value& given = call.operands[0];
   const bool flat = call.Find<int64_t>("axis") == nullptr;
@@ -107,7 +137,8 @@ Lowered WhereExtreme(const OpCall& call) {
   Axes axes(x.rank());
   axes[axis] = true;
   RETURN_IF_ERROR(CheckNotEmpty(given, flat ? Axes(given.rank(), true) : axes));
-  const Value first = FirstExtreme(kCombine, x, axis);
+  const Value first = kNans == kSkip && IsInexact(x.dtype)
+ ? FirstExtremeNumber(kCombine, x, axes, axis) : FirstExtreme(kCombine, x, axis);
   if (!call.Get<bool>("keepdims")) return Squeezed(first, axes);
   return flat ? Reshape(first, Shape(given.rank(), 1)) : first;
 }
@@ -156,7 +187,7 @@ std::vector<Op> ReductionOps() {
        {"x"},
        {axes, dtype, keep},
        Over<Prod>},
-      {"mean", "The mean over axes; integers give float64.", {"x"}, {axes, keep}, Over<Mean>},
+      {"mean", "The mean over axes; integers give float64.", {"x"}, {axes, keep}, Over<Mean<kSpoil>>},
       {"var",
        "The squared deviations' sum over axes, divided by their count less correction.",
        {"x"},
@@ -187,6 +218,15 @@ std::vector<Op> ReductionOps() {
        {axis, keep},
        WhereExtreme<kMinimum>,
        kReal},
+      {"nansum", "sum of the elements that are not NaN.", {"x"}, {axes, dtype, keep}, Over<SkippingNans<Sum, 0>>},
+      {"nanprod", "prod of the elements that are not NaN.", {"x"}, {axes, dtype, keep}, Over<SkippingNans<Prod, 1>>},
+      {"nanmean", "mean of the elements that are not NaN.", {"x"}, {axes, keep}, Over<Mean<kSkip>>},
+      {"nanvar", "var of the elements that are not NaN.", {"x"}, {axes, correction, keep}, Over<Spread<false, kSkip>>},
+      {"nanstd", "The square root of nanvar.", {"x"}, {axes, correction, keep}, Over<Spread<true, kSkip>>},
+      {"nanmax", "The largest over axes; NaN only if all are.", {"x"}, {axes, keep}, Over<Extreme<kMaximum, kSkip>>, kReal},
+      {"nanmin", "The smallest over axes; NaN only if all are.", {"x"}, {axes, keep}, Over<Extreme<kMinimum, kSkip>>, kReal},
+      {"nanargmax", "argmax of the elements that are not NaN. There must be one.", {"x"}, {axis, keep}, WhereExtreme<kMaximum, kSkip>, kReal},
+      {"nanargmin", "argmin of the elements that are not NaN. There must be one.", {"x"}, {axis, keep}, WhereExtreme<kMinimum, kSkip>, kReal},
       {"all", "Whether all are nonzero over axes.", {"x"}, {axes, keep}, Over<Truth<kMultiply>>},
       {"any", "Whether any is nonzero over axes.", {"x"}, {axes, keep}, Over<Truth<kAdd>>},
       {"count_nonzero", "How many are nonzero over axes.", {"x"}, {axes, keep}, Over<CountNonzero>},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <functional>
 
 #include "kernels/ops/expression.h"
 
@@ -34,18 +35,37 @@ Value SquaredSize(const Value& x) {
   return SquaredSize(RealPart(x)) + SquaredSize(ImaginaryPart(x));
 }
 
-double CountOf(const Value& x, const Axes& axes) {
-  return static_cast<double>(CountOver(x.shape(), axes));
-}
+// The elements that a statistic is taken of.
+class Sample {
+ public:
+  Sample(const Value& x, const Axes& axes, Nans nans)
+      : x_(x), axes_(axes), skips_(nans == Nans::kSkip && IsInexact(x.dtype)) {}
+
+  // With 0 in place of the terms of those that are left out.
+  Value Only(const Value& terms) const { return skips_ ? Where(Equal(x_, x_), terms, 0) : terms; }
+
+  // A function of their count, as float64. It is a constant unless some may be left out.
+  Value OfCount(const auto& function) const {
+    if (skips_) return function(CountNumbers(x_, axes_));
+    const auto count = static_cast<double>(CountOver(x_.shape(), axes_));
+    return Filled(*x_.emit, {DType::kFloat64, {}}, function(count));
+  }
+  Value Count() const { return OfCount(std::identity()); }
+
+ private:
+  const Value& x_;
+  const Axes& axes_;
+  bool skips_;
+};
 
 // Of narrow floats, in one pass. The sum of the squares less the share of the mean cancels, but
 // double has the digits to spare unless the mean is a thousand deviations away from 0.
-Squares CentredNarrowSquares(const Value& x, const Axes& axes) {
+Squares CentredNarrowSquares(const Value& x, const Axes& axes, const Sample& sample) {
   const Value sums = ReduceOver(kAdd, Apply(kMakeComplex, x, x * x), axes);
-  const Value mean = RealPart(sums) / CountOf(x, axes);
+  const Value mean = RealPart(sums) / sample.Count();
   const Value sum = ImaginaryPart(sums) - RealPart(sums) * mean;
   const Value again = Less(sum * 0x1p20, ImaginaryPart(sums));
-  const Value deviations = x - mean;
+  const Value deviations = sample.Only(x - mean);
   return {FilledLike(sum, 1), deviations,
           Where(again, MaskedSumOver(again, deviations * deviations, axes), sum)};
 }
@@ -72,6 +92,15 @@ Value PowerNorm(const Value& x, const Axes& axes, double order) {
 
 }  // namespace
 
+Value WithoutNans(const Value& x, const Scalar& number) {
+  return IsInexact(x.dtype) ? Where(Equal(x, x), x, number) : x;
+}
+
+Value CountNumbers(const Value& x, const Axes& axes) {
+  const DType counter = CountOver(x.shape(), axes) <= INT32_MAX ? DType::kInt32 : DType::kInt64;
+  return InDouble(ReduceOver(kAdd, Cast(Equal(x, x), counter), axes));
+}
+
 // In the elements' own width, which is faster than double.
 Value SumOver(const Value& given, const Axes& axes) {
   const Value x = Widen(given);
@@ -87,27 +116,32 @@ Value SumOver(const Value& given, const Axes& axes) {
                finite(ImaginaryPart(sum), ImaginaryPart(scaled)));
 }
 
-Value MeanOver(const Value& x, const Axes& axes) {
-  const double count = CountOf(x, axes);
-  Value mean = Over(ReduceOver(kAdd, InDouble(x), axes), count);
+Value MeanOver(const Value& given, const Axes& axes, Nans nans) {
+  const Sample sample(given, axes, nans);
+  const Value x = sample.Only(given);
+  Value mean = Over(ReduceOver(kAdd, InDouble(x), axes), sample.Count());
   if (PartOf(x.dtype) != DType::kFloat64) return mean;
   const Value again = Apply(kNot, Apply(kIsFinite, mean));
-  return Where(again, Over(MaskedSumOver(again, Times(x, 0x1p-64), axes), count * 0x1p-64), mean);
+  const Value scaled_count = sample.OfCount([](const auto& count) { return count * 0x1p-64; });
+  return Where(again, Over(MaskedSumOver(again, Times(x, 0x1p-64), axes), scaled_count), mean);
 }
 
 // In two passes. The second time round, a third corrects the mean by that of the deviations from
 // it.
-Squares SquaresOver(const Value& given, const Axes& axes, Centring centring, double epsilon) {
+Squares SquaresOver(const Value& given, const Axes& axes, Centring centring, double epsilon,
+                    Nans nans) {
+  const Sample sample(given, axes, nans);
   const bool centred = centring != Centring::kNone;
   const Value x = centred && IsWideInteger(given.dtype)
                       ? Distance(ReduceOver(kMinimum, given, axes), given)
-                      : InDouble(given);
+                      : InDouble(sample.Only(given));
   const bool is_narrow = IsNarrowFloat(given.dtype);
-  if (is_narrow && centred && !IsComplex(x.dtype)) return CentredNarrowSquares(x, axes);
-  const double count = CountOf(x, axes);
+  if (is_narrow && centred && !IsComplex(x.dtype)) return CentredNarrowSquares(x, axes, sample);
+  const Value count = sample.Count();
   const Value mean = Over(ReduceOver(kAdd, x, axes), count);
-  const Value sum = ReduceOver(kAdd, SquaredSize(centred ? x - mean : x), axes);
-  if (is_narrow) return {FilledLike(sum, 1), centred ? x - mean : x, sum};
+  const Value unscaled = centred ? sample.Only(x - mean) : x;
+  const Value sum = ReduceOver(kAdd, SquaredSize(unscaled), axes);
+  if (is_narrow) return {FilledLike(sum, 1), unscaled, sum};
 
   const Value size = centred ? sum + SquaredSize(mean) : sum;
   const double up = std::exp2(std::clamp(std::floor(500 - std::log2(epsilon) / 2), 0.0, 600.0));
@@ -118,10 +152,11 @@ Squares SquaresOver(const Value& given, const Axes& axes, Centring centring, dou
   if (centred) {
     // The mean's rounding error shows where the elements are this many deviations away from 0.
     const double far = centring == Centring::kForTheSum ? 0x1p20 : 4;
-    again = again | Less(sum * (far * far / count + 1), size);
+    const Value factor = sample.OfCount([&](const auto& n) { return far * far / n + 1; });
+    again = again | Less(sum * factor, size);
     const auto mean_again = [&] { return Over(MaskedSumOver(again, deviations, axes), count); };
-    deviations = deviations - Where(again, mean_again(), mean);
-    deviations = deviations - mean_again();
+    deviations = sample.Only(deviations - Where(again, mean_again(), mean));
+    deviations = sample.Only(deviations - mean_again());
   }
   return {scale, deviations,
           Where(again, MaskedSumOver(again, SquaredSize(deviations), axes), sum)};

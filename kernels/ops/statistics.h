@@ -5,15 +5,24 @@
 // sums show that range or digits have run out, they are taken again with more care.
 #pragma once
 
+#include "kernels/core/scalar.h"
 #include "kernels/ops/along.h"
 
 namespace tensord {
+
+// Whether a NaN spoils a result, or is left out of it.
+enum class Nans { kSpoil, kSkip };
+
+// `x` with `number` in place of each NaN.
+Value WithoutNans(const Value& x, const Scalar& number);
+// How many elements are not NaN, as float64.
+Value CountNumbers(const Value& x, const Axes& axes);
 
 // Of any dtype. That of half types is a float32.
 Value SumOver(const Value& given, const Axes& axes);
 
 // As float64 or complex128.
-Value MeanOver(const Value& x, const Axes& axes);
+Value MeanOver(const Value& given, const Axes& axes, Nans nans = Nans::kSpoil);
 
 // Of elements that have been multiplied by a power of two, to keep their squares in range. All are
 // in double.
@@ -33,7 +42,8 @@ enum class Centring {
 };
 
 // `epsilon` times the square of the scale stays finite. Squares may underflow only beside that.
-Squares SquaresOver(const Value& given, const Axes& axes, Centring centring, double epsilon = 0);
+Squares SquaresOver(const Value& given, const Axes& axes, Centring centring, double epsilon = 0,
+                    Nans nans = Nans::kSpoil);
 
 // The vector norm of any order, in a real dtype that holds it.
 Value NormOver(const Value& given, const Axes& axes, double order);

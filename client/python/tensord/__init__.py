@@ -8,6 +8,13 @@ with td.connect("gpu-box:50051"):
 import math
 
 from . import _creation, _elementwise, _manipulation, _reductions, _sorting
+from . import _accumulation, _draws, _histograms, _nan, _quantiles, _special, random
+from ._accumulation import *  # noqa: F403
+from ._draws import *  # noqa: F403
+from ._histograms import *  # noqa: F403
+from ._nan import *  # noqa: F403
+from ._quantiles import *  # noqa: F403
+from ._special import *  # noqa: F403
 from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
@@ -65,3 +72,10 @@ __all__ += _elementwise.__all__
 __all__ += _manipulation.__all__
 __all__ += _reductions.__all__
 __all__ += _sorting.__all__
+__all__ += ["random"]
+__all__ += _accumulation.__all__
+__all__ += _draws.__all__
+__all__ += _histograms.__all__
+__all__ += _nan.__all__
+__all__ += _quantiles.__all__
+__all__ += _special.__all__

@@ -177,7 +177,7 @@ def test_the_local_shape_rules_agree_with_the_server(client):
                 x.name for x in op.inputs for _ in range(rng.integers(1, 3) if x.variadic else 1)
             ]
             dtypes = [
-                {"indices": td.int64, "sorter": td.int64, "mask": td.bool}.get(
+                {"indices": td.int64, "sorter": td.int64, "key": td.int64, "mask": td.bool}.get(
                     x, td.float32 if floats else td.int32
                 )
                 for x in slots

@@ -68,8 +68,17 @@ inline unsigned __umulhi(unsigned a, unsigned b) {
 }
 
 // Threads take turns, and change only at barriers.
-inline void atomicMax(unsigned long long* at, unsigned long long value) {
+template <class T>
+void atomicMax(T* at, T value) {
   if (value > *at) *at = value;
+}
+template <class T>
+void atomicMin(T* at, T value) {
+  if (value < *at) *at = value;
+}
+template <class T>
+void atomicAdd(T* at, T value) {
+  *at += value;
 }
 
 // Where a thread that has a stack of its own goes to wait.
