@@ -193,7 +193,18 @@ class Writer {
          last_.operands.size() > 1 ? Pass(last_.operands[1], reading) : "Immediate<int64_t>{0}");
   }
 
-  void Write(const Accumulate& /*accumulate*/) {}
+  void Write(const Accumulate& accumulate) {
+    header_ = "accumulate_kernel.h";
+    PassOutput(TypeName(last_.program.result_dtype()));
+    const Reading reading = PacksOf(1);
+    Pass("Axis", "rows", BytesOf(MakeAxis(accumulate.span.length, 0)));
+    Pass("Axis", "columns", BytesOf(MakeAxis(accumulate.span.inner, 0)));
+    const std::string values = SourceOf(last_, reading);
+    const std::string places = Pass(last_.operands[0], reading);
+    Line("RunAccumulate<{}, {}>(out, count, rows, columns, {}, {}, {});",
+         NameOf(accumulate.combine), accumulate.grouped, values, places,
+         Pass(last_.operands[1], reading));
+  }
 
   void Write(const Check& check) {
     PassAddress("uint64_t*", "status", kStatusAddress, 0);
@@ -320,9 +331,10 @@ class Writer {
   // Libraries do all of these.
   void Write(const OneOf<Factor, Substitute, Fourier> auto& /*primitive*/) {}
 
-  Reading OnePackEach() {
+  Reading OnePackEach() { return PacksOf(LanesOf(last_)); }
+
+  Reading PacksOf(int64_t lanes) {
     const MapProgram& program = last_.program;
-    const int64_t lanes = LanesOf(last_);
     code_.blocks = DivideRoundingUp(program.count, lanes * kBlockThreads);
     Pass("Index", "count",
          small_ ? BytesOf(static_cast<uint32_t>(program.count)) : BytesOf(program.count));

@@ -17,6 +17,8 @@ pytestmark = pytest.mark.usefixtures("client")
 def test_every_op_is_a_function_with_the_servers_parameters_and_defaults(cpu):
     as_in_numpy = {"n_rows": "N", "n_cols": "M", "repetitions": "reps"}
     for op in cpu.call("ListOps").ops:
+        if op.name == "resize":  # NumPy means something else by it, and PyTorch has other options.
+            continue
         homes = [x for x in (td, td.linalg, td.fft) if op.name in x.__all__]
         parameters = inspect.signature(getattr(homes[0], op.name)).parameters
         for attribute in op.attributes:
