@@ -11,8 +11,8 @@ from ._array import Array, ArrayLike, apply, rearrange
 from ._creation import arange, asarray
 from ._dtypes import DType, bfloat16
 from ._inspection import result_type
-from ._layouts import Layout, row_major
 from ._manipulation import reshape
+from ._out import deliver
 from ._values import Device
 from ._wire import MAX_RANK, PYTHON_NUMBERS
 
@@ -116,20 +116,10 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
 
 
 def written(result: Array, out: Any, casting: str = "same_kind") -> Array:
-    """What `out=` does."""
-    if out is None:
-        return result
-    if not isinstance(out, Array | np.ndarray):
-        raise TypeError(f"out must be an array, and not a {type(out).__name__}")
-    if out.shape != result.shape:
+    """What `out=` does where the result may not be broadcast to it."""
+    if isinstance(out, Array | np.ndarray) and out.shape != result.shape:
         raise ValueError(f"out has shape {out.shape}, and the result has shape {result.shape}")
-    check_cast(result.dtype, out.dtype, casting)
-    out[...] = result
-    return out  # type: ignore[return-value]
-
-
-def is_scalar(x: Array) -> bool:
-    return x._is_scalar
+    return deliver(result, out, casting=casting)
 
 
 def scalar_if_0d(x: Array) -> Array:
@@ -169,25 +159,8 @@ def cycled(x: Array, n: int) -> Array:
     return apply("tile", flat(x)[:n], repetitions=-(-n // x.size))[:n]
 
 
-def layout_of(x: Array) -> Layout:
-    return row_major(x.shape) if x._own is not None else x._view.full_layout()
-
-
 def is_view(x: Array) -> bool:
     return x._own is None and x._view.layout is not None
-
-
-def have_one_base(a: Array, b: Array) -> bool:
-    return a._view.storage is b._view.storage
-
-
-def is_contiguous(x: Array, order: str = "C") -> bool:
-    if order == "C" and not is_view(x):
-        return True
-    layout, step = layout_of(x), 1 if order == "C" else -1
-    shape = layout.shape[::step]
-    axes = zip(shape, layout.strides[::step], row_major(shape).strides, strict=True)
-    return layout.size == 0 or all(n == 1 or stride == packed for n, stride, packed in axes)
 
 
 def as_order(order: str | None, default: str, allowed: str = "CFAK") -> str:

@@ -17,15 +17,12 @@ from ._arguments import (
     cycled,
     fetched,
     flat,
-    is_contiguous,
-    is_scalar,
     left_in_place,
     on_axis,
 )
 from ._array import Array, ArrayLike, apply
 from ._inspection import result_type
 from ._manipulation import reshape
-from ._rearranging import ravel
 from ._selection import wrapped_or_clipped
 from ._wire import PYTHON_NUMBERS
 
@@ -36,14 +33,6 @@ def _on_host(function: Callable[..., None], *arguments: Any) -> None:
     function(*map(fetched, arguments))
 
 
-def _assign_flat(x: Array, key: Any, values: Array) -> None:
-    """What `x.flat[key] = values` does, for values that broadcast."""
-    elements = ravel(x)
-    elements[key] = values
-    if not is_contiguous(x):
-        x[...] = reshape(elements, x.shape)
-
-
 def _repeated(values: Array, count: int) -> Array:
     """Values that broadcast to `count` elements."""
     return flat(values) if values.size in (1, count) else cycled(values, count)
@@ -51,7 +40,7 @@ def _repeated(values: Array, count: int) -> Array:
 
 def _safely(values: Any, x: Array) -> Array:
     """An array must fit the dtype of x, but numbers and lists are converted to it."""
-    if isinstance(values, np.ndarray) or (isinstance(values, Array) and not is_scalar(values)):
+    if isinstance(values, np.ndarray) or (isinstance(values, Array) and not values._is_scalar):
         check_cast(values.dtype, x.dtype, "safe")
     return flat(as_array(values, x.dtype, x.device))
 
@@ -86,7 +75,7 @@ def put(a: Array, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     indices = as_indices(ind if is_typed else left_in_place(ind).astype(np.int64))
     indices, values = wrapped_or_clipped(indices, a.size, mode), as_array(v, a.dtype, a.device)
     if values.size and indices.size:
-        _assign_flat(a, indices.reshape(-1), _repeated(values, indices.size))
+        a.flat[indices.reshape(-1)] = _repeated(values, indices.size)
 
 
 def putmask(a: Array, /, mask: ArrayLike, values: ArrayLike) -> None:
@@ -121,7 +110,8 @@ def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
         raise ValueError(f"the indices must have {rank} axes, and not shape {places.shape}")
     new = as_array(values, arr.dtype, arr.device)
     if axis is None:
-        return _assign_flat(arr, places, new)
+        arr.flat[places] = new
+        return
     key: list[Any] = [on_axis(counting(n, arr.device), i, rank) for i, n in enumerate(arr.shape)]
     key[normalize_axis_index(axis, rank)] = places
     arr[tuple(key)] = new
@@ -136,4 +126,4 @@ def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
     width, values = a.shape[-1], as_array(val, a.dtype, a.device)
     key = slice(0, None if wrap else width**a.ndim, sum(width**i for i in range(a.ndim)))
     if (count := len(range(a.size)[key])) and values.size:
-        _assign_flat(a, key, _repeated(values, count))
+        a.flat[key] = _repeated(values, count)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ._arguments import (
@@ -18,6 +17,7 @@ from ._arguments import (
     on_axis,
 )
 from ._array import Array, ArrayLike, Axes, apply
+from ._predicates import ndim
 
 __all__ = ["ediff1d", "gradient", "trapezoid"]
 
@@ -80,7 +80,7 @@ def gradient(
     x = as_inexact(as_array(given))
     chosen: Any = range(x.ndim) if axis is None else axis
     axes = normalize_axis_tuple(chosen, x.ndim)
-    if len(spacings) <= 1 and all(np.ndim(each) == 0 for each in spacings):
+    if len(spacings) <= 1 and all(ndim(each) == 0 for each in spacings):
         spacings = (spacings or [1.0]) * len(axes)
     if len(spacings) != len(axes):
         raise TypeError(f"gradient takes one spacing, or one for each of {len(axes)} axes")
@@ -96,9 +96,9 @@ def trapezoid(
     """The integral along an axis by the trapezoidal rule, for samples at x or dx apart."""
     heights, widths = as_operands(as_array(y, device=device_of(x, dx)), dx if x is None else x)
     own = normalize_axis_index(axis, heights.ndim)
-    if x is not None and np.ndim(widths) == 1:
+    if x is not None and ndim(widths) == 1:
         widths = on_axis(differences(widths, 0), own, heights.ndim)
     elif x is not None:
-        widths = differences(widths, normalize_axis_index(axis, np.ndim(widths)))
+        widths = differences(widths, normalize_axis_index(axis, ndim(widths)))
     areas = widths * (along(heights, own, 1, None) + along(heights, own, None, -1)) / 2.0
     return apply("sum", areas, axis=axis)

@@ -11,7 +11,6 @@ from ._arguments import (
     counting,
     device_of,
     flat_or_along,
-    is_scalar,
     joined,
     on_axis,
     scalar_if_0d,
@@ -34,7 +33,7 @@ def nan_to_num(
 ) -> Array:
     """x with numbers in place of NaN and the infinities; by default 0 and the largest floats."""
     array = as_array(x, device=device_of(nan, posinf, neginf))
-    is_array = isinstance(x, np.ndarray) or (x is array and not is_scalar(array))
+    is_array = isinstance(x, np.ndarray) or (x is array and not array._is_scalar)
     if copy is False and not is_array:
         raise ValueError("only an array can be changed in place; pass copy=None to allow a copy")
     if array.dtype.kind in "biu":

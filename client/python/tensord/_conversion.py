@@ -12,9 +12,7 @@ from ._arguments import (
     as_order,
     device_like,
     device_of,
-    is_contiguous,
     is_view,
-    layout_of,
     with_rank,
 )
 from ._array import Array, apply
@@ -22,7 +20,6 @@ from ._creation import asarray
 from ._dispatch import find_device
 from ._dtypes import as_dtype
 from ._predicates import isfortran
-from ._rearranging import transpose
 from ._values import Device
 
 __all__ = [
@@ -47,11 +44,11 @@ def _converted(
     x, order = asarray(as_array(given, dtype, device), device=device), as_order(order, "K")
     if order == "A" and isinstance(given, Array | np.ndarray) and isfortran(given):
         order = "F"
-    is_misplaced = order in "CF" and not is_contiguous(x, order)
+    is_misplaced = order in "CF" and not x.flags[order]
     if copy is False and (is_misplaced or x is not given):
         raise ValueError("this conversion takes a copy; pass copy=None to allow one")
     if is_misplaced or (copy and x is given):
-        return transpose(transpose(x).copy()) if order == "F" else x.copy()
+        return x.T.copy().T if order == "F" else x.copy()
     return x
 
 
@@ -121,7 +118,7 @@ def require(
         raise ValueError('an array cannot be required to have both "C" and "F" order')
     order = min(needs & {"C", "F"}, default="A")
     x = asanyarray(a, dtype, order, like=like)
-    lacks_one = ("O" in needs and is_view(x)) or ("W" in needs and not layout_of(x).is_writable)
+    lacks_one = ("O" in needs and is_view(x)) or ("W" in needs and not x.flags.writeable)
     return array(x, order=order) if lacks_one and x is a else x
 
 

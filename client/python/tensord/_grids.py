@@ -32,17 +32,6 @@ from ._wire import PYTHON_NUMBERS
 __all__ = ["c_", "fromfunction", "geomspace", "indices", "ix_", "logspace", "mgrid", "ogrid", "r_"]
 
 
-def _spaced(start: Array, stop: Array, num: int, endpoint: bool, rank: int) -> Array:
-    """From each start to its stop along a new first axis, which `rank` more follow."""
-    if num < 0:
-        raise ValueError(f"the number of samples must not be negative, and is {num}")
-    steps = on_axis(cast(counting(num, start.device), start.dtype), 0, rank + 1)
-    line = steps * ((stop - start) / max(num - bool(endpoint), 1)) + start
-    if endpoint and num > 1:
-        line[-1] = stop
-    return line
-
-
 def logspace(
     start: ArrayLike,
     stop: ArrayLike,
@@ -56,7 +45,9 @@ def logspace(
     first, last = map(as_inexact, promoted(start, stop, device=device_of(base)))
     radix = base if type(base) in PYTHON_NUMBERS else as_array(base, device=first.device)
     rank = max(first.ndim, last.ndim, getattr(radix, "ndim", 0))
-    powers = apply("pow", radix, _spaced(first, last, num, endpoint, rank))
+    if num < 0:
+        raise ValueError(f"the number of samples must not be negative, and is {num}")
+    powers = apply("pow", radix, linspace(with_rank(first, rank), last, num, endpoint))
     return cast(moveaxis(powers, 0, axis), dtype)
 
 
@@ -127,7 +118,7 @@ def ix_(*args: ArrayLike) -> tuple[Array, ...]:
         if x.ndim != 1:
             raise ValueError(f"ix_ takes vectors, and not shape {x.shape}")
         if x.dtype == np.bool:
-            x = apply("nonzero", x) if isinstance(x, Array) else np.flatnonzero(x)
+            x = x.nonzero()[0]
         is_empty_list = isinstance(each, Sequence) and not each
         vectors.append(as_array(x, np.int64 if is_empty_list else None, device))
     spread: tuple[Array, ...] = _grid(vectors, sparse=True)

@@ -142,7 +142,7 @@ def _places(obj: Any, extent: int, error: type[Exception]) -> Indices:
         return as_indices(obj, error)
     if given.ndim != 1:
         raise ValueError(f"a mask must be a vector, and not of shape {given.shape}")
-    return apply("nonzero", given) if isinstance(given, Array) else np.flatnonzero(given)
+    return given.nonzero()[0]
 
 
 def _check_places(places: Indices, extent: int, last: int) -> None:

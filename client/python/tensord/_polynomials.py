@@ -26,7 +26,7 @@ from ._array import Array, ArrayLike, apply
 from ._creation import eye, ones, zeros, zeros_like
 from ._dtypes import finfo
 from ._matrices import vander
-from ._rearranging import at_least, transpose
+from ._rearranging import at_least
 from ._selection import trim_zeros
 from ._sets import sort_complex
 from ._signals import convolve
@@ -201,12 +201,12 @@ def polyfit(
         weights = as_inexact(as_array(w, device=device))
         if weights.shape != at.shape:
             raise TypeError(f"w of shape {weights.shape} does not fit {at.size} points")
-        design, values = design * weights[:, None], transpose(transpose(values) * weights)
+        design, values = design * weights[:, None], (values.T * weights).T
     # Columns of one length make the problem better conditioned.
     lengths = apply("vector_norm", design, axis=0)
     design = design / lengths
     scaled, residuals, rank, singular_values = _linalg(at).lstsq(design, values, rcond)
-    c = transpose(transpose(scaled) / lengths)
+    c = (scaled.T / lengths).T
     if full:
         return c, residuals, rank, singular_values, rcond
     if rank != terms:

@@ -13,10 +13,6 @@ from ._arguments import (
     as_inexact,
     as_operands,
     device_of,
-    have_one_base,
-    is_contiguous,
-    is_scalar,
-    layout_of,
     left_in_place,
     written,
 )
@@ -53,7 +49,7 @@ def size(a: Any, axis: Axes | None = None) -> int:
 
 def isscalar(element: object) -> bool:
     """Whether it is a number, a reduction or a single element. An array with no axes is not."""
-    return is_scalar(element) if isinstance(element, Array) else np.isscalar(element)
+    return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
 
 
 def iscomplexobj(x: Any) -> bool:
@@ -75,12 +71,13 @@ def isfortran(a: Array | NDArray[Any]) -> bool:
     """Whether the elements lie in column-major order, and not in row-major order as well."""
     if not isinstance(a, Array):
         return np.isfortran(a)
-    return a.ndim > 1 and is_contiguous(a, "F") and not is_contiguous(a)
+    return a.ndim > 1 and a.flags.f_contiguous and not a.flags.c_contiguous
 
 
 def _footprint(x: Array) -> NDArray[Any]:
     """A byte for each element, at its place in the base. No memory is there to be read."""
-    extents, strides, offset, *_ = layout_of(x)
+    extents, strides, offset, _, shift = x._layout
+    offset += 0 if shift is None else int(Array(shift))
     moving = [stride * (n > 1) for n, stride in zip(extents, strides, strict=True)]
     return as_strided(as_strided(_BYTE, (2,), (offset,))[1:], extents, moving)
 
@@ -89,7 +86,8 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = -1) -> bool:
     """Whether the two have an element in common, so that a write to one can change the other."""
     if isinstance(a, Array) and isinstance(b, Array):
         overlap = np.may_share_memory if max_work == 0 else np.shares_memory
-        return have_one_base(a, b) and overlap(_footprint(a), _footprint(b), max_work)
+        have_one_base = a._view.storage is b._view.storage
+        return have_one_base and overlap(_footprint(a), _footprint(b), max_work)
     return device_of(a, b) is None and np.shares_memory(a, b, max_work)
 
 

@@ -15,8 +15,6 @@ from ._arguments import (
     cycled,
     device_of,
     flat,
-    is_contiguous,
-    layout_of,
     viewed,
 )
 from ._array import Array, ArrayLike, Axes
@@ -110,7 +108,7 @@ lib = SimpleNamespace(
 
 def _in_memory_order(x: Array) -> Array:
     """An axis that does not move through memory keeps its place."""
-    shape, strides, *_ = layout_of(x)
+    shape, strides, *_ = x._layout
     moving = [axis for axis, n in enumerate(shape) if n > 1 and strides[axis]]
     places = dict(zip(moving, sorted(moving, key=lambda axis: -abs(strides[axis])), strict=True))
     return transpose(x, [places.get(axis, axis) for axis in range(x.ndim)])
@@ -123,9 +121,9 @@ def ravel(a: ArrayLike, order: Any = "C") -> Array:
     x, order = as_array(a), as_order(order, "C")
     if order == "K":
         x = _in_memory_order(x)
-    elif order == "F" or (order == "A" and is_contiguous(x, "F")):
-        x = transpose(x)
-    return reshape(x if is_contiguous(x) else x.copy(), (x.size,))
+    elif order == "F" or (order == "A" and x.flags.f_contiguous):
+        x = x.T
+    return reshape(x if x.flags.c_contiguous else x.copy(), (x.size,))
 
 
 def resize(a: ArrayLike, new_shape: Axes) -> Array:

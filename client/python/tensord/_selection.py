@@ -55,8 +55,7 @@ def compress(
     mask = left_in_place(condition)
     if mask.ndim != 1:
         raise ValueError(f"the condition must be a vector, and not of shape {mask.shape}")
-    places = flatnonzero(mask) if isinstance(mask, Array) else np.flatnonzero(mask)
-    return written(apply("take", x, places, axis=axis), out)
+    return written(apply("take", x, *mask.nonzero(), axis=axis), out)
 
 
 def extract(condition: ArrayLike, arr: ArrayLike) -> Array:
@@ -86,9 +85,7 @@ def wrapped_or_clipped(indices: Indices, extent: int, mode: str) -> Indices:
         raise ValueError(f'mode must be "raise", "wrap" or "clip", and not {mode!r}')
     if mode == "raise" or extent == 0:
         return indices
-    if isinstance(indices, Array):
-        return indices % extent if mode == "wrap" else apply("clip", indices, 0, extent - 1)
-    return np.asarray(indices % extent if mode == "wrap" else indices.clip(0, extent - 1))
+    return indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
 
 
 def _within(indices: Sequence[Indices], extents: Shape, modes: Sequence[str]) -> list[Indices]:

@@ -111,6 +111,19 @@ def test_a_call_raises_what_numpys_does(case, device):
             np.asarray(run(case, td, arrays))
 
 
+DISPATCHED = [
+    x for x in CASES if hasattr(getattr(np, x.partition("(")[0], None), "_implementation")
+]
+
+
+@pytest.mark.filterwarnings("error::tensord.DownloadWarning")
+@pytest.mark.parametrize("case", [x for x in DISPATCHED if re.match(r"\w+\([a-z]\w*[,)]", x)])
+def test_numpys_own_function_runs_ours(case, device):
+    local = arrays_of(case)
+    for ours, expected in pairs(run(case, np, uploaded(local, device)), expected_of(case, local)):
+        assert_close(ours, expected)
+
+
 # They fail, or would have to share a NumPy array's memory.
 NEED_OUR_ARRAYS = re.compile(r"!|array\(.*copy=False|shares_memory.*np\.")
 
@@ -182,6 +195,12 @@ def test_each_name_is_tested():
     with open(__file__) as file:
         text = file.read() + " ".join(CASES)
     assert not [name for name in _wrappers.__all__ if not re.search(rf"\b{name}[(\[.]", text)]
+
+
+def test_a_view_whose_place_is_on_the_server_shares_only_its_elements():
+    x = td.zeros((3, 2))
+    row = x[td.arange(3).argmax()]
+    assert [td.shares_memory(row, each) for each in x] == [False, False, True]
 
 
 def test_like_gives_the_device(device):
