@@ -18,8 +18,6 @@ from ._wire import MAX_RANK, PYTHON_NUMBERS
 
 # Indices stay where they are. Those on the host are checked at once, and need no wait.
 Indices: TypeAlias = Array | NDArray[Any]
-# So that no op has more operands than a message or a graph may hold.
-_MOST_JOINED = 256
 
 
 def device_of(*arguments: object) -> Device | None:
@@ -42,13 +40,7 @@ def device_like(like: object) -> Device | None:
 
 
 def joined(parts: Sequence[Array], axis: int = 0, op: str = "concat") -> Array:
-    """The op `concat` or `stack`, for any number of parts."""
-    if len(parts) <= _MOST_JOINED:
-        return apply(op, *parts, axis=axis)
-    dtype = result_type(*{x.dtype for x in parts})
-    starts = range(0, len(parts), _MOST_JOINED)
-    groups = ([cast(x, dtype) for x in parts[i : i + _MOST_JOINED]] for i in starts)
-    return joined([apply(op, *group, axis=axis) for group in groups], axis)
+    return apply(op, *parts, axis=axis)
 
 
 def cast(x: Array, dtype: DTypeLike | None) -> Array:

@@ -15,7 +15,6 @@ from ._arguments import (
     check_cast,
     counting,
     cycled,
-    fetched,
     flat,
     left_in_place,
     on_axis,
@@ -23,14 +22,15 @@ from ._arguments import (
 from ._array import Array, ArrayLike, apply
 from ._inspection import result_type
 from ._manipulation import reshape
+from ._overrides import _on_host
 from ._selection import wrapped_or_clipped
 from ._wire import PYTHON_NUMBERS
 
 __all__ = ["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"]
 
 
-def _on_host(function: Callable[..., None], *arguments: Any) -> None:
-    function(*map(fetched, arguments))
+def _by_numpy(function: Callable[..., None], *arguments: Any) -> None:
+    _on_host(function.__name__, function, arguments, {}, tells=False)
 
 
 def _repeated(values: Array, count: int) -> Array:
@@ -55,7 +55,7 @@ def _flat_mask(mask: ArrayLike, x: Array) -> Array:
 def copyto(dst: Array, src: ArrayLike, casting: str = "same_kind", where: ArrayLike = True) -> None:
     """Assigns src to dst at the places where the mask is true."""
     if not isinstance(dst, Array):
-        return _on_host(np.copyto, dst, src, casting, where)
+        return _by_numpy(np.copyto, dst, src, casting, where)
     number: Any = src if type(src) in PYTHON_NUMBERS else None
     values = as_array(src, None if number is None else result_type(dst, number), dst.device)
     check_cast(values.dtype, dst.dtype, casting)
@@ -70,7 +70,7 @@ def copyto(dst: Array, src: ArrayLike, casting: str = "same_kind", where: ArrayL
 def put(a: Array, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
     """Assigns the values, over and over, at these indices of the flattened array."""
     if not isinstance(a, Array):
-        return _on_host(np.put, a, ind, v, mode)
+        return _by_numpy(np.put, a, ind, v, mode)
     is_typed = isinstance(ind, Array | np.ndarray)
     indices = as_indices(ind if is_typed else left_in_place(ind).astype(np.int64))
     indices, values = wrapped_or_clipped(indices, a.size, mode), as_array(v, a.dtype, a.device)
@@ -81,7 +81,7 @@ def put(a: Array, ind: ArrayLike, v: ArrayLike, mode: str = "raise") -> None:
 def putmask(a: Array, /, mask: ArrayLike, values: ArrayLike) -> None:
     """Assigns values[n % len(values)] at each flat index n where the mask is true."""
     if not isinstance(a, Array):
-        return _on_host(np.putmask, a, mask, values)
+        return _by_numpy(np.putmask, a, mask, values)
     chosen, new = _flat_mask(mask, a), _safely(values, a)
     if new.size and a.size:
         a[...] = reshape(apply("where", chosen, _repeated(new, a.size), flat(a)), a.shape)
@@ -90,7 +90,7 @@ def putmask(a: Array, /, mask: ArrayLike, values: ArrayLike) -> None:
 def place(arr: Array, mask: ArrayLike, vals: ArrayLike) -> None:
     """Assigns the values in turn, over and over, at the places where the mask is true."""
     if not isinstance(arr, Array):
-        return _on_host(np.place, arr, mask, vals)
+        return _by_numpy(np.place, arr, mask, vals)
     chosen, new = _flat_mask(mask, arr), _safely(vals, arr)
     if new.size > 1:
         new = apply("take", new, (apply("cumulative_sum", chosen) - 1) % new.size)
@@ -102,7 +102,7 @@ def place(arr: Array, mask: ArrayLike, vals: ArrayLike) -> None:
 def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int | None) -> None:
     """Assigns the values to what `take_along_axis` selects."""
     if not isinstance(arr, Array):
-        return _on_host(np.put_along_axis, arr, indices, values, axis)
+        return _by_numpy(np.put_along_axis, arr, indices, values, axis)
     places, rank = left_in_place(indices), 1 if axis is None else arr.ndim
     if places.dtype.kind not in "iu":
         raise IndexError(f"indices must be integers, and not {places.dtype}")
@@ -120,7 +120,7 @@ def put_along_axis(arr: Array, indices: ArrayLike, values: ArrayLike, axis: int 
 def fill_diagonal(a: Array, val: ArrayLike, wrap: bool = False) -> None:
     """Assigns the values, over and over, to the main diagonal, which may wrap in a tall matrix."""
     if not isinstance(a, Array):
-        return _on_host(np.fill_diagonal, a, val, wrap)
+        return _by_numpy(np.fill_diagonal, a, val, wrap)
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"a main diagonal needs a matrix or equal extents, and not {a.shape}")
     width, values = a.shape[-1], as_array(val, a.dtype, a.device)

@@ -12,6 +12,7 @@ from ._conversion import array
 from ._creation import asarray, zeros_like
 from ._files import uploaded
 from ._manipulation import moveaxis, reshape
+from ._overrides import _on_host
 from ._predicates import ndim
 
 __all__ = ["apply_along_axis", "apply_over_axes", "piecewise", "vectorize"]
@@ -75,14 +76,12 @@ class vectorize(np.vectorize):
     """A function of numbers as one of arrays. It runs here, so its arguments are downloaded."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        def given(name: int | str, x: Any) -> Any:
-            return x if name in self.excluded else fetched(x)
-
-        results = super().__call__(
-            *(given(*each) for each in enumerate(args)),
-            **{name: given(name, x) for name, x in kwargs.items()},
-        )
-        device = device_of(args, list(kwargs.values()))
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        mapped = {key: x for key, x in given.items() if key not in self.excluded}
+        device = device_of(*mapped.values())
+        local = _on_host("vectorize", lambda *x: x, [*mapped.values()], {}, tells=bool(device))
+        given.update(zip(mapped, local, strict=True))
+        results = super().__call__(*[given.pop(i) for i in range(len(args))], **given)
         if isinstance(results, tuple):
             return tuple(uploaded(x, device) for x in results)
         return uploaded(results, device)

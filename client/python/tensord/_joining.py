@@ -150,12 +150,6 @@ def _check_places(places: Indices, extent: int, last: int) -> None:
         raise IndexError(f"an index is out of range for an axis of extent {extent}")
 
 
-def _skipping(sorted_places: Indices, count: int, device: Device) -> Array:
-    """0 to count - 1, each raised by the number of places that are not above it."""
-    steps = counting(count, device)
-    return steps + apply("searchsorted", sorted_places, steps, side="right")
-
-
 def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None) -> Array:
     """A copy with the values before the given indices of an axis, or of the flattened array."""
     x, axis = flat_or_along(as_array(arr, device=device_of(obj, values)), axis)
@@ -177,9 +171,12 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
         return joined([along(x, axis, None, place), middle, along(x, axis, place, None)], axis)
     _check_places(places, extent, extent)
     at = as_array(places + extent * (places < 0), device=x.device)
-    result, before = room(extent + at.size), (slice(None),) * axis
-    result[(*before, at + apply("argsort", apply("argsort", at)))] = new
-    result[(*before, _skipping(apply("sort", at), extent, x.device))] = x
+    at = at + apply("argsort", apply("argsort", at))
+    # Each place first gets the last old element up to it, which is faster than scattering those.
+    steps = counting(extent + at.size, x.device)
+    old = steps - apply("searchsorted", apply("sort", at), steps, side="right")
+    result = apply("take", x, old, axis=axis) if extent else room(at.size)
+    result[(*[slice(None)] * axis, at)] = new
     return result
 
 
@@ -197,7 +194,8 @@ def delete(arr: ArrayLike, obj: Any, axis: int | None = None) -> Array:
     else:  # The result's shape is known without a wait.
         _check_places(places, extent, extent - 1)
         gone = np.unique(places + extent * (places < 0))
-        kept = _skipping(gone - np.arange(gone.size), extent - gone.size, x.device)
+        steps = counting(extent - gone.size, x.device)
+        kept = steps + apply("searchsorted", gone - np.arange(gone.size), steps, side="right")
     return apply("take", x, kept, axis=axis)
 
 

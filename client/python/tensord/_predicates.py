@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
@@ -13,10 +14,9 @@ from ._arguments import (
     as_inexact,
     as_operands,
     device_of,
-    left_in_place,
     written,
 )
-from ._array import Array, ArrayLike, Axes, apply
+from ._array import Array, ArrayLike, apply
 from ._wire import Shape
 
 __all__ = [
@@ -30,21 +30,19 @@ _BYTE = np.empty(1, np.uint8)
 
 def ndim(a: Any) -> int:
     """The number of axes."""
-    return left_in_place(a).ndim
+    return np.ndim(a) if device_of(a) is None else as_array(a).ndim
 
 
 def shape(a: Any) -> Shape:
     """The extent of each axis."""
-    return left_in_place(a).shape
+    return np.shape(a) if device_of(a) is None else as_array(a).shape
 
 
-def size(a: Any, axis: Axes | None = None) -> int:
+def size(a: Any, axis: Any = None) -> int:
     """The number of elements, in all or along some axes."""
     extents = shape(a)
-    axes: Any = range(len(extents)) if axis is None else axis
-    return math.prod(
-        extents[i] for i in np.lib.array_utils.normalize_axis_tuple(axes, len(extents))
-    )
+    axes = range(len(extents)) if axis is None else normalize_axis_tuple(axis, len(extents))
+    return math.prod(extents[each] for each in axes)
 
 
 def isscalar(element: object) -> bool:

@@ -16,7 +16,7 @@ from .wrapper_cases import ARRAYS, CASES
 
 pytestmark = [
     pytest.mark.usefixtures("client"),
-    pytest.mark.filterwarnings("ignore:Degrees of freedom"),
+    pytest.mark.filterwarnings("ignore:Degrees of freedom", "ignore:vectorize cannot run"),
 ]
 
 
@@ -171,10 +171,7 @@ def test_a_call_does_not_wait(case, client):
     assert client.stats().round_trips == before
 
 
-# Pickles are off by default, and array2string passes its other options on to NumPy.
-OTHER_DEFAULTS = {"allow_pickle"}
-
-
+# array2string passes its further options on to NumPy.
 @pytest.mark.parametrize("name", sorted(set(_wrappers.__all__) & set(dir(np)) - {"array2string"}))
 def test_the_parameters_are_numpys(name):
     try:
@@ -187,7 +184,7 @@ def test_the_parameters_are_numpys(name):
         (x.name, x.kind) for x in expected.values()
     ]
     for key, parameter in expected.items():
-        if parameter.default is not np._NoValue and key not in OTHER_DEFAULTS:
+        if parameter.default is not np._NoValue and key != "allow_pickle":
             assert ours[key].default == parameter.default, key
 
 
@@ -201,6 +198,12 @@ def test_a_view_whose_place_is_on_the_server_shares_only_its_elements():
     x = td.zeros((3, 2))
     row = x[td.arange(3).argmax()]
     assert [td.shares_memory(row, each) for each in x] == [False, False, True]
+
+
+def test_vectorize_says_that_it_downloads(python):
+    program = "import tensord as td; td.vectorize(abs)(td.zeros(5))"
+    error = python("-Werror::UserWarning", "-c", program, fails=True)
+    assert "vectorize cannot run on the server, so it has downloaded 40 bytes" in error
 
 
 def test_like_gives_the_device(device):
