@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dispatch, _elements
+from . import _dispatch
+from ._elements import Origin, element
 from ._layouts import Layout
-from ._pipeline import derive
 from ._types import signature_of
-from ._values import Cell, Operand, Signature, Value
+from ._values import Cell, Operand, Signature, Value, hold
 from ._wire import Shape
 
 # The place of a view this small is an input of its graph, so a loop that moves it has one plan. A
@@ -33,20 +33,25 @@ def _unplaced(op: str, shape: Shape, strides: Shape) -> tuple[Signature, int, in
 
 
 def _strided(op: str, shape: Shape, base: Value, layout: Layout, *values: Any) -> Value:
-    signature, size, offset = _unplaced(op, layout[0], layout[1])
-    shift: int | Cell = layout[2] - offset
-    if layout.shift is not None:
-        (total,) = _dispatch.record("add", (layout.shift, layout.offset - offset))
-        shift = total.cell
-    elif size > _MOVABLE_SIZE or not shift and size == math.prod(base.cell.type[1]):
-        return derive(_signature(op, *layout[:3]), shape, base, *values)
-    return derive(signature, shape, base, *values, shift)
+    extents, strides, start, _, moved = layout
+    signature, size, offset = _unplaced(op, extents, strides)
+    source = base.cell
+    if moved is not None:
+        (moved,) = _dispatch.record("add", (moved, start - offset))
+        inputs = source, *values, moved.cell
+    elif size > _MOVABLE_SIZE or (start == offset and size == math.prod(source.type[1])):
+        signature, inputs = _signature(op, extents, strides, start), (source, *values)
+    else:
+        inputs = source, *values, start - offset
+    value = hold(cell := Cell((source.type[0], shape), source.device))
+    source.device._session.pipeline.record(signature, inputs, (cell,), 0, 5)
+    return value
 
 
 def read(base: Value, layout: Layout) -> Value:
     value = _strided("as_strided", layout[0], base, layout)
     if not layout[0] and layout.shift is None:
-        _elements.note_element(value.cell, base, layout[2])
+        value.cell.origin = Origin(element, (base.cell.value, layout[2]), 0)
     return value
 
 

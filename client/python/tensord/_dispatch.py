@@ -1,5 +1,6 @@
 """Checks an op at its line, and records it."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 from weakref import ref
@@ -91,6 +92,16 @@ def _typed(
     return Typed(signature_of(op, attributes), types)
 
 
+def _keyed(**attributes: object) -> tuple[Attributes, object]:
+    plain = _wire.plain(attributes)
+    return plain, key_of(plain) or None
+
+
+# Equal attributes of one of these types mean the same, unlike 0.0 and -0.0.
+_SIMPLE = frozenset((bool, int, str, type(None)))
+_keyed_simple = functools.lru_cache(1024, typed=True)(_keyed)
+
+
 def record(
     op: str,
     operands: Sequence[Operand],
@@ -99,9 +110,10 @@ def record(
     device: Device | None = None,
 ) -> list[Value]:
     """Raises what the op would, unless that depends on data or on memory."""
+    key: list[object] = [op, results, None]
     if attributes:
-        attributes = _wire.plain(attributes)
-    key: list[object] = [op, results, attributes and key_of(attributes) or None]
+        is_simple = _SIMPLE.issuperset(map(type, attributes.values()))
+        attributes, key[2] = (_keyed_simple if is_simple else _keyed)(**attributes)
     inputs: list[Input] = []
     inline_bytes = 0
     for x in operands:
@@ -203,12 +215,13 @@ def record_usual(op: str, a: Operand, b: Any = ...) -> Value:
 
 def checked(values: Any, x: Value) -> Any:
     """Raises what assigning a number, or elements of another dtype, to elements of `x` would."""
-    dtype, types = x.cell.type[0], x.session.types
+    dtype = x.cell.type[0]
+    if type(values) is Value and values.cell.type[0] is dtype:
+        return values
+    types = x.session.types
     kind: object
     operand: object
     if type(values) is Value:
-        if values.dtype is dtype:
-            return values
         kind = operand = values.dtype, ()
     else:
         operand = values = fitted([x, values])[1] if type(values) is int else values
@@ -221,14 +234,15 @@ def checked(values: Any, x: Value) -> Any:
 
 def in_place(op: str, x: Value, other: Operand) -> Value:
     """What `x += other` and its kin leave in `x`."""
-    may_broadcast = bool(getattr(other, "shape", ()))
-    if may_broadcast:
+    shape = x.cell.type[1]
+    others = other.cell.type[1] if type(other) is Value else getattr(other, "shape", ())
+    if others and (UNKNOWN in shape or UNKNOWN in others):
         for each in x, other:
-            if type(each) is Value and UNKNOWN in each.cell.type[1]:
+            if type(each) is Value:
                 each.session.measure(each)
     result = record_usual(op, x, other)
     dtype, shape = result.cell.type
-    if may_broadcast and shape != x.cell.type[1]:
+    if others and shape != x.cell.type[1]:
         raise ValueError(f"{op} in place: shape {x.shape} would become {shape}")
     if dtype is x.cell.type[0]:
         return result

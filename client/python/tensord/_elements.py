@@ -55,23 +55,22 @@ class Origin:
         operands = self._operands
         if self._value is not None:
             return True
-        base = operands[0]() if self._function is _element else None
+        base = operands[0]() if self._function is element else None
         return base is not None and base.cell.is_ready and size_of(base.cell) <= 8 * BLOCK_BYTES
 
 
-def _element(tensor: Callable[[], Value | None], place: int) -> Any:
+def element(tensor: Callable[[], Value | None], place: int) -> Any:
     base = tensor()
     found = None if base is None else base.session.stretch(base, place, place + 1)
     return None if found is None else found[0]
 
 
-def note_element(result: Cell, base: Value, place: int) -> None:
-    result.origin = Origin(_element, (base.cell.value, place), 0)
-
-
 def note_op(result: Cell, op: str, *operands: Operand) -> None:
     """Gives a result with no axes an origin, if the host may come to know all its operands."""
-    depth, kept = 0, list[Any]()
+    if op not in _UFUNCS:
+        return
+    depth = 0
+    kept: list[Any] = []
     for x in operands:
         if type(x) is Value:
             cell = x.cell
@@ -85,7 +84,7 @@ def note_op(result: Cell, op: str, *operands: Operand) -> None:
             kept.append(x)
         else:
             return
-    if op in _UFUNCS and depth < _DEEPEST:
+    if depth < _DEEPEST:
         result.origin = Origin(_UFUNCS[op], tuple(kept), depth + 1)
 
 

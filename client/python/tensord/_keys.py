@@ -15,14 +15,11 @@ from ._values import Value
 from ._views import View
 
 Key = tuple[Any, ...]
+_ON_THE_SERVER = Holder, Value
 
 
 def _keeps_an_axis(entry: object) -> bool:
     return entry is None or entry is ... or type(entry) is slice
-
-
-def _is_mask(key: Key) -> bool:
-    return len(key) == 1 and isinstance(key[0], Holder) and key[0].dtype == np.bool
 
 
 def _entries(x: Holder, key: Key) -> list[Entry]:
@@ -39,44 +36,53 @@ def _entries(x: Holder, key: Key) -> list[Entry]:
 
 
 def _is_basic(key: Key) -> bool:
-    return all(is_integer(each) for each in key if isinstance(each, Holder))
+    """Whether it has no array, as far as that shows before it is checked."""
+    is_array = (isinstance(each, np.ndarray | list) for each in key)
+    return all(is_integer(each) for each in key if isinstance(each, Holder)) and not any(is_array)
+
+
+def _place(x: Holder, key: Key) -> Layout | None:
+    """Of a key that has only Python's integers and slices."""
+    if key and isinstance(key[0], _ON_THE_SERVER):
+        return None  # If it is a mask, the extents need not be known.
+    return (x._shared if x._own is None else x._view).full_layout().sliced(key)
 
 
 def get(x: Holder, key: Key) -> tuple[View | Value, bool]:
     """The selection, and whether it is a single element."""
-    view = x._view
-    place = None if _is_mask(key) else view.full_layout().sliced(key)
+    place = _place(x, key)
     if place is None:
         entries = _entries(x, key)
-        is_element = len(key) == x.ndim and not any(map(_keeps_an_axis, key))
+        has_axes = any(map(_keeps_an_axis, key))
         if _is_basic(key):
             # An element is a copy, which one op gives wherever it is.
-            place = view.full_layout().sliced(entries, None if is_element else _access.shifted)
+            is_view = has_axes or len(key) < x.ndim
+            place = x._view.full_layout().sliced(entries, _access.shifted if is_view else None)
         if place is None:
             value = _indexing.get(x._value, entries)
-            return value, not value.shape and not any(map(_keeps_an_axis, key))
-    if not place[0] and not any(each is ... for each in key):
-        return _access.read(view.storage.value, place), True
+            return value, not value.shape and not has_axes
+    storage = x._shared.storage
+    if not place[0] and not any(map(_keeps_an_axis, key)):
+        return _access.read(storage.value, place), True
     if x._is_scalar:
-        return _access.read(view.storage.value, place), False
-    return View(view.storage, place), False
+        return _access.read(storage.value, place), False
+    return View(storage, place), False
 
 
 def assign(x: Holder, key: Key, values: Any) -> None:
     if values is None:
         raise TypeError("an array cannot hold None")
-    view = x._view
+    place, view = _place(x, key), x._view
     view.check_writable()
-    place = None if _is_mask(key) else view.full_layout().sliced(key)
     if place is None:
         entries = _entries(x, key)
-        place = None if _is_mask(key) else view.full_layout().sliced(entries)
+        place = _place(x, tuple(entries)) if _is_basic(key) else None
     source = values._shared if isinstance(values, Holder) and values._own is None else None
     if place is not None and source is not None and source.storage is view.storage:
         if source.layout == place:
             return  # `x[key] += y` ends with this, when the view has been updated already.
         _refuse_shuffle(key, place)
-    is_list = isinstance(values, list | tuple) and not holds_arrays(values)
+    is_list = isinstance(values, (list, tuple)) and not holds_arrays(values)
     operand = as_numpy(values, x.dtype) if is_list else as_operand(values)
     if place is None:
         view.update(lambda old: _indexing.assign(old, entries, operand), can_fail=True)

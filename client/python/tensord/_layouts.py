@@ -56,14 +56,15 @@ class Layout(NamedTuple):
         shape, strides, axis, rank, has_ellipsis = [], [], 0, len(extents), False
         for each in key:
             kind = type(each)
-            if kind is slice and axis < rank:
+            if kind is int and axis < rank and -(extent := extents[axis]) <= each < extent:
+                offset += old_strides[axis] * (each % extent)
+                axis += 1
+            elif kind is slice and axis < rank:
                 start, stop, step = each.indices(extents[axis])
-                shape.append(len(range(start, stop, step)))
+                is_plain = step == 1 and stop >= start
+                shape.append(stop - start if is_plain else len(range(start, stop, step)))
                 strides.append(old_strides[axis] * step)
                 offset += old_strides[axis] * start
-                axis += 1
-            elif kind is int and axis < rank and -extents[axis] <= each < extents[axis]:
-                offset += old_strides[axis] * (each % extents[axis])
                 axis += 1
             elif kind is Value and move and axis < rank:
                 shift = move(shift, each, extents[axis], old_strides[axis])
@@ -78,10 +79,12 @@ class Layout(NamedTuple):
                 axis, has_ellipsis = axis + spare, True
             else:
                 return None
-        if len(shape) + rank - axis > MAX_RANK:
+        if axis < rank:
+            shape += extents[axis:]
+            strides += old_strides[axis:]
+        if len(shape) > MAX_RANK:
             return None
-        fields = (*shape, *extents[axis:]), (*strides, *old_strides[axis:])
-        return _new(Layout, (*fields, offset, is_writable, shift))
+        return _new(Layout, (tuple(shape), tuple(strides), offset, is_writable, shift))
 
     def rearranged(self, move: Callable[[NDArray[Any]], NDArray[Any]]) -> "Layout | None":
         """By a function of NumPy's, which so decides what is a view. None if it refuses."""

@@ -13,16 +13,18 @@ from numpy.typing import NDArray
 from . import _access, _dispatch
 from ._layouts import Layout, row_major
 from ._pipeline import mode
-from ._values import UNKNOWN, Operand, Value
+from ._values import Operand, Value
 
 
 class Storage:
     """What an array and its views have in common."""
 
-    __slots__ = ("value",)
+    __slots__ = ("layout", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
+        # That of all its elements, once a view has needed it.
+        self.layout: Layout | None = None
 
 
 class View:
@@ -47,10 +49,11 @@ class View:
     def full_layout(self) -> Layout:
         if self.layout is not None:
             return self.layout
-        base = self.storage.value
-        if UNKNOWN in base.cell.type[1]:
-            base.session.measure(base)
-        return row_major(base.cell.type[1])
+        storage = self.storage
+        if storage.layout is None:
+            storage.value.session.measure(storage.value)
+            storage.layout = row_major(storage.value.shape)
+        return storage.layout
 
     def check_writable(self) -> None:
         if self.layout is not None and not self.layout.is_writable:
