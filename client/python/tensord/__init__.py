@@ -24,6 +24,7 @@ from . import (
     _resampling,
     _sorting,
     _special,
+    _wrappers,
     fft,
     random,
 )
@@ -53,6 +54,7 @@ from ._resampling import *  # noqa: F403
 from ._sorting import *  # noqa: F403
 from ._special import *  # noqa: F403
 from ._values import Device
+from ._wrappers import *  # noqa: F403
 
 __version__ = "0.1.0"
 __array_api_version__ = API_VERSIONS[-1]
@@ -81,3 +83,4 @@ __all__ += _reductions.__all__
 __all__ += _resampling.__all__
 __all__ += _sorting.__all__
 __all__ += _special.__all__
+__all__ += _wrappers.__all__
