@@ -20,13 +20,15 @@ inline void CombineAtomically(T* total, T value) {
   }
 }
 
-// The elements are matrices of `rows` and `columns`, and there is a place and an offset for each row.
-// If equal offsets are grouped, the threads of a group's first row walk down its columns, and the
-// others have nothing to do.
+// The elements are matrices of `rows` and `columns`, and there is a place and an offset for each
+// row. If equal offsets are grouped, the threads of a group's first row walk down its columns, and
+// the others have nothing to do.
 template <class Fn, bool kGrouped, class T, class Index, class Source, class Places, class Offsets>
 inline void RunAccumulate(T* out, Index count, const Axis& rows, const Axis& columns, Source source,
                           const Places& places, const Offsets& offsets) {
-  const auto at = [](const auto& input, Index index) { return input(Lanes<1>(), index, 1).lane[0]; };
+  const auto at = [](const auto& input, Index index) {
+    return input(Lanes<1>(), index, 1).lane[0];
+  };
   WithOwnPack<1>(count, [&](Index element, int /*valid*/) {
     Index row = element;
     const Index column = Peel(row, columns);

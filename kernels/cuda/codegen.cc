@@ -169,8 +169,8 @@ class Writer {
         "using namespace tensord::cuda;\n"
         "using Index = {};\n"
         "extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}}}\n",
-        header_, small_ ? "uint32_t" : "uint64_t", bounds, kKernelName, fmt::join(parameters_, ",\n    "),
-        body_);
+        header_, small_ ? "uint32_t" : "uint64_t", bounds, kKernelName,
+        fmt::join(parameters_, ",\n    "), body_);
     return std::move(code_);
   }
 

@@ -9,6 +9,7 @@
 #include "kernels/ops/expression.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/require.h"
+#include "kernels/ops/statistics.h"
 
 namespace tensord {
 namespace {
@@ -35,15 +36,10 @@ struct Grouped {
   }
 };
 
-// Where each row of `values` goes before its offset is added.
-Layout MatrixStarts(const Value& base, const Value& values) {
-  return {{values.shape()[0], values.shape()[1]}, {base.count() / base.shape()[0], 0}};
-}
-
 Value RunAccumulate(Opcode combine, const Value& base, const Value& offsets, const Value& values,
                     bool grouped) {
   const Shape& shape = values.shape();
-  const Layout starts = MatrixStarts(base, values);
+  const Layout starts{{shape[0], shape[1]}, {base.count() / shape[0], 0}};
   const std::array operands = {Cast(values, base.dtype), base.emit->Positions(starts, kInt64),
                                BroadcastTo(offsets, starts.shape)};
   const Accumulate primitive{combine, {shape[0], shape[1], shape[2], shape[1]}, grouped};
@@ -67,10 +63,10 @@ Value AccumulatedInFewHalves(Opcode combine, const Value& base, const Grouped& r
                  Reshape(Where(Equal(first, index), rows.offsets, -1), column));
 }
 
-// What leaves any element as it is, when it is combined with it.
+// The number that changes nothing when it is combined with another. For an integer dtype, the cast
+// makes the infinities its limits.
 Scalar IdentityOf(Opcode combine, DType dtype) {
   if (combine == kAdd || combine == kMultiply) return combine == kAdd ? 0 : 1;
-  // A cast to an integer saturates.
   if (dtype == kBool) return combine == kMinimum;
   return combine == kMinimum ? INFINITY : -INFINITY;
 }
@@ -109,7 +105,7 @@ Value Tally(Opcode combine, const Value& values, const Value& ids, int64_t count
 }
 
 // The dtype in which `dtype` is summed or multiplied.
-DType TotalDType(DType dtype) {
+DType WidestOfItsKind(DType dtype) {
   if (IsInexact(dtype)) return Promote(dtype, kFloat64);
   return KindOf(dtype) == Kind::kUnsigned ? kUint64 : kInt64;
 }
@@ -204,7 +200,7 @@ Lowered Segments(const OpCall& call) {
   ASSIGN_OR_RETURN(const Value ids, CheckedIds(call, call.operands[1]));
   const Value rows = Reshape(x, {ids.count(), ElementCount({shape.begin() + 1, shape.end()})});
   const DType wide = kMean                                       ? Promote(x.dtype, kFloat64)
-                     : kCombine == kAdd || kCombine == kMultiply ? TotalDType(x.dtype)
+                     : kCombine == kAdd || kCombine == kMultiply ? WidestOfItsKind(x.dtype)
                                                                  : Widened(x.dtype);
   Value totals = Tally(kCombine, rows, ids, call.extent, wide);
   if (kMean) {
@@ -213,8 +209,6 @@ Lowered Segments(const OpCall& call) {
   }
   return Reshape(Cast(totals, IsInexact(x.dtype) ? x.dtype : wide), shape);
 }
-
-DType FloatDType(DType dtype) { return IsInexact(dtype) ? dtype : kFloat64; }
 
 // The edges of equal bins between two ends, or else between the extremes of `x`. They round as
 // NumPy's do, since that decides where an element on an edge is counted.
@@ -227,7 +221,7 @@ absl::StatusOr<Value> EqualEdges(const Value& x, const Value& ends, int64_t bins
                  ToString(ends.shape()));
   }
   Emitter& emit = *x.emit;
-  const DType dtype = FloatDType(ends.given() ? ends.dtype : x.dtype);
+  const DType dtype = StatisticDType(ends.given() ? ends.dtype : x.dtype);
   const auto end = [&](int index, Opcode extreme) {
     if (ends.given()) return Cast(Slice(ends, 0, index, 1), dtype);
     if (x.count() == 0) return Filled(emit, {dtype, {1}}, index);
@@ -243,7 +237,7 @@ absl::StatusOr<Value> EqualEdges(const Value& x, const Value& ends, int64_t bins
   const Value index = Counting(emit, bins + 1);
   const Value edges =
       Cast(Where(Equal(index, bins), last, Cast(index, dtype) * ((last - first) / bins) + first),
-           FloatDType(x.dtype));
+           StatisticDType(x.dtype));
   RequireTrue(Less(Slice(edges, 0, 0, bins), Slice(edges, 0, 1, bins)),
               Error(Reason::kValue, "too many bins: {} cannot divide the range into {}",
                     NameOf(edges.dtype), Counted(bins, "bin")));
@@ -296,7 +290,7 @@ Lowered Histogram(const OpCall& call) {
   }
   // One more bin takes those outside, which is faster than to skip them.
   const Value inside = LessEqual(Slice(edges, 0, 0, 1), x) & LessEqual(x, Slice(edges, 0, bins, 1));
-  const Value counts = Count(Where(inside, bin, bins), bins + 1, weights, TotalDType(dtype));
+  const Value counts = Count(Where(inside, bin, bins), bins + 1, weights, WidestOfItsKind(dtype));
   return Values{Cast(Slice(counts, 0, 0, bins), dtype), given};
 }
 

@@ -156,10 +156,10 @@ Lowered AccumulateIndex(const OpCall& call) {
   const int64_t outer = ElementCount({x.shape().begin(), x.shape().begin() + axis});
   const int64_t length = selection.offsets.count();
   const int64_t inner = values.count() / outer / length;
-  return Reshape(Accumulated(combine, Reshape(x, {outer, x.count() / outer / inner, inner}),
-                             Reshape(selection.offsets, {1, length}),
-                             Reshape(values, {outer, length, inner})),
-                 x.shape());
+  return Reshape(
+      Accumulated(combine, Reshape(x, {outer, x.count() / outer / inner, inner}),
+                  Reshape(selection.offsets, {1, length}), Reshape(values, {outer, length, inner})),
+      x.shape());
 }
 
 Lowered TakeAlongAxis(const OpCall& call) {

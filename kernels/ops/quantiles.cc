@@ -9,6 +9,7 @@
 #include "kernels/ops/expression.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/require.h"
+#include "kernels/ops/statistics.h"
 
 namespace tensord {
 namespace {
@@ -90,10 +91,7 @@ Lowered Quantiles(const OpCall& call, const Value& x, const Value& q, const Meth
   }
   RETURN_IF_ERROR(CheckShape(shape));
   const int64_t length = CountOver(x.shape(), axes);
-  if (length == 0 && !IsInexact(dtype)) {
-    return Error(Reason::kValue, "has no value over no elements, and the shape is {}",
-                 ToString(x.shape()));
-  }
+  if (!IsInexact(dtype)) RETURN_IF_ERROR(CheckNotEmpty(x, axes));
   if (length == 0 || ElementCount(shape) == 0) return Filled(call.emit, {dtype, shape}, NAN);
 
   kept.insert(kept.end(), reduced.begin(), reduced.end());
@@ -101,7 +99,7 @@ Lowered Quantiles(const OpCall& call, const Value& x, const Value& q, const Meth
   const Value columns = MoveAxis(sorted, 1, 0);
   Value n = Filled(call.emit, {kFloat64, {1, 1}}, length);
   if (skips_nans && IsInexact(x.dtype)) {
-    n = Reshape(ReduceOver(kAdd, Cast(Equal(sorted, sorted), kFloat64), {false, true}), {1, rows});
+    n = Reshape(CountNumbers(sorted, {false, true}), {1, rows});
   }
   const Value position = Maximum(Minimum(method.position(n, Reshape(q, {q.count(), 1})), n - 1), 0);
   const auto at = [&](const Value& whole) {
@@ -119,8 +117,6 @@ Lowered Quantiles(const OpCall& call, const Value& x, const Value& q, const Meth
   return Reshape(result, shape);
 }
 
-DType FloatDType(DType dtype) { return IsInexact(dtype) ? dtype : kFloat64; }
-
 template <bool kSkipsNans>
 Lowered Quantile(const OpCall& call) {
   RETURN_IF_ERROR(call.CommonDType(call.operands).status());
@@ -129,7 +125,7 @@ Lowered Quantile(const OpCall& call) {
   const Value& given = call.operands[1];
   ASSIGN_OR_RETURN(const Value q, InDType(given, kFloat64));
   RequireTrue(LessEqual(0, q) & LessEqual(q, 1), Error(Reason::kValue, "q must be from 0 to 1"));
-  DType dtype = method->picks ? x.dtype : FloatDType(x.dtype);
+  DType dtype = method->picks ? x.dtype : StatisticDType(x.dtype);
   if (!method->picks && !given.weak && IsInexact(given.dtype)) dtype = Promote(dtype, given.dtype);
   return Quantiles(call, x, q, *method, dtype, kSkipsNans);
 }
@@ -138,7 +134,7 @@ template <bool kSkipsNans>
 Lowered Median(const OpCall& call) {
   const Value& x = call.operands[0];
   return Quantiles(call, x, Filled(call.emit, {kFloat64, {}}, 0.5), kMethods[0],
-                   FloatDType(x.dtype), kSkipsNans);
+                   StatisticDType(x.dtype), kSkipsNans);
 }
 
 Lowered Interp(const OpCall& call) {
@@ -146,11 +142,12 @@ Lowered Interp(const OpCall& call) {
   const Value& values = call.operands[2];
   RETURN_IF_ERROR(InContext("xp", call.CheckDType(points.dtype)));
   if (points.rank() != 1 || points.count() == 0 || values.shape() != points.shape()) {
-    return Error(Reason::kShape, "xp and fp must have one axis of one extent above 0, not {} and {}",
+    return Error(Reason::kShape,
+                 "xp and fp must have one axis of one extent above 0, not {} and {}",
                  ToString(points.shape()), ToString(values.shape()));
   }
   const DType dtype =
-      FloatDType(Promote(Promote(values.dtype, points.dtype), call.operands[0].dtype));
+      StatisticDType(Promote(Promote(values.dtype, points.dtype), call.operands[0].dtype));
   const int64_t last = points.count() - 1;
   std::array<Value, 2> outside;
   for (int side = 0; side < 2; ++side) {

@@ -95,8 +95,9 @@ Value HighProduct(const Value& a, const Value& b) {
 }
 
 // Numbers from 0 up to `count`, where 0 stands for 2 ** 64. A random fraction is multiplied by the
-// count. It has 64 bits, and 32 more for a count above 2 ** 32, so no number is more or less likely
-// than it should be by more than 2 ** -30 of that.
+// count. It has 64 bits, and 32 more for a count above 2 ** 32, so each number's probability has a
+// relative error below 2 ** -30. `is_small` promises a count of at most 2 ** 32, and only saves
+// work.
 Value Below(const Draw& draw, const Value& count, bool is_small) {
   const Value bits = draw.Bits();
   if (is_small) return High(High(bits) * count + High(Low(bits) * count));
@@ -208,13 +209,14 @@ std::vector<Op> RandomOps() {
     return op;
   };
   return {
-      making({"random_uniform",
-              "Numbers from 0 up to 1, the same for one seed on every device. key may give the seed "
-              "as an operand.",
-              {"key?"},
-              {shape, seed, dtype},
-              RandomUniform,
-              Domain::kFloat}),
+      making(
+          {"random_uniform",
+           "Numbers from 0 up to 1, the same for one seed on every device. key may give the seed "
+           "as an operand.",
+           {"key?"},
+           {shape, seed, dtype},
+           RandomUniform,
+           Domain::kFloat}),
       making({"random_normal",
               "Numbers from the normal distribution with mean 0 and variance 1.",
               {"key?"},

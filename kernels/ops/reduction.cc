@@ -37,14 +37,6 @@ DType TotalDType(const OpCall& call, DType dtype) {
   return call.DTypeOr(KindOf(dtype) == Kind::kUnsigned ? DType::kUint64 : DType::kInt64);
 }
 
-DType StatisticDType(DType dtype) { return IsInexact(dtype) ? dtype : DType::kFloat64; }
-
-absl::Status CheckNotEmpty(const Value& x, const Axes& axes) {
-  if (CountOver(x.shape(), axes) > 0) return absl::OkStatus();
-  return Error(Reason::kValue, "has no value over no elements, and the shape is {}",
-               ToString(x.shape()));
-}
-
 absl::StatusOr<Value> Sum(const OpCall& call, const Value& x, const Axes& axes) {
   const DType dtype = TotalDType(call, x.dtype);
   return Cast(SumOver(Cast(x, dtype), axes), dtype);
@@ -83,8 +75,7 @@ absl::StatusOr<Value> Truth(const OpCall& /*call*/, const Value& x, const Axes& 
 }
 
 absl::StatusOr<Value> CountNonzero(const OpCall& /*call*/, const Value& x, const Axes& axes) {
-  const DType counter = CountOver(x.shape(), axes) <= INT32_MAX ? DType::kInt32 : DType::kInt64;
-  return Cast(ReduceOver(kAdd, Cast(Cast(x, DType::kBool), counter), axes), DType::kInt64);
+  return Cast(CountTrueOver(Cast(x, DType::kBool), axes), DType::kInt64);
 }
 
 template <Nans kNans>
@@ -138,7 +129,8 @@ Lowered WhereExtreme(const OpCall& call) {
   axes[axis] = true;
   RETURN_IF_ERROR(CheckNotEmpty(given, flat ? Axes(given.rank(), true) : axes));
   const Value first = kNans == kSkip && IsInexact(x.dtype)
- ? FirstExtremeNumber(kCombine, x, axes, axis) : FirstExtreme(kCombine, x, axis);
+                          ? FirstExtremeNumber(kCombine, x, axes, axis)
+                          : FirstExtreme(kCombine, x, axis);
   if (!call.Get<bool>("keepdims")) return Squeezed(first, axes);
   return flat ? Reshape(first, Shape(given.rank(), 1)) : first;
 }
@@ -187,7 +179,11 @@ std::vector<Op> ReductionOps() {
        {"x"},
        {axes, dtype, keep},
        Over<Prod>},
-      {"mean", "The mean over axes; integers give float64.", {"x"}, {axes, keep}, Over<Mean<kSpoil>>},
+      {"mean",
+       "The mean over axes; integers give float64.",
+       {"x"},
+       {axes, keep},
+       Over<Mean<kSpoil>>},
       {"var",
        "The squared deviations' sum over axes, divided by their count less correction.",
        {"x"},
@@ -218,15 +214,51 @@ std::vector<Op> ReductionOps() {
        {axis, keep},
        WhereExtreme<kMinimum>,
        kReal},
-      {"nansum", "sum of the elements that are not NaN.", {"x"}, {axes, dtype, keep}, Over<SkippingNans<Sum, 0>>},
-      {"nanprod", "prod of the elements that are not NaN.", {"x"}, {axes, dtype, keep}, Over<SkippingNans<Prod, 1>>},
+      {"nansum",
+       "sum of the elements that are not NaN.",
+       {"x"},
+       {axes, dtype, keep},
+       Over<SkippingNans<Sum, 0>>},
+      {"nanprod",
+       "prod of the elements that are not NaN.",
+       {"x"},
+       {axes, dtype, keep},
+       Over<SkippingNans<Prod, 1>>},
       {"nanmean", "mean of the elements that are not NaN.", {"x"}, {axes, keep}, Over<Mean<kSkip>>},
-      {"nanvar", "var of the elements that are not NaN.", {"x"}, {axes, correction, keep}, Over<Spread<false, kSkip>>},
-      {"nanstd", "The square root of nanvar.", {"x"}, {axes, correction, keep}, Over<Spread<true, kSkip>>},
-      {"nanmax", "The largest over axes; NaN only if all are.", {"x"}, {axes, keep}, Over<Extreme<kMaximum, kSkip>>, kReal},
-      {"nanmin", "The smallest over axes; NaN only if all are.", {"x"}, {axes, keep}, Over<Extreme<kMinimum, kSkip>>, kReal},
-      {"nanargmax", "argmax of the elements that are not NaN. There must be one.", {"x"}, {axis, keep}, WhereExtreme<kMaximum, kSkip>, kReal},
-      {"nanargmin", "argmin of the elements that are not NaN. There must be one.", {"x"}, {axis, keep}, WhereExtreme<kMinimum, kSkip>, kReal},
+      {"nanvar",
+       "var of the elements that are not NaN.",
+       {"x"},
+       {axes, correction, keep},
+       Over<Spread<false, kSkip>>},
+      {"nanstd",
+       "The square root of nanvar.",
+       {"x"},
+       {axes, correction, keep},
+       Over<Spread<true, kSkip>>},
+      {"nanmax",
+       "The largest over axes; NaN only if all are.",
+       {"x"},
+       {axes, keep},
+       Over<Extreme<kMaximum, kSkip>>,
+       kReal},
+      {"nanmin",
+       "The smallest over axes; NaN only if all are.",
+       {"x"},
+       {axes, keep},
+       Over<Extreme<kMinimum, kSkip>>,
+       kReal},
+      {"nanargmax",
+       "argmax of the elements that are not NaN. There must be one.",
+       {"x"},
+       {axis, keep},
+       WhereExtreme<kMaximum, kSkip>,
+       kReal},
+      {"nanargmin",
+       "argmin of the elements that are not NaN. There must be one.",
+       {"x"},
+       {axis, keep},
+       WhereExtreme<kMinimum, kSkip>,
+       kReal},
       {"all", "Whether all are nonzero over axes.", {"x"}, {axes, keep}, Over<Truth<kMultiply>>},
       {"any", "Whether any is nonzero over axes.", {"x"}, {axes, keep}, Over<Truth<kAdd>>},
       {"count_nonzero", "How many are nonzero over axes.", {"x"}, {axes, keep}, Over<CountNonzero>},

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
 
 namespace tensord {
@@ -92,13 +93,23 @@ Value PowerNorm(const Value& x, const Axes& axes, double order) {
 
 }  // namespace
 
+absl::Status CheckNotEmpty(const Value& x, const Axes& axes) {
+  if (CountOver(x.shape(), axes) > 0) return absl::OkStatus();
+  return Error(Reason::kValue, "has no value over no elements, and the shape is {}",
+               ToString(x.shape()));
+}
+
+Value CountTrueOver(const Value& mask, const Axes& axes) {
+  const bool is_short = CountOver(mask.shape(), axes) <= INT32_MAX;
+  return ReduceOver(kAdd, Cast(mask, is_short ? DType::kInt32 : DType::kInt64), axes);
+}
+
 Value WithoutNans(const Value& x, const Scalar& number) {
   return IsInexact(x.dtype) ? Where(Equal(x, x), x, number) : x;
 }
 
 Value CountNumbers(const Value& x, const Axes& axes) {
-  const DType counter = CountOver(x.shape(), axes) <= INT32_MAX ? DType::kInt32 : DType::kInt64;
-  return InDouble(ReduceOver(kAdd, Cast(Equal(x, x), counter), axes));
+  return InDouble(CountTrueOver(Equal(x, x), axes));
 }
 
 // In the elements' own width, which is faster than double.

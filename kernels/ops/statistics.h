@@ -10,6 +10,14 @@
 
 namespace tensord {
 
+inline DType StatisticDType(DType dtype) { return IsInexact(dtype) ? dtype : DType::kFloat64; }
+
+// For a statistic that has no value over no elements.
+absl::Status CheckNotEmpty(const Value& x, const Axes& axes);
+
+// In the narrower of int32 and int64 that is sure to hold it.
+Value CountTrueOver(const Value& mask, const Axes& axes);
+
 // Whether a NaN spoils a result, or is left out of it.
 enum class Nans { kSpoil, kSkip };
 

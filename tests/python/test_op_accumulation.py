@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from compare import assert_close, assert_same, ordinary, widen
 from op_rows.accumulation import UFUNCS
-from remote import BFLOAT16, Graph, RefusedError
+from remote import BFLOAT16, Graph, RefusedError, Remote
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -41,16 +41,11 @@ def test_half_types_are_rounded_once(remote, rows):
     assert_same(remote.one("accumulate_index", x, indices, values, axis=1), want.astype(BFLOAT16))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f2"])
-def test_a_resident_tensor_is_updated_in_place(cpu, dtype):
-    cpu.store("table", "ones", shape=(100_000, 8), dtype=np.dtype(dtype))
-    graph = Graph()
-    table = graph.input("table")
-    first_rows = graph.add("slice", table, starts=0, stops=3)
-    result = graph.add("accumulate_index", table, graph.input(np.array([1, 2, 1])), first_rows)
-    request = {**graph.request([result]), "options": {"device": "cpu", "store_as": ["table"]}}
-    cpu.call("Run", **request)
-    assert cpu.download("table")[:4, 0].tolist() == [1, 3, 2, 1]
+def test_a_few_rows_of_halves_need_no_second_copy(serve):
+    tight = Remote(serve("--memory-limit=7MiB").address, "cpu")
+    tight.store("table", "ones", shape=(2**18, 8), dtype=BFLOAT16)
+    tight.store("table", "accumulate_index", "table", np.array([1, 2, 1]), 1)
+    assert tight.download("table")[:4, 0].tolist() == [1, 3, 2, 1]
 
 
 def test_a_bad_index_or_id_fails_the_run(remote):

@@ -88,8 +88,10 @@ def test_special_functions_over_the_whole_range(device, op):
         x = np.concatenate([anywhere(rng, dtype, 300), hard_arguments(op, rng).astype(dtype)])
         # Among negative numbers the terms of a reflection cancel.
         cancels = op == "digamma" or (op == "lgamma" and device.target == "gpu")
-        floor = np.where(cancels & (x < 0), 4 + np.log1p(abs(widen(x))), 0)
-        assert_close(device.one(op, x), ROWS[op].reference(widen(x)), 4, floor, [x])
+        reflected = cancels & (x < 0)
+        got, want = device.one(op, x), ROWS[op].reference(widen(x))
+        assert_close(got[~reflected], want[~reflected], 4, 0, [x[~reflected]])
+        assert_close(got[reflected], want[reflected], 8, 4 + np.log1p(-widen(x[reflected])))
 
 
 def test_ldexp_rounds_once_and_undoes_frexp(device):

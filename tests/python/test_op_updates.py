@@ -49,6 +49,10 @@ UPDATES = [
     ),
     (swap, "x[[2, 9]] = x[[9, 2]]"),
     (lambda g, x: g.add("update_mask", x, g.add("less", x, 99), 0), "x[x < 99] = 0"),
+    (
+        lambda g, x: g.add("accumulate_index", x, g.input(np.array([1, 1])), rows(g, x, 0, 2)),
+        "x[1] += x[0] + x[1]",
+    ),
     (swap_slices, "x[[2, 9]] = x[[9, 2]]"),
     (double_by_mask, "x[x > 2**20 - 99] *= 2"),
     (lambda g, x: g.add("subtract", x, rows(g, x, 1, 2)), "x -= x[1]"),

@@ -7,19 +7,27 @@ with td.connect("gpu-box:50051"):
 
 import math
 
-from . import _creation, _elementwise, _manipulation, _reductions, _sorting
-from . import _accumulation, _draws, _histograms, _nan, _quantiles, _special, random
+from . import (
+    _accumulation,
+    _creation,
+    _draws,
+    _elementwise,
+    _histograms,
+    _manipulation,
+    _nan,
+    _quantiles,
+    _reductions,
+    _sorting,
+    _special,
+    random,
+)
 from ._accumulation import *  # noqa: F403
-from ._draws import *  # noqa: F403
-from ._histograms import *  # noqa: F403
-from ._nan import *  # noqa: F403
-from ._quantiles import *  # noqa: F403
-from ._special import *  # noqa: F403
 from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
 from ._connection import Stats, Tls
 from ._creation import *  # noqa: F403
+from ._draws import *  # noqa: F403
 from ._dtypes import (
     DType,
     bfloat16,
@@ -43,11 +51,15 @@ from ._dtypes import (
 from ._dtypes import bool_ as bool
 from ._elementwise import *  # noqa: F403
 from ._errors import reason_of
+from ._histograms import *  # noqa: F403
 from ._inspection import __array_namespace_info__, broadcast_shapes, can_cast, result_type
 from ._manipulation import *  # noqa: F403
+from ._nan import *  # noqa: F403
 from ._profile import Profile, profile
+from ._quantiles import *  # noqa: F403
 from ._reductions import *  # noqa: F403
 from ._sorting import *  # noqa: F403
+from ._special import *  # noqa: F403
 from ._values import Device
 
 __version__ = "0.1.0"

@@ -74,7 +74,9 @@ class Distributions:
 
     def _standard(self, op: str, size: Size, dtype: DTypeLike, out: Array | None) -> Drawn:
         if out is None and size is None:
-            on_the_host = self._host.random if op == "random_uniform" else self._host.standard_normal
+            on_the_host = (
+                self._host.random if op == "random_uniform" else self._host.standard_normal
+            )
             precision: Any = dtype
             return on_the_host(dtype=precision)
         shape = out.shape if out is not None and size is None else shape_of(size)
@@ -186,7 +188,7 @@ class Distributions:
         _, variances, directions = np.linalg.svd(matrix)
         shape = (*shape_of(size), len(matrix))
         z = draw("random_normal", self._seed(), device=device_of(mean, cov), shape=shape)
-        return z @ (np.sqrt(variances)[:, None] * directions) + mean
+        return apply("add", apply("matmul", z, np.sqrt(variances)[:, None] * directions), mean)
 
     def _integers(
         self, low: ArrayLike, high: ArrayLike | None, size: Size, dtype: DTypeLike, endpoint: bool
@@ -194,7 +196,7 @@ class Distributions:
         bounds: Any = (0, low) if high is None else (low, high)
         kind: Any = dtype
         if is_one_number(size, *bounds):
-            return self._host.integers(*bounds, dtype=kind, endpoint=endpoint)  # type: ignore[call-overload]
+            return self._host.integers(*bounds, dtype=kind, endpoint=endpoint)
         shape, dtype = shape_of(size, *bounds), as_dtype(dtype)
         if math.prod(shape) == 0:
             return draw("zeros", device=device_of(*bounds), shape=shape, dtype=dtype)
@@ -204,8 +206,8 @@ class Distributions:
             first, last = (np.asarray(x, object) for x in bounds)
             ends = np.array(first, dtype), np.array(last - (not endpoint), dtype)
             bounds, endpoint = [x if x.ndim else int(x) for x in ends], True
-        how = {"shape": shape, "dtype": dtype, "endpoint": endpoint}
-        return draw("random_integers", *bounds, self._seed(), **how)
+        seed = self._seed()
+        return draw("random_integers", *bounds, seed, shape=shape, dtype=dtype, endpoint=endpoint)
 
     def _choice(
         self, a: ArrayLike, size: Size, replace: bool, p: ArrayLike | None, axis: int
@@ -263,7 +265,7 @@ class Distributions:
 
     def _shuffle(self, x: Array | MutableSequence[Any] | np.ndarray[Any, Any], axis: int) -> None:
         if not isinstance(x, Array):
-            self._host.shuffle(x, axis)
+            self._host.shuffle(x, axis)  # type: ignore[arg-type]
         elif x.ndim == 0:
             raise TypeError("an array with no axes cannot be shuffled")
         else:

@@ -123,7 +123,7 @@ def histogram(
     density: bool | None = None,
     weights: ArrayLike | None = None,
 ) -> tuple[Array, Array]:
-    """How many elements lie in each bin, and the bins' edges. Only the last has both of its own."""
+    """How many elements lie in each bin, and the bins' edges. The last includes its right edge."""
     counts, edges = _histogram(a, bins, range, weights)
     if density:
         return counts / apply("diff", edges).astype(float64) / counts.sum(), edges
@@ -157,13 +157,15 @@ def histogramdd(
     each_bins = [given] * len(columns) if _is_number(given) else list(given)
     ranges = [None] * len(columns) if range is None else range
     if not len(each_bins) == len(ranges) == len(columns):
-        raise ValueError(f"histogramdd: bins and range need an entry for each of {len(columns)} axes")
+        raise ValueError(
+            f"histogramdd: bins and range need an entry for each of {len(columns)} axes"
+        )
 
-    edges = [histogram_bin_edges(*each) for each in zip(columns, each_bins, ranges, strict=True)]
-    # Unlike `histogram`, NumPy keeps the edges of a given range in the dtype of its ends.
-    for axis, (n, ends) in enumerate(zip(each_bins, ranges, strict=True)):
-        if ends is not None and _is_number(n):
-            edges[axis] = histogram_bin_edges(columns[axis].astype(float64, copy=False), n, ends)
+    # Unlike in `histogram`, the edges of a given range are not rounded to the dtype of x.
+    edges = [
+        histogram_bin_edges(x if ends is None else x.astype(float64, copy=False), n, ends)
+        for x, n, ends in zip(columns, each_bins, ranges, strict=True)
+    ]
     shape = [len(each) - 1 for each in edges]
     size = math.prod(shape)
     cell: Any = 0

@@ -61,7 +61,9 @@ def nanprod(
     where: ArrayLike = True,
 ) -> Array:
     """The product of the elements that are not NaN."""
-    return into(out, _total("nanprod", a, initial, where, axis=axis, dtype=dtype, keepdims=keepdims))
+    return into(
+        out, _total("nanprod", a, initial, where, axis=axis, dtype=dtype, keepdims=keepdims)
+    )
 
 
 def _extreme(
@@ -81,7 +83,9 @@ def _extreme(
     if x.size == 0:
         return first + apply("sum", x, axis=axis, dtype=x.dtype, keepdims=keepdims)
     extreme = apply(op, _only(x, where, first), axis=axis, keepdims=keepdims)
-    return apply(op, apply("stack", extreme, apply("broadcast_to", first, shape=extreme.shape)), axis=0)
+    return apply(
+        op, apply("stack", extreme, apply("broadcast_to", first, shape=extreme.shape)), axis=0
+    )
 
 
 def nanmax(

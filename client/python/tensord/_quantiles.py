@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ._array import Array, ArrayLike, Axes, apply
-from ._dtypes import INEXACT, complex128, float64
+from ._dtypes import INEXACT, complex128, float64, int64
 from ._numpy_habits import into, on_server
 
 __all__ = [
@@ -39,8 +39,17 @@ def _weighted(
         weights = apply("where", rows == rows, weights, 0)
     totals = apply("cumulative_sum", weights, axis=1, dtype=float64)
     shares = (totals / totals[:, -1:]).astype(q.dtype if q.dtype in INEXACT else float64)
-    index = ((shares < q.reshape(-1, 1, 1)) | (totals == 0)).sum(axis=2)
-    result = apply("take_along_axis", rows.mT, apply("minimum", index, length - 1), axis=0)
+    shares = apply("where", totals == 0, -1.0, shares)
+    # A binary search in each row, among all but the last element.
+    index = apply("zeros_like", q.reshape(-1, 1), dtype=int64)
+    left = length - 1
+    while left:
+        step, left = left - left // 2, left // 2
+        is_short = apply("take_along_axis", shares.mT, index + (step - 1), axis=0) < q.reshape(
+            -1, 1
+        )
+        index = index + is_short * step
+    result = apply("take_along_axis", rows.mT, index, axis=0)
     if not skips_nans:
         result = apply("where", rows[:, -1] == rows[:, -1], result, rows[:, -1])
     return apply("reshape", result, shape=(*q.shape, *shape))

@@ -50,7 +50,9 @@ class Generator(Distributions):
         """Independent generators."""
         return [Generator(each) for each in self.bit_generator.spawn(n_children)]
 
-    def random(self, size: Size = None, dtype: DTypeLike = float, out: Array | None = None) -> Drawn:
+    def random(
+        self, size: Size = None, dtype: DTypeLike = float, out: Array | None = None
+    ) -> Drawn:
         """Numbers from 0 up to 1."""
         return self._standard("random_uniform", size, dtype, out)
 

@@ -1,4 +1,4 @@
-"""tensord.random: the distributions, by statistical tests with fixed seeds, and NumPy's interface."""
+"""tensord.random: statistical tests with fixed seeds, and NumPy's interface."""
 
 import itertools
 import pickle

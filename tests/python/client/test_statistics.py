@@ -105,10 +105,27 @@ def test_out_is_assigned_to():
 
 def test_a_given_extent_is_known_at_once():
     x, ids = td.asarray(V), td.asarray(IDS)
-    explained = td.compile(lambda: (td.segment_mean(x, ids, 9), td.bincount(ids, length=12))).explain()
+    explained = td.compile(
+        lambda: (td.segment_mean(x, ids, 9), td.bincount(ids, length=12))
+    ).explain()
     assert not explained.partial and [shape for _, shape in explained.outputs] == [(9,), (12,)]
     assert_same(td.segment_sum(x, ids), np.bincount(IDS, V))
     assert td.bincount([]).shape == (0,)
+
+
+def test_operands_whose_shapes_depend_on_data():
+    def results(xp, v, ids):
+        few, their_ids = v[v > 1], ids[v > 1]
+        return [
+            xp.bincount(their_ids, few),
+            xp.histogram(few, 5, weights=few),
+            xp.histogram(v, xp.sort(few)),
+            xp.nanquantile(few, [0.1, 0.5]),
+            xp.nanargmax(few),
+            xp.interp(v, xp.sort(few), few),
+        ]
+
+    assert_all_same(results(td, td.asarray(V), td.asarray(IDS)), results(np, V, IDS))
 
 
 def test_accumulate_index_counts_repeats():

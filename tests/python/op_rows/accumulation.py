@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 from compare import is_inexact, widen
 from op_answers import inexact, threefry
-from op_calls import SEVERAL, WIDE, binary, call, index_updates, listed, reductions, unary
+from op_calls import SEVERAL, WIDE, binary, call, index_updates, reductions, unary
 from remote import BFLOAT16
 
 from . import Row
@@ -137,7 +137,11 @@ def medians(x):
 
 def interp(x, xp, fp, left=None, right=None):
     dtype = np.result_type(x, xp, fp)
-    plain = x.real.astype(float), xp.real.astype(float), fp.astype(complex if dtype.kind == "c" else float)
+    plain = (
+        x.real.astype(float),
+        xp.real.astype(float),
+        fp.astype(complex if dtype.kind == "c" else float),
+    )
     return np.interp(*plain, left, right).astype(dtype if is_inexact(dtype) else float)
 
 
@@ -258,7 +262,9 @@ ROWS = {
         for name in ("nanmax", "nanmin")
     },
     **{
-        name: Row(lambda x, name=name, **how: getattr(np, name)(widen(x), **how), places_of_extremes)
+        name: Row(
+            lambda x, name=name, **how: getattr(np, name)(widen(x), **how), places_of_extremes
+        )
         for name in ("nanargmax", "nanargmin")
     },
     "quantile": Row(quantile_by(np.quantile), with_nans(quantiles), 4, floor=4),
