@@ -96,7 +96,7 @@ def call_ufunc(_: Holder, ufunc: np.ufunc, method: str, /, *inputs: Any, **optio
             return NotImplemented  # Another library's array, which may wrap ours.
     name = ufunc.__name__
     is_numpys = getattr(np, name, None) is ufunc
-    is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    is_scipys = getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc
     ours = vars(namespace).get(name if is_numpys else _FROM_SCIPY.get(name, "") * is_scipys)
     writes_here = any(isinstance(x, np.ndarray) for x in written)
     if not writes_here:

@@ -182,16 +182,32 @@ def test_a_scalar_is_a_value():
         "np.asarray(x)[0] = 9",
         "np.asarray(x[0])[0] = 9",
         "np.from_dlpack(x)[0] = 9",
-        "np.copyto(x, 9)",
-        "np.fill_diagonal(x, 9)",
-        "np.put(x, 0, 9)",
-        "np.ravel(x)[0] = 9",
-        "np.nan_to_num(x, copy=False)",
+        "np.atleast_1d(np.asarray(x))[0] = 9",
     ],
 )
 def test_a_write_that_cannot_reach_the_server_raises(code):
     with pytest.raises((TypeError, ValueError, AttributeError)):
         exec(code, {"np": np, "x": td.zeros((2, 2))})
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.copyto(x, 9)",
+        "np.fill_diagonal(x, 9)",
+        "np.put(x, 0, 9)",
+        "np.ravel(x)[0] = 9",
+        "np.nan_to_num(x, copy=False)",
+        "np.add.at(x, 0, 1)",
+        "np.transpose(x)[1] = 9",
+    ],
+)
+def test_a_write_through_numpys_functions_reaches_the_server(code):
+    expected = np.array([[1, np.nan], [2, 3]])
+    ours = td.asarray(expected)
+    for x in ours, expected:
+        exec(code, {"np": np, "x": x})
+    assert_same(ours, expected)
 
 
 def test_a_copy_on_the_host_can_be_written():
