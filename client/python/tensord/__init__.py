@@ -9,35 +9,19 @@ from typing import TYPE_CHECKING
 
 from . import (
     _accumulation,
-    _assignment,
-    _calculus,
-    _cleaning,
-    _conversion,
     _creation,
     _draws,
     _elementwise,
-    _files,
     _formulas,
-    _functional,
-    _grids,
     _histograms,
     _host,
-    _joining,
     _manipulation,
-    _matrices,
     _missing,
-    _moments,
     _nan,
     _networks,
-    _polynomials,
-    _predicates,
     _quantiles,
-    _rearranging,
     _reductions,
     _resampling,
-    _selection,
-    _sets,
-    _signals,
     _sorting,
     _special,
     _wrappers,
@@ -46,43 +30,27 @@ from . import (
 )
 from ._accumulation import *  # noqa: F403
 from ._array import API_VERSIONS, Array, ArrayLike
-from ._assignment import *  # noqa: F403
-from ._calculus import *  # noqa: F403
-from ._cleaning import *  # noqa: F403
 from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
 from ._connection import Stats, Tls
-from ._conversion import *  # noqa: F403
 from ._creation import *  # noqa: F403
 from ._draws import *  # noqa: F403
 from ._dtypes import DType, finfo, iinfo, isdtype
 from ._einsum import einsum
 from ._elementwise import *  # noqa: F403
 from ._errors import reason_of
-from ._files import *  # noqa: F403
 from ._formulas import *  # noqa: F403
-from ._functional import *  # noqa: F403
-from ._grids import *  # noqa: F403
 from ._histograms import *  # noqa: F403
 from ._host import *  # noqa: F403
 from ._inspection import __array_namespace_info__, broadcast_shapes, can_cast, result_type
-from ._joining import *  # noqa: F403
 from ._manipulation import *  # noqa: F403
-from ._matrices import *  # noqa: F403
-from ._moments import *  # noqa: F403
 from ._nan import *  # noqa: F403
 from ._networks import *  # noqa: F403
 from ._overrides import DownloadWarning
-from ._polynomials import *  # noqa: F403
-from ._predicates import *  # noqa: F403
 from ._profile import Profile, profile
 from ._quantiles import *  # noqa: F403
-from ._rearranging import *  # noqa: F403
 from ._reductions import *  # noqa: F403
 from ._resampling import *  # noqa: F403
-from ._selection import *  # noqa: F403
-from ._sets import *  # noqa: F403
-from ._signals import *  # noqa: F403
 from ._sorting import *  # noqa: F403
 from ._special import *  # noqa: F403
 from ._values import Device
@@ -101,34 +69,18 @@ __all__ = [
     "random", "reason_of", "result_type", "synchronize",
 ]  # fmt: skip
 __all__ += _accumulation.__all__
-__all__ += _assignment.__all__
-__all__ += _calculus.__all__
-__all__ += _cleaning.__all__
-__all__ += _conversion.__all__
 __all__ += _creation.__all__
 __all__ += _draws.__all__
 __all__ += _elementwise.__all__
-__all__ += _files.__all__
 __all__ += _formulas.__all__
-__all__ += _functional.__all__
-__all__ += _grids.__all__
 __all__ += _histograms.__all__
 __all__ += _host.__all__
-__all__ += _joining.__all__
 __all__ += _manipulation.__all__
-__all__ += _matrices.__all__
-__all__ += _moments.__all__
 __all__ += _nan.__all__
 __all__ += _networks.__all__
-__all__ += _polynomials.__all__
-__all__ += _predicates.__all__
 __all__ += _quantiles.__all__
-__all__ += _rearranging.__all__
 __all__ += _reductions.__all__
 __all__ += _resampling.__all__
-__all__ += _selection.__all__
-__all__ += _sets.__all__
-__all__ += _signals.__all__
 __all__ += _sorting.__all__
 __all__ += _special.__all__
 __all__ += _wrappers.__all__
