@@ -20,6 +20,7 @@ dependencies:
   - cuda-nvcc-impl
   - cuda-nvrtc-dev
   - libcublas-dev
+  - libcufft-dev
   # Libraries
   - cli11
   - fmt

@@ -113,8 +113,9 @@ HWY_INLINE void EightPoints(const Vector<T>* x, Vector<T>* out) {
   out[3] = even_plus.Plus(odd_plus, V::Of(-kRootOfHalf));
 }
 
-// The points j and radix - j share their cosines and sines. It overwrites x.
-template <class T>
+// The points j and radix - j share their cosines and sines. It overwrites x. The sums for
+// `kAbreast` pairs of results are made together, so that none waits for its last term.
+template <class T, int kAbreast>
 HWY_INLINE void OddPoints(int64_t radix, const Complex<T>* roots, Vector<T>* x, Vector<T>* out) {
   using V = Vector<T>;
   out[0] = x[0];
@@ -124,32 +125,41 @@ HWY_INLINE void OddPoints(int64_t radix, const Complex<T>* roots, Vector<T>* x, 
     x[j] = sum;
     out[0] = out[0] + sum;
   }
-  for (int64_t k = 1; k <= radix / 2; ++k) {
-    V cosines = x[0].Plus(x[1], V::Of(roots[k].re));
-    V sines = x[radix - 1] * V::Of(roots[k].im);
-    for (int64_t j = 2, power = k; j <= radix / 2; ++j) {
-      power += power + k < radix ? k : k - radix;
-      cosines = cosines.Plus(x[j], V::Of(roots[power].re));
-      sines = sines.Plus(x[radix - j], V::Of(roots[power].im));
+#pragma GCC unroll 6
+  for (int64_t first = 1; first <= radix / 2; first += kAbreast) {
+    std::array<V, kAbreast> cosines;
+    std::array<V, kAbreast> sines;
+    std::array<int64_t, kAbreast> powers{};
+    cosines.fill(x[0]);
+    sines.fill(V::Of(0));
+#pragma GCC unroll 6
+    for (int64_t j = 1; j <= radix / 2; ++j) {
+      for (int i = 0; i < kAbreast; ++i) {
+        powers[i] += first + i;
+        powers[i] -= powers[i] >= radix ? radix : 0;
+        cosines[i] = cosines[i].Plus(x[j], V::Of(roots[powers[i]].re));
+        sines[i] = sines[i].Plus(x[radix - j], V::Of(roots[powers[i]].im));
+      }
     }
-    Cross(cosines, sines, out[k], out[radix - k]);
+    // Past the middle, the same pairs come again.
+    for (int i = 0; i < kAbreast; ++i) {
+      Cross(cosines[i], sines[i], out[first + i], out[radix - first - i]);
+    }
   }
 }
 
-// The butterflies that take row `row` of each short transform. `kRadix` is 0 for any odd prime.
+// The butterflies that take one term of each short transform. `kRadix` is 0 for any odd prime.
 template <class T, int64_t kRadix, bool kTwiddles>
-HWY_INLINE void Butterflies(const Pass<T>& pass, int64_t row, int64_t turn,
-                            const Complex<T>* roots) {
+HWY_INLINE void Butterflies(const Pass<T>& pass, Complex<T>* band, int64_t length, int64_t width,
+                            int64_t term, const Complex<T>* roots) {
   using V = Vector<T>;
   constexpr int64_t kRoom = kRadix > 0 ? kRadix : kLargestRadix;
   const int64_t radix = kRadix > 0 ? kRadix : pass.radix;
-  const int64_t width = pass.width;
-  const int64_t step = pass.span * width;
+  const int64_t step = pass.step * width;
   std::array<Complex<T>, kRoom> twiddles;
-  for (int64_t j = 1; kTwiddles && j < radix; ++j) twiddles[j] = pass.roots[j * turn];
-  Complex<T>* const end = pass.band + pass.rows * width;
-  for (Complex<T>* block = pass.band; block < end; block += radix * step) {
-    Complex<T>* const first = block + row * width;
+  for (int64_t j = 1; kTwiddles && j < radix; ++j) twiddles[j] = pass.roots[j * term * pass.share];
+  for (int64_t element = term; element < length; element += radix * pass.span) {
+    Complex<T>* const first = band + pass.slots[element] * width;
     for (Complex<T>* at = first; at < first + width; at += V::kCount) {
       std::array<V, kRoom> x;
       std::array<V, kRoom> out;
@@ -165,7 +175,7 @@ HWY_INLINE void Butterflies(const Pass<T>& pass, int64_t row, int64_t turn,
       } else if constexpr (kRadix == 8) {
         EightPoints(x.data(), out.data());
       } else {
-        OddPoints(radix, roots, x.data(), out.data());
+        OddPoints<T, (kRadix > 0 ? 1 : 4)>(radix, roots, x.data(), out.data());
       }
       for (int64_t k = 0; k < radix; ++k) out[k].Store(at + k * step);
     }
@@ -174,26 +184,21 @@ HWY_INLINE void Butterflies(const Pass<T>& pass, int64_t row, int64_t turn,
 
 // It takes a copy, which no store can change.
 template <class T, int64_t kRadix>
-HWY_NOINLINE void PassOf(const Pass<T> pass) {
+HWY_NOINLINE void PassOf(const Pass<T> pass, Complex<T>* band, int64_t length, int64_t width) {
   std::array<Complex<T>, (kRadix > 0 ? kRadix : kLargestRadix)> roots;
   const int64_t radix = kRadix > 0 ? kRadix : pass.radix;
-  const int64_t share = pass.order / radix;
-  for (int64_t j = 0; j < radix; ++j) roots[j] = pass.roots[j * share];
-  Butterflies<T, kRadix, false>(pass, 0, 0, roots.data());
-  for (int64_t row = 1; row < pass.span; ++row) {
-    Butterflies<T, kRadix, true>(pass, row, share / pass.span * row, roots.data());
+  for (int64_t j = 0; j < radix; ++j) roots[j] = pass.roots[j * pass.span * pass.share];
+  Butterflies<T, kRadix, false>(pass, band, length, width, 0, roots.data());
+  for (int64_t term = 1; term < pass.span; ++term) {
+    Butterflies<T, kRadix, true>(pass, band, length, width, term, roots.data());
   }
 }
 
-template <class T>
-void AnyPass(const Pass<T>& pass) {
-  if (pass.radix == 8) return PassOf<T, 8>(pass);
-  if (pass.radix == 4) return PassOf<T, 4>(pass);
-  if (pass.radix == 2) return PassOf<T, 2>(pass);
-  if (pass.radix == 3) return PassOf<T, 3>(pass);
-  if (pass.radix == 5) return PassOf<T, 5>(pass);
-  if (pass.radix == 7) return PassOf<T, 7>(pass);
-  PassOf<T, 0>(pass);
+template <class T, int64_t... kRadix>
+void AnyPass(const Pass<T>& pass, Complex<T>* band, int64_t length, int64_t width) {
+  auto* chosen = PassOf<T, 0>;
+  ((chosen = pass.radix == kRadix ? PassOf<T, kRadix> : chosen), ...);
+  chosen(pass, band, length, width);
 }
 
 // This and Untangle take what is left over one by one.
@@ -233,7 +238,8 @@ void Untangle(Complex<T>* out, const Complex<T>* x, int64_t last, int64_t count,
 }
 
 template <class T>
-constexpr FourierLoops<T> kLoops = {AnyPass<T>, Multiply<T>, Twist<T>, Untangle<T>};
+constexpr FourierLoops<T> kLoops = {AnyPass<T, 2, 3, 4, 5, 7, 8, 11, 13>, Multiply<T>, Twist<T>,
+                                    Untangle<T>};
 
 }  // namespace
 

@@ -12,19 +12,19 @@ namespace tensord::cpu {
 inline constexpr int64_t kLargestRadix = 127;
 
 // One pass of forward transforms that lie side by side, each in a column of a band. It joins every
-// `radix` transforms of `span` rows into one, in place.
+// `radix` short transforms into a long one, in place.
 template <class T>
 struct Pass {
-  Complex<T>* band;
-  int64_t rows;
-  // Of a row, which fills whole cache lines.
-  int64_t width;
   // 2, 4, 8 or an odd prime.
   int64_t radix;
+  // The length of a short transform.
   int64_t span;
-  // All powers of exp(-2 pi i / order), where `order` is a multiple of radix * span.
+  // The row of each element of a column, and the rows between short transforms that are joined.
+  const int32_t* slots;
+  int64_t step;
+  // The powers of exp(-2 pi i / (radix * span)) are every `share`th of `roots`.
   const Complex<T>* roots;
-  int64_t order;
+  int64_t share;
 };
 
 // In each loop, `out` may be the first input.
@@ -32,7 +32,8 @@ template <class T>
 struct FourierLoops {
   using Number = Complex<T>;
 
-  void (*pass)(const Pass<T>& pass);
+  // A column has `length` elements. A row has `width` numbers, which fill whole cache lines.
+  void (*pass)(const Pass<T>& pass, Number* band, int64_t length, int64_t width);
   // x * a
   void (*multiply)(Number* out, const Number* x, const Number* a, int64_t count);
   // x * a * b, for a row of a band.

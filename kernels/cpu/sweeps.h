@@ -7,8 +7,10 @@
 // digit-reversed order, and the others work in place.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
@@ -54,7 +56,7 @@ std::vector<int64_t> SweepLengths(int64_t length);
 
 // The bytes in a row of a band. Columns that are neighbours in memory get long rows, so that they
 // are read in long runs.
-int64_t BandRowBytes(int64_t rows, bool neighbours);
+int64_t BandRowBytes(int64_t length, bool neighbours);
 
 template <class T>
 class Sweeps {
@@ -69,24 +71,29 @@ class Sweeps {
 
  private:
   struct Sweep {
-    int64_t rows;
-    // The length of the transforms that the earlier sweeps have made.
+    // Of its own transforms, and of those that the earlier sweeps have made.
+    int64_t length;
     int64_t span;
-    // Of the passes in a band.
-    std::vector<int64_t> radices;
-    // For each element, its row in the band. An inverse transform is the forward one of the
-    // elements in reverse order, but for the first.
+    std::vector<Pass<T>> passes;
+    // Of a band. Some stay unused, so that no pass takes rows that are a power of two apart, which
+    // would compete for the same places in the cache.
+    int64_t rows = 1;
+    // The row of each element that goes in, forward and inverse. An inverse transform is the
+    // forward one of the elements in reverse order, but for the first.
     std::array<std::vector<int32_t>, 2> places;
+    // The row of each term that comes out.
+    std::vector<int32_t> slots;
     std::vector<Number> roots;
   };
   struct Band;
 
+  void AddSweep(int64_t length, int64_t span);
   void RunSweep(const Sweep& sweep, const Slab& slab, Lines<Number> in, Lines<Number> out,
                 bool inverse) const;
   int64_t DigitReversed(int64_t position) const;
   void Load(const Sweep& sweep, const Band& band, int64_t step, bool inverse) const;
-  void Transform(const Sweep& sweep, Number* band, int64_t rows, int64_t width,
-                 size_t passes) const;
+  void Transform(std::span<const Pass<T>> passes, Number* band, int64_t width) const;
+  void Store(const Sweep& sweep, const Band& band, int64_t step) const;
 
   int64_t length_;
   const FourierLoops<T>& loops_;

@@ -103,10 +103,7 @@ class Orderer {
   using Pairs = std::vector<std::pair<size_t, size_t>>;
 
   Orderer(const Equation& equation, std::span<const LabelSet> operands)
-      : output_(SetOf(equation.output)), next_number_(operands.size()) {
-    for (size_t label = 0; label < equation.extents.size(); ++label) {
-      if (equation.extents[label] > 1) extents_.emplace_back(label, equation.extents[label]);
-    }
+      : equation_(equation), output_(SetOf(equation.output)), next_number_(operands.size()) {
     for (const LabelSet& labels : operands) left_.push_back({left_.size(), labels, SizeOf(labels)});
   }
 
@@ -142,7 +139,10 @@ class Orderer {
   // It stays finite. Any size near that limit is refused later.
   double SizeOf(const LabelSet& labels) const {
     double size = 1;
-    for (const auto& [label, extent] : extents_) size *= labels[label] ? extent : 1;
+    for (const size_t first : {0, 64}) {
+      uint64_t bits = (labels >> first & LabelSet(UINT64_MAX)).to_ullong();
+      for (; bits != 0; bits &= bits - 1) size *= equation_.extents[first + std::countr_zero(bits)];
+    }
     return std::min(size, 1e300);
   }
 
@@ -214,7 +214,7 @@ class Orderer {
     return Multiply(first, Follow(subsets, set ^ part));
   }
 
-  std::vector<std::pair<size_t, double>> extents_;
+  const Equation& equation_;
   LabelSet output_;
   std::vector<Operand> left_;
   size_t next_number_;

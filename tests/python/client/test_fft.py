@@ -44,7 +44,7 @@ def test_scipy_stays_on_the_server(client, name, dtype):
     x = np.random.default_rng(0).normal(size=(12, 30, 25)).astype(dtype)
     result = getattr(scipy.fft, name)(td.asarray(x))
     td.synchronize()
-    assert client.stats.bytes_received < x.nbytes / 4
+    assert client.stats().bytes_received < x.nbytes / 4
     assert_same(result, getattr(np.fft, name)(x), 1000 * np.finfo(dtype).eps)
 
 
