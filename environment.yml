@@ -20,6 +20,7 @@ dependencies:
   - cuda-nvcc-impl
   - cuda-nvrtc-dev
   - libcublas-dev
+  - libcusolver-dev
   # Libraries
   - cli11
   - fmt

@@ -30,6 +30,7 @@
   X(cuMemHostAlloc)                 \
   X(cuMemFreeHost)                  \
   X(cuMemcpyHtoDAsync)              \
+  X(cuMemcpyDtoH)                   \
   X(cuMemcpyDtoHAsync)              \
   X(cuMemcpyDtoDAsync)              \
   X(cuStreamCreate)                 \

@@ -9,6 +9,7 @@
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/matrices.h"
 
 namespace tensord {
 namespace {
@@ -178,12 +179,6 @@ Lowered Linspace(const OpCall& call) {
   const Value real = between(from.re, to.re);
   if (complex) return Cast(Apply(Opcode::kMakeComplex, real, between(from.im, to.im)), dtype);
   return Cast(IsInexact(dtype) ? real : Apply(Opcode::kFloor, real), dtype);
-}
-
-// Each element's column less its row.
-Value Diagonals(Emitter& emit, const Shape& shape) {
-  const Layout matrix{{shape.end() - 2, shape.end()}, {-1, 1}};
-  return emit.Positions(matrix.BroadcastTo(shape), kInt64);
 }
 
 Lowered Eye(const OpCall& call) {

@@ -7,7 +7,7 @@ with td.connect("gpu-box:50051"):
 
 import math
 
-from . import _creation, _elementwise, _manipulation, _reductions, _sorting
+from . import _creation, _elementwise, _manipulation, _reductions, _sorting, linalg
 from ._array import API_VERSIONS, Array, ArrayLike
 from ._client import Client, connect, current_client, synchronize
 from ._compile import Compiled, Explanation, compile
@@ -60,6 +60,7 @@ __all__ = [
     "newaxis", "pi", "profile", "reason_of", "result_type", "synchronize", "uint16", "uint32",
     "uint64", "uint8",
 ]  # fmt: skip
+__all__ += ["linalg"]
 __all__ += _creation.__all__
 __all__ += _elementwise.__all__
 __all__ += _manipulation.__all__

@@ -16,10 +16,11 @@ pytestmark = pytest.mark.usefixtures("client")
 
 def test_every_op_is_a_function_with_the_servers_parameters_and_defaults(cpu):
     for op in cpu.call("ListOps").ops:
-        assert op.name in td.__all__
-        parameters = inspect.signature(getattr(td, op.name)).parameters
+        module = td.linalg if op.name in td.linalg.__all__ else td
+        assert op.name in module.__all__
+        parameters = inspect.signature(getattr(module, op.name)).parameters
         for attribute in op.attributes:
-            if attribute.name in ("axes1", "axes2"):
+            if attribute.name in ("axes1", "axes2", "nuclear"):
                 continue
             default = parameters[attribute.name].default
             if kind := attribute.default_value.WhichOneof("value"):

@@ -7,7 +7,14 @@ set_target_properties(emulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 add_library(emulated_cublas SHARED cublas.cc)
 set_target_properties(emulated_cublas PROPERTIES
   OUTPUT_NAME cublas SOVERSION ${CUDAToolkit_VERSION_MAJOR})
-target_link_libraries(emulated_cublas PRIVATE emulated_driver)
+target_link_libraries(emulated_cublas PRIVATE emulated_driver PkgConfig::openblas)
+
+find_file(cusolver_header cusolver_common.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH REQUIRED)
+file(STRINGS ${cusolver_header} major REGEX "define CUSOLVER_VER_MAJOR")
+string(REGEX MATCH "[0-9]+" major "${major}")
+add_library(emulated_cusolver SHARED cusolver.cc)
+set_target_properties(emulated_cusolver PROPERTIES OUTPUT_NAME cusolver SOVERSION ${major})
+target_link_libraries(emulated_cusolver PRIVATE emulated_driver PkgConfig::openblas)
 
 # Compiling kernels takes most of the emulator's time, so all of a user's clones share them.
 if("$ENV{XDG_CACHE_HOME}" STREQUAL "")

@@ -1,41 +1,44 @@
-// The emulator's libcublas: the one product that tensord calls, as plain loops, with the rules that
-// cuBLAS documents for its arguments.
-#include <complex>
-#include <functional>
-#include <memory>
-
+// The emulator's libcublas: the routines that tensord calls, with the rules that cuBLAS documents
+// for their arguments.
 #include <cublas_v2.h>
-#include <cuda.h>
 
-#include "kernels/core/elements.h"
+#include "tests/support/emulator/numbers.h"
 
-namespace {
+using namespace emulator;
 
-using namespace tensord;
-using Number = std::complex<double>;
-
-template <class Visitor>
-void Visit(cudaDataType type, const Visitor& visitor) {
-  if (type == CUDA_R_16F) visitor(Float16{});
-  if (type == CUDA_R_16BF) visitor(BFloat16{});
-  if (type == CUDA_R_32F) visitor(float{});
-  if (type == CUDA_R_64F) visitor(double{});
-  if (type == CUDA_C_32F) visitor(Complex64{});
-  if (type == CUDA_C_64F) visitor(Complex128{});
-}
-
-Number Read(const void* data, cudaDataType type, int64_t index) {
-  Complex128 z{};
-  Visit(type, [&]<class T>(T) { z = CastTo<Complex128>(static_cast<const T*>(data)[index]); });
-  return {z.re, z.im};
-}
-
-}  // namespace
-
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
 struct cublasContext {
   CUstream stream = nullptr;
 };
+
+namespace {
+
+cublasStatus_t Queued(cublasHandle_t handle, std::function<void()> work) {
+  return Enqueue(handle->stream, std::move(work)) ? CUBLAS_STATUS_SUCCESS
+                                                  : CUBLAS_STATUS_EXECUTION_FAILED;
+}
+
+// `system(i)` gives the addresses of a and b.
+cublasStatus_t Trsm(cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill,
+                    cublasOperation_t op, cublasDiagType_t diagonal, int m, int n,
+                    cudaDataType type, const void* alpha, int lda, int ldb, int64_t batch,
+                    const std::function<std::pair<const void*, void*>(int64_t)>& system) {
+  const int order = side == CUBLAS_SIDE_LEFT ? m : n;
+  if (lda < order || ldb < m) return CUBLAS_STATUS_INVALID_VALUE;
+  return Queued(handle, [=, factor = Read(alpha, type, 0)] {
+    for (int64_t i = 0; i < batch; ++i) {
+      const auto [triangle, columns] = system(i);
+      const Copy a(const_cast<void*>(triangle), type, order, order, lda);
+      Copy b(columns, type, m, n, ldb);
+      ztrsm_(side == CUBLAS_SIDE_LEFT ? "L" : "R", LetterOf(fill), &"NTC"[op],
+             diagonal == CUBLAS_DIAG_UNIT ? "U" : "N", &m, &n, &factor, a.data(), &order, b.data(),
+             &m);
+      b.Store();
+    }
+  });
+}
+
+}  // namespace
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   *handle = new cublasContext;
@@ -76,8 +79,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
       Read(beta, scale, 0) != 0.0) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  using Work = std::function<void()>;
-  auto* const work = new Work([=] {
+  return Queued(handle, [=] {
     for (int64_t at = 0; at < batch * n * m; ++at) {
       const int64_t i = at % m;
       const int64_t j = at / m % n;
@@ -88,15 +90,32 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
         const Number y = Read(b, type_b, matrix * step_b + (plain_b ? p + j * ldb : j + p * ldb));
         sum += x * y;
       }
-      Visit(type_c, [&]<class T>(T) {
-        static_cast<T*>(c)[matrix * step_c + i + j * ldc] =
-            CastTo<T>(Complex128{sum.real(), sum.imag()});
-      });
+      Write(c, type_c, matrix * step_c + i + j * ldc, sum);
     }
   });
-  const auto run = [](void* data) { (*std::unique_ptr<Work>(static_cast<Work*>(data)))(); };
-  return cuLaunchHostFunc(handle->stream, run, work) == CUDA_SUCCESS
-             ? CUBLAS_STATUS_SUCCESS
-             : CUBLAS_STATUS_EXECUTION_FAILED;
 }
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+#define STAND_INS(Prefix, T, type)                                                                 \
+  cublasStatus_t cublas##Prefix##trsm_v2_64(                                                       \
+      cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op,   \
+      cublasDiagType_t diagonal, int64_t m, int64_t n, const T* alpha, const T* a, int64_t lda,    \
+      T* b, int64_t ldb) {                                                                         \
+    return Trsm(handle, side, fill, op, diagonal, m, n, type, alpha, lda, ldb, 1,                  \
+                [=](int64_t) { return std::pair(a, b); });                                         \
+  }                                                                                                \
+  cublasStatus_t cublas##Prefix##trsmBatched_64(                                                   \
+      cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op,   \
+      cublasDiagType_t diagonal, int64_t m, int64_t n, const T* alpha, const T* const* a,          \
+      int64_t lda, T* const* b, int64_t ldb, int64_t batch) {                                      \
+    return Trsm(handle, side, fill, op, diagonal, m, n, type, alpha, lda, ldb, batch,              \
+                [=](int64_t i) { return std::pair(a[i], b[i]); });                                 \
+  }                                                                                                \
+  cublasStatus_t cublas##Prefix##getrfBatched(cublasHandle_t handle, int n, T* const* a, int lda,  \
+                                              int* pivots, int* infos, int batch) {                \
+    if (lda < n) return CUBLAS_STATUS_INVALID_VALUE;                                               \
+    return Queued(handle, [=] {                                                                    \
+      for (int i = 0; i < batch; ++i) infos[i] = Getrf({a[i], type, n, n, lda}, pivots + i * n);   \
+    });                                                                                            \
+  }
+FOR_EACH_TYPE(STAND_INS)
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)

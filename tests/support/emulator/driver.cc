@@ -283,6 +283,18 @@ CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t size, CUstream str
   return Enqueue(stream, [=] { std::memcpy(to, DeviceBytes(from, size, stream), size); });
 }
 
+// It waits for no stream, so it finds only what has been waited for.
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t size) {
+  const std::lock_guard lock(mutex);
+  CUstream_st own{current, {}};
+  const char* const bytes = DeviceBytes(from, size, &own);
+  const Allocation& allocation = std::prev(allocations.upper_bound(from))->second;
+  allocation.Expose(true);
+  std::memcpy(to, bytes, size);
+  allocation.Expose(false);
+  return sticky_error;
+}
+
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
   const std::lock_guard lock(mutex);
   return Enqueue(stream, [=] {
