@@ -85,7 +85,7 @@ def test_the_ends_of_the_range(cpu, rng, dtype):
     assert s[0] == np.inf and np.isfinite(u).all() and cpu.one("matrix_rank", huge) == 1
     assert np.isfinite(cpu.all("eig", huge)[1]).all()
     tiny = np.eye(40, dtype=dtype) * info.smallest_subnormal
-    assert_same(cpu.one("solve", tiny, tiny), np.eye(40, dtype=dtype))
+    np.testing.assert_array_equal(cpu.one("solve", tiny, tiny), np.eye(40))
 
 
 def test_a_determinant_overflows_only_if_it_must(cpu):

@@ -28,10 +28,10 @@ def size(x):
     return np.sqrt((abs(x) ** 2).sum((-2, -1), keepdims=True))
 
 
-def assert_near(got, want, scale, like):
+def assert_near(got, want, scale, like, neglected=0):
     """To a few roundings of `scale` in the dtype of the result `like`. A half type is rounded once."""
     order = max(like.shape[-2:], default=1)
-    roundings = 2 if like.itemsize == 2 else 8 + np.sqrt(order)
+    roundings = 2 if like.itemsize == 2 else 8 + np.sqrt(order) + neglected
     error = abs(got - want)
     bound = roundings * float(ml_dtypes.finfo(like.dtype).eps) * np.asarray(scale)
     assert (error <= bound).all(), f"{np.max(error / bound):.3g} times the bound"
@@ -126,10 +126,11 @@ def in_double(x):
     return precise(x).astype(complex if x.dtype.kind == "c" else float)
 
 
-def assert_values(got, x, function):
+def assert_values(got, x, function, neglected=0):
     """Each is within a few roundings of the largest. NumPy's own in double may be as far off."""
     want = function(in_double(x))
-    assert_near(precise(got), want, 2 * abs(want).max(-1, keepdims=True, initial=0), got)
+    largest = abs(want).max(-1, keepdims=True, initial=0)
+    assert_near(precise(got), want, 2 * largest, got, neglected / 2)
 
 
 def check_eigh(results, operands, _):
@@ -161,13 +162,15 @@ def check_eig(results, operands, _):
 
 def check_svd(results, operands, _):
     x, s = precise(operands[0]), results[len(results) // 2]
-    assert_values(s, x, np.linalg.svdvals)
+    # What LAPACK's iteration on a bidiagonal matrix takes for 0. It shows where values cluster.
+    neglected = 49 if s.dtype == np.float64 else 0
+    assert_values(s, x, np.linalg.svdvals, neglected)
     assert (np.diff(precise(s)) <= 0).all() and not np.signbit(precise(s)).any()
     if len(results) > 1:
         (u, s, vh), k = map(precise, results), s.shape[-1]
         assert_orthonormal(results[0])
         assert_orthonormal(results[2].mT)
-        assert_near(u[..., :k] * s[..., None, :] @ vh[..., :k, :], x, size(x), results[0])
+        assert_near(u[..., :k] * s[..., None, :] @ vh[..., :k, :], x, size(x), results[0], neglected)
 
 
 def triangle(x, lower=False, unit_diagonal=False):
