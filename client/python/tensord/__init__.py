@@ -26,6 +26,7 @@ from . import (
     _special,
     _wrappers,
     fft,
+    linalg,
     random,
 )
 from ._accumulation import *  # noqa: F403
@@ -65,8 +66,8 @@ if not TYPE_CHECKING:  # A type checker would then accept any name.
 __all__ = [
     "Array", "ArrayLike", "Client", "Compiled", "DType", "Device", "DownloadWarning", "Explanation",
     "Profile", "Stats", "Tls", "__array_namespace_info__", "broadcast_shapes", "can_cast",
-    "compile", "connect", "current_client", "einsum", "fft", "finfo", "iinfo", "isdtype", "profile",
-    "random", "reason_of", "result_type", "synchronize",
+    "compile", "connect", "current_client", "einsum", "fft", "finfo", "iinfo", "isdtype", "linalg",
+    "profile", "random", "reason_of", "result_type", "synchronize",
 ]  # fmt: skip
 __all__ += _accumulation.__all__
 __all__ += _creation.__all__
