@@ -53,7 +53,7 @@ endif()
 # `./dev test --quick` leaves these out: they take long, or need more tools than the build does.
 set(slow_python_tests
   bundle client/against_numpy client/connections client/interruptions client/lazy client/programs
-  client/sessions client/views container cpp_package deploy/.* languages op_accuracy op_range op_shortcuts op_sizes packages preload
+  client/sessions client/views client/wrappers container cpp_package deploy/.* languages op_accuracy op_range op_shortcuts op_sizes packages preload
   process retries security tidy)
 list(JOIN slow_python_tests | slow_python_tests)
 

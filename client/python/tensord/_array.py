@@ -249,6 +249,8 @@ class Array(Methods):
 
     def copy(self, order: str = "C") -> Array:
         """It has memory of its own, so a copy of a slice does not keep the whole alive."""
+        if order == "F" and self.ndim > 1:
+            return self.T.copy().T
         return Array(_dispatch.run("copy", self._value), scalar=self._is_scalar)
 
     def __copy__(self) -> Array:

@@ -22,7 +22,7 @@ from ._arguments import (
 from ._array import Array, ArrayLike, apply
 from ._inspection import result_type
 from ._manipulation import reshape
-from ._overrides import _on_host
+from ._overrides import on_host
 from ._selection import wrapped_or_clipped
 from ._wire import PYTHON_NUMBERS
 
@@ -30,7 +30,7 @@ __all__ = ["copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask
 
 
 def _by_numpy(function: Callable[..., None], *arguments: Any) -> None:
-    _on_host(function.__name__, function, arguments, {}, tells=False)
+    on_host(function.__name__, function, arguments, {}, tells=False)
 
 
 def _repeated(values: Array, count: int) -> Array:

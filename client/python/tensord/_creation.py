@@ -25,9 +25,10 @@ _Shape = int | Sequence[int]
 _Device = Device | str | None
 
 
-def _make(op: str, device: _Device, **attributes: object) -> Array:
+def _make(op: str, device: _Device, order: str = "C", **attributes: object) -> Array:
     (value,) = _dispatch.record(op, [], attributes, device=_dispatch.find_device(device))
-    return Array(_dispatch.finish(value))
+    made = Array(_dispatch.finish(value))
+    return made.copy("F") if order == "F" else made
 
 
 def _like(x: Any, dtype: DTypeLike | None, shape: _Shape | None, device: _Device) -> dict[str, Any]:
@@ -55,6 +56,11 @@ def asarray(
     copy: bool | None = None,
 ) -> Array:
     """An array on the server, from one of ours or from anything that NumPy takes."""
+    if order in ("C", "F"):
+        x = asarray(obj, dtype, device=device, copy=copy)
+        if copy is False and not x.flags[order]:
+            raise ValueError("another order takes a copy")
+        return x if x.flags[order] else x.copy(order)
     if isinstance(obj, Array):
         result = _converted(obj, dtype, device, copy)
         if copy is False and result is not obj:
@@ -172,7 +178,7 @@ def eye(
 ) -> Array:
     """A matrix of N rows and M columns of zeros, with ones on the diagonal k."""
     k = min(max(k, INT64_MIN), INT64_MAX)
-    return _make("eye", device, n_rows=N, n_cols=M, k=k, dtype=dtype)
+    return _make("eye", device, order, n_rows=N, n_cols=M, k=k, dtype=dtype)
 
 
 def full(
@@ -187,9 +193,9 @@ def full(
     if isinstance(fill_value, Array | np.ndarray | list | tuple):
         pattern = asarray(fill_value, dtype, device=device)._value
         (spread,) = _dispatch.record("broadcast_to", [pattern], {"shape": shape})
-        return Array(_dispatch.run("copy", spread))
+        return Array(spread).copy(order)
     dtype = getattr(fill_value, "dtype", None) if dtype is None else dtype
-    return _make("full", device, shape=shape, fill_value=fill_value, dtype=dtype)
+    return _make("full", device, order, shape=shape, fill_value=fill_value, dtype=dtype)
 
 
 def full_like(
@@ -204,14 +210,14 @@ def full_like(
     device: _Device = None,
 ) -> Array:
     """`full` with the shape of x, and by default its dtype and device."""
-    return full(fill_value=fill_value, **_like(x, dtype, shape, device))
+    return full(fill_value=fill_value, order=order, **_like(x, dtype, shape, device))
 
 
 def empty(
     shape: _Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: _Device = None
 ) -> Array:
     """The same as zeros."""
-    return _make("empty", device, shape=shape, dtype=dtype)
+    return _make("empty", device, order, shape=shape, dtype=dtype)
 
 
 def empty_like(
@@ -225,14 +231,14 @@ def empty_like(
     device: _Device = None,
 ) -> Array:
     """`empty` with the shape of x, and by default its dtype and device."""
-    return empty(**_like(x, dtype, shape, device))
+    return empty(order=order, **_like(x, dtype, shape, device))
 
 
 def zeros(
     shape: _Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: _Device = None
 ) -> Array:
     """0 at every place."""
-    return _make("zeros", device, shape=shape, dtype=dtype)
+    return _make("zeros", device, order, shape=shape, dtype=dtype)
 
 
 def zeros_like(
@@ -246,14 +252,14 @@ def zeros_like(
     device: _Device = None,
 ) -> Array:
     """`zeros` with the shape of x, and by default its dtype and device."""
-    return zeros(**_like(x, dtype, shape, device))
+    return zeros(order=order, **_like(x, dtype, shape, device))
 
 
 def ones(
     shape: _Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: _Device = None
 ) -> Array:
     """1 at every place."""
-    return _make("ones", device, shape=shape, dtype=dtype)
+    return _make("ones", device, order, shape=shape, dtype=dtype)
 
 
 def ones_like(
@@ -267,7 +273,7 @@ def ones_like(
     device: _Device = None,
 ) -> Array:
     """`ones` with the shape of x, and by default its dtype and device."""
-    return ones(**_like(x, dtype, shape, device))
+    return ones(order=order, **_like(x, dtype, shape, device))
 
 
 def random_uniform(

@@ -21,7 +21,7 @@ class Exporter(Holder):
         own = self._own
         fetched = self._shared.fetch() if own is None else own.session.download(own)
         # Unless a copy was asked for, a write would be meant for the server's array.
-        fetched.flags.writeable = bool(copy)
+        fetched.flags.writeable = bool(copy) or self._is_scalar
         return np.asarray(fetched, dtype)
 
     def __dlpack__(

@@ -12,7 +12,7 @@ from ._conversion import array
 from ._creation import asarray, zeros_like
 from ._files import uploaded
 from ._manipulation import moveaxis, reshape
-from ._overrides import _on_host
+from ._overrides import on_host
 from ._predicates import ndim
 
 __all__ = ["apply_along_axis", "apply_over_axes", "piecewise", "vectorize"]
@@ -79,7 +79,7 @@ class vectorize(np.vectorize):
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         mapped = {key: x for key, x in given.items() if key not in self.excluded}
         device = device_of(*mapped.values())
-        local = _on_host("vectorize", lambda *x: x, [*mapped.values()], {}, tells=bool(device))
+        local = on_host("vectorize", lambda *x: x, [*mapped.values()], {}, tells=bool(device))
         given.update(zip(mapped, local, strict=True))
         results = super().__call__(*[given.pop(i) for i in range(len(args))], **given)
         if isinstance(results, tuple):

@@ -44,7 +44,9 @@ def identity(x: ArrayLike, /, dtype: DTypeLike | None = None) -> Array:
 
 
 def copy(x: ArrayLike, /, order: str = "K", subok: bool = False) -> Array:
-    """x in row-major order, in memory of its own."""
+    """x in memory of its own, which is row-major unless the order is "F"."""
+    if order == "F":
+        return asarray(x).copy(order)
     return Array(_dispatch.run("copy", as_operand(x)))
 
 

@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 
 _HINTS = {
-    "matrix asmatrix bmat": "use arrays of two axes, and @ for their product",
+    "matrix asmatrix bmat": "use arrays of two axes, @ for their product, and block to join them",
+    "memmap": "use load and save, or asarray of a numpy.memmap",
+    "polynomial": "use polyfit, polyval and roots, whose coefficients start with the highest power",
+    "einsum_path": "einsum chooses its own order",
+    "emath": "cast to complex first, as in sqrt(x.astype(complex))",
+    "broadcast": "use broadcast_shapes or broadcast_arrays",
     "ma": "there are no masked arrays; use a bool mask with `where`, or NaN with nanmean",
-    "nditer broadcast": "use whole-array operations, or ndindex",
+    "nditer ndenumerate": "use whole-array operations, or ndindex",
     "frompyfunc": "use vectorize, or better whole-array operations",
     "longdouble clongdouble float128 complex256": "the widest floats are float64 and complex128",
     "object_ str_ bytes_ void character datetime64 timedelta64 rec recarray record char strings": (

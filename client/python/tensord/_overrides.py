@@ -26,7 +26,7 @@ class DownloadWarning(UserWarning):
     """A function of NumPy's has downloaded its arguments, since the server cannot run it."""
 
 
-def _on_host(
+def on_host(
     name: str,
     function: Callable[..., Any],
     arguments: Any,
@@ -85,7 +85,7 @@ def call_function(
     # Of a function that takes `like`, NumPy passes the one that does not dispatch.
     plain = getattr(function, "_implementation", function)
     full_name = f"{function.__module__}.{name}"
-    return _on_host(full_name, plain, arguments, keywords, tells=not writes_here)
+    return on_host(full_name, plain, arguments, keywords, tells=not writes_here)
 
 
 def call_ufunc(_: Holder, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
@@ -106,4 +106,4 @@ def call_ufunc(_: Holder, ufunc: np.ufunc, method: str, /, *inputs: Any, **optio
     if any(isinstance(x, Holder) for x in written):
         return NotImplemented
     full_name = f"{'numpy.' * is_numpys}{name}{f'.{method}' * (method != '__call__')}"
-    return _on_host(full_name, getattr(ufunc, method), inputs, options, tells=not writes_here)
+    return on_host(full_name, getattr(ufunc, method), inputs, options, tells=not writes_here)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from . import linalg
 from ._arguments import (
     as_array,
     as_arrays,
@@ -35,10 +36,6 @@ __all__ = [
     "poly", "poly1d", "polyadd", "polyder", "polydiv", "polyfit", "polyint", "polymul", "polysub",
     "polyval", "roots",
 ]  # fmt: skip
-
-
-def _linalg(x: Array) -> Any:
-    return x.__array_namespace__().linalg
 
 
 def _is_object(p: object) -> bool:
@@ -152,7 +149,7 @@ def poly(seq_of_zeros: ArrayLike) -> Any:
     """The coefficients for these roots, or those of a square matrix's characteristic polynomial."""
     (z,) = at_least(1, [seq_of_zeros])
     if z.ndim == 2 and z.shape[0] == z.shape[1] > 0:
-        z = _linalg(z).eigvals(z)
+        z = linalg.eigvals(z)
     elif z.ndim != 1:
         raise ValueError(f"poly takes a vector or a square matrix, and not shape {z.shape}")
     if z.size == 0:
@@ -175,7 +172,7 @@ def roots(p: Any) -> Array:
     if c.size > 1:
         companion = eye(c.size - 1, k=-1, dtype=c.dtype, device=c.device)
         companion[0] = -c[1:] / c[0]
-        found = _linalg(c).eigvals(companion)
+        found = linalg.eigvals(companion)
         if c.dtype.kind != "c" and not apply("imag", found).any():
             found = apply("real", found)
     return _padded(found, 0, leading.size - c.size)
@@ -205,7 +202,7 @@ def polyfit(
     # Columns of one length make the problem better conditioned.
     lengths = apply("vector_norm", design, axis=0)
     design = design / lengths
-    scaled, residuals, rank, singular_values = _linalg(at).lstsq(design, values, rcond)
+    scaled, residuals, rank, singular_values = linalg.lstsq(design, values, rcond)
     c = (scaled.T / lengths).T
     if full:
         return c, residuals, rank, singular_values, rcond
@@ -213,7 +210,7 @@ def polyfit(
         warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=2)
     if not cov:
         return c
-    spread = _linalg(at).inv(design.mT @ design) / lengths[:, None] / lengths
+    spread = linalg.inv(design.mT @ design) / lengths[:, None] / lengths
     spread = spread if values.ndim == 1 else spread[..., None]
     if cov == "unscaled":
         return c, spread

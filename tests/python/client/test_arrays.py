@@ -19,10 +19,10 @@ def test_every_op_is_a_function_with_the_servers_parameters_and_defaults(cpu):
     for op in cpu.call("ListOps").ops:
         if op.name == "resize":  # NumPy means something else by it, and PyTorch has other options.
             continue
-        homes = [x for x in (td, td.linalg, td.fft) if op.name in x.__all__]
+        homes = [x for x in (td.linalg, td.fft, td) if op.name in x.__all__]
         parameters = inspect.signature(getattr(homes[0], op.name)).parameters
         for attribute in op.attributes:
-            if attribute.name in ("axes1", "axes2"):
+            if attribute.name in ("axes1", "axes2", "nuclear"):
                 continue
             default = parameters[as_in_numpy.get(attribute.name, attribute.name)].default
             if kind := attribute.default_value.WhichOneof("value"):

@@ -140,6 +140,8 @@ def test_an_error_is_of_numpys_kind(code, kind):
         "a.item(5), a.item(1, 2), a.item((2, 0)), a[:1, :1].item(), a.tobytes(), a.T.tobytes('F')",
         "a.itemsize, a.strides, a.T.strides, a[::-1, 1].strides, len(a.flat), float(sum(a.T.flat))",
         "[(x.flags.c_contiguous, x.flags['F'], x.flags.writeable) for x in (a, a.T, a[:, 1], i)]",
+        "[x.strides for x in (np.zeros((2, 3), order='F'), a.copy('F'), np.copy(a, 'F'))]",
+        "np.asarray(a.T, order='C').strides, np.full_like(a, [1, 2, 3, 4], order='F').strides",
         "isinstance(a, np.ndarray), isinstance(a[0, 0], np.ndarray), isinstance([], np.ndarray)",
         "np.issubdtype(a.dtype, np.floating), np.dtype(np.int8).name, np.finfo(float).tiny",
         "np.can_cast(np.int64, np.int8, 'same_kind'), np.can_cast(n, np.int8), np.add.identity",
