@@ -25,18 +25,39 @@ struct Rows {
 
 using Combiner = void (*)(std::byte* out, const Rows& rows);
 
+// Rows of one element. A group is read before any of it is written, so that the reads need not wait
+// to learn where the writes go.
+template <class Fn, int64_t kGroup, class T>
+inline void CombineGroup(T* totals, const Rows& rows, int64_t first) {
+  std::array<T*, kGroup> targets;
+  std::array<T, kGroup> values;
+  for (int64_t k = 0; k < kGroup; ++k) {
+    targets[k] = totals + rows.places[first + k] + rows.offsets[first + k];
+    values[k] = reinterpret_cast<const T*>(rows.values)[first + k];
+  }
+  for (int64_t k = 0; k < kGroup; ++k) *targets[k] = Fn::Of(*targets[k], values[k]);
+}
+
+template <class Fn, class T>
+void CombineElements(std::byte* out, Rows rows) {
+  constexpr int64_t kGroup = 8;
+  constexpr int64_t kBytesAhead = 2048;
+  T* const totals = reinterpret_cast<T*>(out);
+  int64_t i = 0;
+  for (; i + kGroup <= rows.count; i += kGroup) {
+    Prefetch(reinterpret_cast<const std::byte*>(rows.offsets + i) + kBytesAhead, 1);
+    Prefetch(rows.values + i * sizeof(T) + kBytesAhead, 1);
+    CombineGroup<Fn, kGroup>(totals, rows, i);
+  }
+  for (; i < rows.count; ++i) CombineGroup<Fn, 1>(totals, rows, i);
+}
+
 template <class Fn, class T>
 void Combine(std::byte* out, const Rows& rows) {
   const auto [bytes, places, offsets, count, width] = rows;
+  if (width == 1) return CombineElements<Fn, T>(out, rows);
   const T* values = reinterpret_cast<const T*>(bytes);
   T* const totals = reinterpret_cast<T*>(out);
-  if (width == 1) {
-    for (int64_t i = 0; i < count; ++i) {
-      T& total = totals[places[i] + offsets[i]];
-      total = Fn::Of(total, values[i]);
-    }
-    return;
-  }
   // Rows come in any order, so the processor cannot tell by itself which to fetch.
   constexpr int64_t kRowsAhead = 4;
   const int64_t fetched = std::min<int64_t>(width * sizeof(T), 8 * kCacheLine);
