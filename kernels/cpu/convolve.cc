@@ -1,241 +1,96 @@
-// Convolution as a product. Each group's kernels are a matrix with a row for each filter. It is
-// multiplied by one with a column for each window in the batch, and a row for each channel and tap.
-// That matrix is never whole: it is gathered from the images a panel at a time.
-#include <bit>
+// Convolution, as the product of each group's kernels and the matrix of gatherer.h.
 #include <climits>
+#include <numeric>
 
+#include "kernels/cpu/gatherer.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/network_loops.h"
 #include "kernels/cpu/scratch.h"
+#include "kernels/cpu/walker.h"
 
 namespace tensord::cpu {
 namespace {
 
-using Triple = Convolve::Triple;
-
-Triple LastThree(const std::vector<int64_t>& list) { return {list[3], list[4], list[5]}; }
-int64_t CountOf(const Triple& extents) { return extents[0] * extents[1] * extents[2]; }
-
-Triple PlaceOf(int64_t position, const Triple& extents) {
-  return {position / extents[2] / extents[1], position / extents[2] % extents[1],
-          position % extents[2]};
+// The size of the fewest equal parts of about `most` or less, rounded up to a multiple.
+int64_t Evenly(int64_t total, int64_t most, int64_t multiple) {
+  return DivideRoundingUp(total, DivideRoundingUp(total, most) * multiple) * multiple;
 }
 
-// Moves on in row-major order. Returns whether it has come round to the start.
-bool Advance(Triple& place, const Triple& extents) {
-  for (size_t axis = 3; axis-- > 0; place[axis] = 0) {
-    if (++place[axis] < extents[axis]) return false;
-  }
-  return true;
-}
+// The counts are those of one group. The kernels are row-major.
+struct Convolution {
+  const Convolve& convolve;
+  const MapInput& images;
+  const MapInput& kernels;
+  int64_t batch = images.layout.shape[0];
+  int64_t groups = kernels.layout.shape[0];
+  int64_t filters = kernels.layout.shape[1];
+  int64_t channels = kernels.layout.shape[2];
+  Triple window = LastThree(kernels.layout.shape);
+  int64_t taps = CountOf(window);
+  int64_t terms = channels * taps;
+  // The results of one filter and image.
+  int64_t plane = CountOf(convolve.extents);
 
-// Gathers rows for a range of columns. What a tap reads is the same in every channel, so it is
-// worked out once, as a recipe: runs to copy, and then gaps to fill with zeros. `T` gives the size
-// of an element.
-template <class T>
-class Gatherer {
- public:
-  Gatherer(const Convolve& convolve, const Layout& images, const Triple& window, const Loops& loops)
-      : convolve_(convolve),
-        image_stride_(images.strides[0]),
-        extents_(LastThree(images.shape)),
-        strides_(LastThree(images.strides)),
-        window_(window),
-        step_(std::min(convolve.strides[2], extents_[2]) * strides_[2]),
-        pick_(sizeof(T) <= 8 && step_ >= 0 && step_ <= 4
-                  ? loops.pick[std::countr_zero(sizeof(T)) % 4][step_]
-                  : nullptr) {}
-
-  void SelectColumns(int64_t first, int64_t width) {
-    const Triple& extents = convolve_.extents;
-    int64_t image = first / CountOf(extents);
-    Triple place = PlaceOf(first % CountOf(extents), extents);
-    width_ = width;
-    lines_.clear();
-    for (int64_t column = 0; column < width; column += lines_.back().length) {
-      Line& line = lines_.emplace_back(
-          Line{column, std::min(extents[2] - place[2], width - column), image * image_stride_});
-      for (size_t axis = 0; axis < 3; ++axis) {
-        line.corner[axis] = place[axis] * convolve_.strides[axis] - convolve_.padding[axis];
-      }
-      place[2] = extents[2] - 1;
-      if (Advance(place, extents)) ++image;
-    }
+  template <class T>
+  const T* Image(const Launch& launch, int64_t image, int64_t group) const {
+    const Layout& layout = images.layout;
+    return reinterpret_cast<const T*>(launch.buffers[images.index]) +
+           (layout.offset + image * layout.strides[0] + group * layout.strides[1]);
   }
 
-  // Makes the recipes for so many taps from `first` on. After the last tap comes the first.
-  void SelectTaps(int64_t first, int64_t count) {
-    runs_.clear();
-    gaps_.clear();
-    recipes_.assign(1, {});
-    for (Triple tap = PlaceOf(first, window_); count > 0; --count, Advance(tap, window_)) {
-      AddRecipe(tap);
-      recipes_.push_back({runs_.size(), gaps_.size()});
-    }
+  template <class T>
+  const T* Weights(const Launch& launch, int64_t group, int64_t filter) const {
+    return reinterpret_cast<const T*>(launch.buffers[kernels.index]) + kernels.layout.offset +
+           (group * filters + filter) * terms;
   }
 
-  // Where the row lies in the images, or null if it must be gathered.
-  const T* InPlace(const T* channel, size_t recipe) const {
-    const auto [run, gap] = recipes_[recipe];
-    const auto [end_run, end_gap] = recipes_[recipe + 1];
-    return end_run == run + 1 && end_gap == gap && step_ == 1 ? channel + runs_[run].offset
-                                                              : nullptr;
+  template <class T>
+  T* Results(const Launch& launch, int64_t image, int64_t group, int64_t filter) const {
+    return reinterpret_cast<T*>(launch.output) +
+           ((image * groups + group) * filters + filter) * plane;
   }
-
-  void Gather(const T* channel, size_t recipe, T* row) const {
-    for (size_t i = recipes_[recipe].run; i < recipes_[recipe + 1].run; ++i) {
-      const auto [column, length, offset] = runs_[i];
-      if (step_ == 1) {
-        std::memcpy(row + column, channel + offset, length * sizeof(T));
-      } else if (pick_ != nullptr) {
-        pick_(row + column, channel + offset, length, 1, 0);
-      } else {
-        for (int64_t j = 0; j < length; ++j) row[column + j] = channel[offset + j * step_];
-      }
-    }
-    for (size_t i = recipes_[recipe].gap; i < recipes_[recipe + 1].gap; ++i) {
-      const auto [column, length] = gaps_[i];
-      row[column] = T{};
-      if (length > 1) std::memset(row + column, 0, length * sizeof(T));
-    }
-  }
-
- private:
-  // Columns that differ only along the last axis.
-  struct Line {
-    int64_t column;
-    int64_t length;
-    // Of their image.
-    int64_t offset;
-    // Of the first one's window.
-    Triple corner;
-  };
-  struct Run {
-    int64_t column;
-    int64_t length;
-    int64_t offset;
-  };
-  struct Gap {
-    int64_t column;
-    int64_t length;
-  };
-  // Where a recipe starts in each list.
-  struct Recipe {
-    size_t run;
-    size_t gap;
-  };
-
-  // The part of a line for which the tap is within the image. It may be empty.
-  Run RunOf(const Line& line, const Triple& tap) const {
-    Triple at;
-    for (size_t axis = 0; axis < 3; ++axis) {
-      at[axis] = line.corner[axis] + tap[axis] * convolve_.dilations[axis];
-    }
-    if (at[0] < 0 || at[0] >= extents_[0] || at[1] < 0 || at[1] >= extents_[1]) return {};
-    const int64_t stride = convolve_.strides[2];
-    const auto steps_below = [&](int64_t place) {
-      if (place <= at[2]) return int64_t{0};
-      if (place > at[2] + (line.length - 1) * stride) return line.length;
-      return stride == 1 ? place - at[2] : DivideRoundingUp(place - at[2], stride);
-    };
-    const int64_t skipped = steps_below(0);
-    const int64_t length = steps_below(extents_[2]) - skipped;
-    if (length == 0) return {};
-    return {line.column + skipped, length,
-            line.offset + at[0] * strides_[0] + at[1] * strides_[1] +
-                (at[2] + skipped * stride) * strides_[2]};
-  }
-
-  // A run goes on across a gap if the memory does, as it does where a result has its image's width.
-  void AddRecipe(const Triple& tap) {
-    int64_t covered = 0;
-    for (const Line& line : lines_) {
-      const Run run = RunOf(line, tap);
-      if (run.length == 0) continue;
-      if (run.column > covered) gaps_.push_back({covered, run.column - covered});
-      Run* const last = covered > 0 ? &runs_.back() : nullptr;
-      covered = run.column + run.length;
-      if (last != nullptr && run.offset - last->offset == (run.column - last->column) * step_) {
-        last->length = covered - last->column;
-      } else {
-        runs_.push_back(run);
-      }
-    }
-    if (covered < width_) gaps_.push_back({covered, width_ - covered});
-  }
-
-  const Convolve& convolve_;
-  // Of the images.
-  int64_t image_stride_;
-  Triple extents_;
-  Triple strides_;
-  Triple window_;
-  // Between the elements of a run.
-  int64_t step_;
-  Pick pick_;
-  int64_t width_ = 0;
-  std::vector<Line> lines_;
-  std::vector<Run> runs_;
-  std::vector<Gap> gaps_;
-  // With one more for where the last ends.
-  std::vector<Recipe> recipes_;
 };
 
+// For many filters: panels are gathered for a matrix product. A tile may cover several images. As
+// in matmul.cc, the tiles do not depend on the threads.
 template <class T>
-class Convolution {
+class ByPanels : Convolution {
  public:
-  Convolution(const Convolve& convolve, const Stage& stage, const VectorKernels& kernels)
-      : convolve_(convolve),
-        images_(stage.operands[0]),
-        kernels_(stage.operands[1]),
-        groups_(kernels_.layout.shape[0]),
-        filters_(kernels_.layout.shape[1]),
-        taps_(CountOf(LastThree(kernels_.layout.shape))),
-        terms_(kernels_.layout.shape[2] * taps_),
-        plane_(CountOf(convolve.extents)),
-        columns_(images_.layout.shape[0] * plane_),
-        multiply_(kernels, convolve.dtype, std::min(4 * filters_, columns_)) {
-    // Packing a panel pays only if several filters use it.
-    if (!IsInexact(convolve.dtype) || filters_ < 4) {
-      const auto dtype = static_cast<size_t>(convolve.dtype);
-      weighted_sum_ = NetworkLoopsFor(kernels.instruction_set).weighted_sum[dtype];
+  ByPanels(const Convolution& convolution, const VectorKernels& vector_kernels)
+      : Convolution(convolution),
+        columns_(batch * plane),
+        multiply_(vector_kernels, convolve.dtype, std::min(4 * filters, columns_)),
+        // A panel and its packed copy stay in the L2 cache.
+        height_(Evenly(filters, 528, 6)),
+        width_(Evenly(columns_, 768 / sizeof(T), 16)),
+        depth_(Evenly(terms, kMostRecipes, 1)) {
+    while (height_ > 132 && groups * down() * across() < 6) {
+      height_ = Evenly(height_, height_ / 2, 6);
     }
-    // A panel stays in the L2 cache. As in a matrix product, the tiles do not depend on the
-    // threads.
-    depth_ = Evenly(terms_, weighted_sum_ != nullptr ? kRowsAtOnce : 256, 1);
-    width_ = Evenly(columns_, (weighted_sum_ != nullptr ? 4096 : 768) / kSize, 16);
-    height_ = Evenly(filters_, weighted_sum_ != nullptr ? 64 : 528, 6);
-    while (height_ > 132 && groups_ * down() * across() < 6)
-      height_ = Evenly(height_, height_ - 6, 6);
   }
 
   void operator()(const Launch& launch) const {
     // Tiles of the same columns follow each other, and share their recipes.
-    const int64_t alike = groups_ * down();
-    const int64_t work = std::min(height_, filters_) * width_ * terms_ / 4 + 64;
-    launch.InParallel(across() * alike, work, [&](int64_t first, int64_t count) {
-      Gatherer<T> gatherer(convolve_, images_.layout, LastThree(kernels_.layout.shape),
-                           launch.kernels.loops);
+    const int64_t alike = groups * down();
+    const auto run = [&](int64_t first, int64_t count) {
+      Gatherer<T> gatherer(convolve, images.layout, launch.kernels.loops);
       for (int64_t index = first; index < first + count; ++index) {
         const int64_t column = index / alike * width_;
         const int64_t filter = index % down() * height_;
-        const Tile tile{index % alike / down(), filter, std::min(height_, filters_ - filter),
-                        column, std::min(width_, columns_ - column)};
+        const Tile tile{index % alike / down(), filter, std::min(height_, filters - filter), column,
+                        std::min(width_, columns_ - column)};
         if (index == first || index % alike == 0) {
           gatherer.SelectColumns(tile.column, tile.width);
-          if (keeps_recipes()) gatherer.SelectTaps(0, taps_);
+          if (keeps_recipes()) MakeRecipes(gatherer, 0, taps);
         }
         RunTile(launch, tile, gatherer);
       }
-    });
+    };
+    launch.InParallel(across() * alike, std::min(height_, filters) * width_ * terms / 4, run);
   }
 
  private:
-  static constexpr auto kSize = static_cast<int64_t>(sizeof(T));
-  // Of a weighted sum.
-  static constexpr int64_t kRowsAtOnce = 64;
-
   struct Tile {
     int64_t group;
     int64_t filter;
@@ -244,122 +99,280 @@ class Convolution {
     int64_t width;
   };
 
-  // The size of the fewest equal parts of about `most` or less, rounded up to a multiple.
-  static int64_t Evenly(int64_t total, int64_t most, int64_t multiple) {
-    return DivideRoundingUp(total, DivideRoundingUp(total, most) * multiple) * multiple;
-  }
-
-  int64_t down() const { return DivideRoundingUp(filters_, height_); }
+  int64_t down() const { return DivideRoundingUp(filters, height_); }
   int64_t across() const { return DivideRoundingUp(columns_, width_); }
   // If not, each panel has its own.
-  bool keeps_recipes() const { return taps_ <= 256; }
+  bool keeps_recipes() const { return taps <= kMostRecipes; }
 
-  static const T* Start(const Launch& launch, const MapInput& operand) {
-    return reinterpret_cast<const T*>(launch.buffers[operand.index]) + operand.layout.offset;
+  // After the last tap comes the first.
+  void MakeRecipes(Gatherer<T>& gatherer, int64_t first, int64_t count) const {
+    gatherer.ForgetRecipes();
+    for (Triple tap = PlaceOf(first % taps, window); count > 0; --count, Advance(tap, window)) {
+      gatherer.AddRecipe(tap);
+    }
   }
 
-  T* PlaceOfResult(const Launch& launch, const Tile& tile, int64_t column) const {
-    return reinterpret_cast<T*>(launch.output) +
-           ((column / plane_ * groups_ + tile.group) * filters_ + tile.filter) * plane_ +
-           column % plane_;
-  }
-
-  // Calls `body(i, channel, recipe)` for each row of a panel.
-  template <class Body>
-  void ForEachRow(const T* group, int64_t first, int64_t depth, const Body& body) const {
-    const int64_t stride = images_.layout.strides[2];
-    for (int64_t i = 0, channel = first / taps_, tap = first % taps_; i < depth; ++i) {
-      body(i, group + channel * stride, keeps_recipes() ? tap : i);
-      if (++tap < taps_) continue;
+  Panel PanelOf(Gatherer<T>& gatherer, const T* image, int64_t first, int64_t depth,
+                T* room) const {
+    const int64_t stride = images.layout.strides[2];
+    if (taps == 1 && stride >= width_ && stride <= INT_MAX) {
+      const T* const row = gatherer.InPlace(image + first * stride, 0);
+      if (row != nullptr) return {reinterpret_cast<const std::byte*>(row), stride, false};
+    }
+    if (!keeps_recipes()) MakeRecipes(gatherer, first, depth);
+    const int64_t ahead = DivideRoundingUp(4, taps);
+    for (int64_t i = 0, channel = first / taps, tap = first % taps; i < depth; ++i) {
+      const int64_t recipe = keeps_recipes() ? tap : i;
+      // The middle tap reads most of what the others do.
+      if (tap == taps / 2 && channel + ahead < channels) {
+        gatherer.Prefetch(image + (channel + ahead) * stride, recipe);
+      }
+      gatherer.Gather(image + channel * stride, recipe, room + i * width_);
+      if (++tap < taps) continue;
       tap = 0;
       ++channel;
     }
-  }
-
-  Panel PanelOf(const Gatherer<T>& gatherer, const T* group, int64_t first, int64_t depth,
-                T* room) const {
-    const int64_t stride = images_.layout.strides[2];
-    if (taps_ == 1 && stride >= width_ && stride <= INT_MAX) {
-      const T* const row = gatherer.InPlace(group + first * stride, 0);
-      if (row != nullptr) return {reinterpret_cast<const std::byte*>(row), stride, false};
-    }
-    ForEachRow(group, first, depth, [&](int64_t i, const T* channel, int64_t recipe) {
-      gatherer.Gather(channel, recipe, room + i * width_);
-    });
     return {reinterpret_cast<const std::byte*>(room), width_, false};
   }
 
   void RunTile(const Launch& launch, const Tile& tile, Gatherer<T>& gatherer) const {
-    T* const room = reinterpret_cast<T*>(Scratch((depth_ + tile.height) * width_ * kSize));
-    const bool in_one_image = tile.column % plane_ + tile.width <= plane_;
-    T* const sums =
-        in_one_image ? PlaceOfResult(launch, tile, tile.column) : room + depth_ * width_;
-    const int64_t stride = in_one_image ? plane_ : width_;
-    const T* const group = Start(launch, images_) + tile.group * images_.layout.strides[1];
-    const T* const weights =
-        Start(launch, kernels_) + (tile.group * filters_ + tile.filter) * terms_;
-
-    for (int64_t done = 0; done < terms_ && !launch.stop.stop_requested(); done += depth_) {
-      const int64_t depth = std::min(depth_, terms_ - done);
-      if (!keeps_recipes()) gatherer.SelectTaps(done % taps_, depth);
-      if (weighted_sum_ == nullptr) {
-        multiply_(tile.height, depth, tile.width,
-                  {reinterpret_cast<const std::byte*>(weights + done), terms_, false},
-                  PanelOf(gatherer, group, done, depth, room), sums, stride, /*adds=*/done > 0);
-        continue;
-      }
-      std::array<const void*, kRowsAtOnce> rows;
-      ForEachRow(group, done, depth, [&](int64_t i, const T* channel, int64_t recipe) {
-        rows[i] = gatherer.InPlace(channel, recipe);
-        if (rows[i] != nullptr) return;
-        gatherer.Gather(channel, recipe, room + i * width_);
-        rows[i] = room + i * width_;
-      });
-      for (int64_t i = 0; i < tile.height; ++i) {
-        weighted_sum_(sums + i * stride, weights + i * terms_ + done, std::span(rows).first(depth),
-                      tile.width, /*adds=*/done > 0);
-      }
+    const auto results_at = [&](int64_t column) {
+      return Results<T>(launch, column / plane, tile.group, tile.filter) + column % plane;
+    };
+    T* const room = reinterpret_cast<T*>(Scratch((depth_ + tile.height) * width_ * sizeof(T)));
+    const bool in_one_image = tile.column % plane + tile.width <= plane;
+    T* const sums = in_one_image ? results_at(tile.column) : room + depth_ * width_;
+    const int64_t stride = in_one_image ? plane : width_;
+    const T* const weights = Weights<T>(launch, tile.group, tile.filter);
+    for (int64_t done = 0; done < terms && !launch.stop.stop_requested(); done += depth_) {
+      const int64_t depth = std::min(depth_, terms - done);
+      multiply_(tile.height, depth, tile.width,
+                {reinterpret_cast<const std::byte*>(weights + done), terms, false},
+                PanelOf(gatherer, Image<T>(launch, 0, tile.group), done, depth, room), sums, stride,
+                /*adds=*/done > 0);
     }
-
     for (int64_t done = 0, length = 0; done < tile.width && !in_one_image; done += length) {
-      length = std::min(tile.width - done, plane_ - (tile.column + done) % plane_);
-      T* const out = PlaceOfResult(launch, tile, tile.column + done);
+      length = std::min(tile.width - done, plane - (tile.column + done) % plane);
+      T* const out = results_at(tile.column + done);
       for (int64_t i = 0; i < tile.height; ++i) {
-        std::copy_n(sums + i * stride + done, length, out + i * plane_);
+        std::copy_n(sums + i * stride + done, length, out + i * plane);
       }
     }
   }
 
-  const Convolve& convolve_;
-  const MapInput& images_;
-  const MapInput& kernels_;
-  int64_t groups_;
-  // These are all of one group. Its product is [filters, terms] by [terms, columns].
-  int64_t filters_;
-  int64_t taps_;
-  int64_t terms_;
-  // The columns of one image, and of all.
-  int64_t plane_;
   int64_t columns_;
   PanelProduct multiply_;
-  // If it is not null, it takes the place of that, one filter at a time.
-  WeightedSum weighted_sum_ = nullptr;
   // Of a tile, and how many terms it takes at once.
   int64_t height_;
   int64_t width_;
   int64_t depth_;
 };
 
+// Along one axis, a tap that is `period` after another reads what that one does `shift` windows
+// later. So up to `most` such taps can share one row, if it has a halo of further windows.
+struct Sharing {
+  int64_t window;
+  int64_t period;
+  int64_t shift;
+  int64_t most;
+
+  Sharing(const Convolution& x, size_t axis, int64_t most_taps, int64_t widest_halo)
+      : window(x.window[axis]),
+        period(x.convolve.strides[axis] /
+               std::gcd(x.convolve.strides[axis], x.convolve.dilations[axis])),
+        shift(x.convolve.dilations[axis] / (x.convolve.strides[axis] / period)),
+        most(std::min({DivideRoundingUp(window, period), most_taps, widest_halo / shift + 1})) {}
+
+  int64_t halo() const { return (most - 1) * shift; }
+  int64_t leaders() const {
+    return window / (period * most) * period + std::min(window % (period * most), period);
+  }
+
+  // Calls `body(tap)` for the first tap of each row, while that returns true.
+  template <class Body>
+  bool ForEachLeader(const Body& body) const {
+    for (int64_t start = 0; start < window; start += period * most) {
+      for (int64_t tap = start; tap < std::min(start + period, window); ++tap) {
+        if (!body(tap)) return false;
+      }
+    }
+    return true;
+  }
+
+  // Calls `body(tap, shift)` for each tap that shares the leader's row.
+  template <class Body>
+  void ForEachTap(int64_t leader, const Body& body) const {
+    for (int64_t i = 0; i < most && leader + i * period < window; ++i) {
+      body(leader + i * period, i * shift);
+    }
+  }
+};
+
+// For few filters, and for integers. Gathering a row would cost as much as using it, so the taps of
+// a channel share rows, and each filter adds those up with its weights. A tile lies within the last
+// two axes of one image. The columns of a halo are computed along with the others, and dropped.
+template <class T>
+class BySharedRows : Convolution {
+ public:
+  BySharedRows(const Convolution& convolution, const VectorKernels& vector_kernels)
+      : Convolution(convolution),
+        sum_(NetworkLoopsFor(vector_kernels.instruction_set)
+                 .weighted_sum[static_cast<size_t>(convolve.dtype)]),
+        across_(*this, 2, kMostTerms,
+                convolve.extents[1] == 1 ? kWidest : std::min(convolve.extents[2], kWidest)),
+        pitch_(convolve.extents[2] + across_.halo()),
+        down_(*this, 1, kMostTerms / across_.most, kWidest / pitch_),
+        with_halo_(convolve),
+        halo_(down_.halo() * pitch_ + across_.halo()),
+        columns_((convolve.extents[1] - 1) * pitch_ + convolve.extents[2]),
+        height_(Evenly(filters, 32, 1)),
+        width_(Evenly(columns_, kWidest, 64)),
+        keeps_recipes_(window[0] * down_.leaders() * across_.leaders() <= kMostRecipes) {
+    with_halo_.extents = {convolve.extents[0], convolve.extents[1] + down_.halo(), pitch_};
+  }
+
+  void operator()(const Launch& launch) const {
+    // Tiles of the same columns follow each other, and share their recipes.
+    const Triple alike = {batch, groups, DivideRoundingUp(filters, height_)};
+    const int64_t in_a_slice = DivideRoundingUp(columns_, width_);
+    const auto run = [&](int64_t first, int64_t count) {
+      Gatherer<T> gatherer(with_halo_, images.layout, launch.kernels.loops);
+      Tile tile{.place = PlaceOf(first % CountOf(alike), alike)};
+      for (int64_t index = first; index < first + count; ++index, Advance(tile.place, alike)) {
+        if (index == first || tile.place == Triple{}) {
+          tile.slice = index / CountOf(alike) / in_a_slice;
+          tile.column = index / CountOf(alike) % in_a_slice * width_;
+          tile.width = std::min(width_, columns_ - tile.column);
+          gatherer.SelectColumns(tile.slice * with_halo_.extents[1] * pitch_ + tile.column,
+                                 tile.width + halo_);
+        }
+        RunTile(launch, tile, gatherer);
+      }
+    };
+    launch.InParallel(convolve.extents[0] * in_a_slice * CountOf(alike),
+                      height_ * std::min(width_, columns_) * terms / 4 + 256, run);
+  }
+
+ private:
+  // Of a tile, and of a halo along each axis.
+  static constexpr int64_t kWidest = 8192 / sizeof(T);
+  // So many terms of each sum, from so many rows, are added up at once.
+  static constexpr int64_t kMostTerms = 256;
+  static constexpr int64_t kMostRows = 16;
+
+  struct Tile {
+    // The image, the group, and the block of filters.
+    Triple place;
+    // Along the first axis.
+    int64_t slice;
+    int64_t column;
+    int64_t width;
+  };
+
+  void RunTile(const Launch& launch, const Tile& tile, Gatherer<T>& gatherer) const {
+    const auto [image, group, block] = tile.place;
+    const int64_t height = std::min(height_, filters - block * height_);
+    const int64_t row_length = width_ + halo_;
+    T* const room =
+        reinterpret_cast<T*>(Scratch((height * width_ + kMostRows * row_length) * sizeof(T)));
+    T* const results = Results<T>(launch, image, group, block * height_) +
+                       tile.slice * convolve.extents[1] * convolve.extents[2];
+    const bool drops = convolve.extents[1] > 1 && across_.halo() > 0;
+    T* const sums = drops ? room : results + tile.column;
+    const T* const weights = Weights<T>(launch, group, block * height_);
+
+    std::array<WeightedRow, kMostTerms> pending;
+    int64_t count = 0;
+    int64_t rows = 0;
+    bool adds = false;
+    const auto flush = [&] {
+      for (int64_t i = 0; i < height; ++i) {
+        sum_(sums + i * (drops ? width_ : plane), weights + i * terms,
+             std::span(pending).first(count), tile.width, adds);
+      }
+      count = rows = 0;
+      adds = true;
+      return !launch.stop.stop_requested();
+    };
+    const auto take = [&](int64_t channel, const Triple& leader, size_t recipe) {
+      if ((rows == kMostRows || count + down_.most * across_.most > kMostTerms) && !flush()) {
+        return false;
+      }
+      if (!keeps_recipes_) gatherer.ForgetRecipes();
+      recipe = keeps_recipes_ ? recipe : 0;
+      if (recipe == gatherer.recipe_count()) gatherer.AddRecipe(leader);
+      const T* const from = Image<T>(launch, image, group) + channel * images.layout.strides[2];
+      T* const own = room + height * width_ + rows++ * row_length;
+      const T* const in_place = gatherer.InPlace(from, recipe);
+      if (in_place == nullptr) gatherer.Gather(from, recipe, own);
+      down_.ForEachTap(leader[1], [&](int64_t y, int64_t lines) {
+        const T* const line = (in_place != nullptr ? in_place : own) + lines * pitch_;
+        const int64_t weight = channel * taps + (leader[0] * window[1] + y) * window[2];
+        across_.ForEachTap(leader[2], [&](int64_t x, int64_t shift) {
+          pending[count++] = {line + shift, weight + x};
+        });
+      });
+      return true;
+    };
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      size_t recipe = 0;
+      for (int64_t z = 0; z < window[0]; ++z) {
+        const auto along = [&](int64_t y) {
+          return across_.ForEachLeader([&](int64_t x) {
+            return take(channel, {z, y, x}, recipe++);
+          });
+        };
+        if (!down_.ForEachLeader(along)) return;
+      }
+    }
+    flush();
+    for (int64_t i = 0; i < height && drops; ++i) {
+      WriteWithoutHalo(tile, sums + i * width_, results + i * plane);
+    }
+  }
+
+  void WriteWithoutHalo(const Tile& tile, const T* sums, T* slice) const {
+    const int64_t length = convolve.extents[2];
+    const int64_t end = tile.column + tile.width;
+    for (int64_t line = tile.column / pitch_; line * pitch_ < end; ++line) {
+      const int64_t first = std::max(line * pitch_, tile.column);
+      const int64_t count = std::min(line * pitch_ + length, end) - first;
+      std::copy_n(sums + (first - tile.column), count, slice + (first - line * across_.halo()));
+    }
+  }
+
+  WeightedSum sum_;
+  Sharing across_;
+  // The columns of a line, with its halo.
+  int64_t pitch_;
+  Sharing down_;
+  // Its extents have the halos.
+  Convolve with_halo_;
+  // The columns that a row has beyond its tile's.
+  int64_t halo_;
+  // From the first result of a slice to the last.
+  int64_t columns_;
+  // Of a tile.
+  int64_t height_;
+  int64_t width_;
+  bool keeps_recipes_;
+};
+
 }  // namespace
 
 Prepared Prepare(const Convolve& convolve, const Kernel& kernel, const Processor& processor) {
-  const auto prepared = [&]<class T>(T) {
-    return Prepared{Convolution<T>(convolve, kernel.stages[0], processor.kernels)};
-  };
-  const size_t size = SizeOf(convolve.dtype);
-  return size == 4   ? prepared(uint32_t{})
-         : size == 8 ? prepared(uint64_t{})
-                     : prepared(Complex128{});
+  const Convolution convolution{convolve, kernel.stages[0].operands[0],
+                                kernel.stages[0].operands[1]};
+  const bool suits_rows = !IsComplex(convolve.dtype) && convolution.plane >= 64;
+  const bool by_panels = IsInexact(convolve.dtype) && convolution.filters >= (suits_rows ? 12 : 4);
+  Prepared prepared;
+  VisitSize(SizeOf(convolve.dtype), [&]<class T>(T) {
+    if constexpr (sizeof(T) >= 4) {
+      prepared = by_panels ? Prepared{ByPanels<T>(convolution, processor.kernels)}
+                           : Prepared{BySharedRows<T>(convolution, processor.kernels)};
+    }
+  });
+  return prepared;
 }
 
 }  // namespace tensord::cpu

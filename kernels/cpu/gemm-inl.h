@@ -106,13 +106,19 @@ class PackedProduct {
         Turn(At(b, p, j), b.stride, out + p * kColumns);
       }
     }
-    for (int64_t p = 0; p < depth && copied > 0 && !b.transposed; ++p) {
-      Prefetch(Part(b, p + 4, 0).data, copied * sizeof(T));
-      const T* const in = At(b, p, 0);
+    // Several rows at a time, since the strips' lines for one row compete for a set of the cache.
+    constexpr int64_t kAtOnce = 8;
+    for (int64_t done = 0; done < depth && !b.transposed; done += kAtOnce) {
+      const int64_t rows = std::min(kAtOnce, depth - done);
+      const int64_t stride = b.stride;
       for (int64_t j = 0; j < copied; j += kColumns) {
-        T* const out = block + j * depth + p * kColumns;
-        hn::Store(hn::LoadU(Tag(), in + j), Tag(), out);
-        hn::Store(hn::LoadU(Tag(), in + j + kLanes), Tag(), out + kLanes);
+        const T* in = At(b, done, j);
+        T* out = block + j * depth + done * kColumns;
+        for (int64_t p = 0; p < rows; ++p, in += stride, out += kColumns) {
+          __builtin_prefetch(in + kAtOnce * stride, 0, 2);
+          hn::Store(hn::LoadU(Tag(), in), Tag(), out);
+          hn::Store(hn::LoadU(Tag(), in + kLanes), Tag(), out + kLanes);
+        }
       }
     }
     for (int64_t j = copied; j % kColumns != 0 || j < width; ++j) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "kernels/cpu/loops.h"
 
@@ -27,40 +28,64 @@ HWY_INLINE T Times(T a, T b) {
   }
 }
 
-// kLanes sums at a time stay in registers.
-template <class T, int64_t kLanes>
-HWY_FLATTEN void WeightedSumLoop(void* sums, const void* weights, std::span<const void* const> rows,
-                                 int64_t width, bool adds) {
-  if constexpr (kLanes > 1) {
-    if (width < kLanes)
-      return WeightedSumLoop<T, (kLanes + 7) / 8>(sums, weights, rows, width, adds);
-  }
-  for (int64_t done = 0; done < width; done += kLanes) {
-    const int64_t at = std::min(done, width - kLanes);  // The last are moved up to be whole.
-    std::array<T, kLanes> lanes{};
-    const T* weight = static_cast<const T*>(weights);
-    for (const void* const row : rows) {
-      const T factor = *weight++;
-      const T* const in = static_cast<const T*>(row) + at;
-      TENSORD_KEEP_AS_A_LOOP
-      for (int64_t i = 0; i < kLanes; ++i) lanes[i] = math::Add::Of(lanes[i], Times(factor, in[i]));
+template <class T>
+HWY_FLATTEN void SumOfAnyRows(void* sums, const void* weights, std::span<const WeightedRow> rows,
+                              int64_t width, bool adds) {
+  constexpr int64_t kAtOnce = 256;
+  for (int64_t at = 0; at < width; at += kAtOnce) {
+    const int64_t count = std::min(kAtOnce, width - at);
+    std::array<T, kAtOnce> parts;
+    std::fill_n(parts.begin(), count, T{});
+    for (const WeightedRow& row : rows) {
+      const T weight = static_cast<const T*>(weights)[row.weight];
+      const T* const in = static_cast<const T*>(row.elements) + at;
+      for (int64_t i = 0; i < count; ++i) parts[i] = math::Add::Of(parts[i], Times(weight, in[i]));
     }
     T* const out = static_cast<T*>(sums) + at;
-    if (adds) {
-      for (int64_t i = done - at; i < kLanes; ++i) out[i] = math::Add::Of(out[i], lanes[i]);
-    } else {
-      TENSORD_KEEP_AS_A_LOOP
-      for (int64_t i = 0; i < kLanes; ++i) out[i] = lanes[i];
+    for (int64_t i = 0; i < count; ++i) out[i] = adds ? math::Add::Of(out[i], parts[i]) : parts[i];
+  }
+}
+
+// A vector of sums for each of kVector stays in registers. What is left goes to fewer.
+template <class Tag, size_t... kVector>
+void SumOfRows(void* sums, const void* weights, std::span<const WeightedRow> rows, int64_t at,
+               int64_t width, bool adds, std::index_sequence<kVector...> /*vectors*/) {
+  using T = hn::TFromD<Tag>;
+  constexpr int64_t kLanes = hn::MaxLanes(Tag());
+  constexpr int64_t kCount = sizeof...(kVector);
+  for (; at + kCount * kLanes <= width; at += kCount * kLanes) {
+    std::array parts = {(static_cast<void>(kVector), hn::Zero(Tag()))...};
+    for (const WeightedRow& row : rows) {
+      const auto weight = hn::Set(Tag(), static_cast<const T*>(weights)[row.weight]);
+      const T* const in = static_cast<const T*>(row.elements) + at;
+      ((parts[kVector] =
+            hn::MulAdd(weight, hn::LoadU(Tag(), in + kVector * kLanes), parts[kVector])),
+       ...);
     }
+    T* const out = static_cast<T*>(sums) + at;
+    if (adds) ((parts[kVector] += hn::LoadU(Tag(), out + kVector * kLanes)), ...);
+    (hn::StoreU(parts[kVector], Tag(), out + kVector * kLanes), ...);
+  }
+  if (at == width) return;
+  if constexpr (kCount > 1) {
+    SumOfRows<Tag>(sums, weights, rows, at, width, adds, std::make_index_sequence<kCount / 2>());
+  } else if constexpr (kLanes > 1) {
+    SumOfRows<hn::CappedTag<T, kLanes / 2>>(sums, weights, rows, at, width, adds,
+                                            std::index_sequence<0>());
   }
 }
 
 template <class T>
+void SumOfFloatRows(void* sums, const void* weights, std::span<const WeightedRow> rows,
+                    int64_t width, bool adds) {
+  SumOfRows<hn::ScalableTag<T>>(sums, weights, rows, 0, width, adds, std::make_index_sequence<8>());
+}
+
+template <class T>
 constexpr WeightedSum WeightedSumOf() {
-  if constexpr (SignedInteger<T>) return WeightedSumOf<BitsOf<T>>();
-  if constexpr (sizeof(T) >= 4 && !SignedInteger<T>) {
-    return WeightedSumLoop<T, 8 * std::max<size_t>(HWY_LANES(uint8_t), 16) / sizeof(T)>;
-  }
+  if constexpr (NativeFloat<T>) return SumOfFloatRows<T>;
+  if constexpr (ComplexFloat<T>) return SumOfAnyRows<T>;
+  if constexpr (Integer<T> && sizeof(T) >= 4) return SumOfAnyRows<BitsOf<T>>;
   return nullptr;
 }
 

@@ -11,8 +11,14 @@
 
 namespace tensord::cpu {
 
-// Sets each of `width` sums to that of weights[i] * rows[i] in turn, or adds that to it.
-using WeightedSum = void (*)(void* sums, const void* weights, std::span<const void* const> rows,
+struct WeightedRow {
+  const void* elements;
+  // An index.
+  int64_t weight;
+};
+
+// Sets `width` sums to those of the weighted rows, taken in turn, or adds that to them.
+using WeightedSum = void (*)(void* sums, const void* weights, std::span<const WeightedRow> rows,
                              int64_t width, bool adds);
 
 // One query's scores for a block of keys, and where its softmax stands.

@@ -144,6 +144,20 @@ TEST_P(Nvrtc, CommonKernelsSpillNothing) {
   }
 }
 
+TEST_P(Nvrtc, ConvolutionAndAttentionSpillNothing) {
+  FailOnSpills();
+  for (const auto& [op, arity] : {std::pair("conv", 2), std::pair("attention", 3)}) {
+    const Graph graph = Must(Graph::OfOneOp(*Must(FindOp(op)), std::vector(arity, true), {}));
+    const std::vector<InputType> inputs(arity, TensorInput{{kFloat32, {16, 8, 64, 64}}});
+    for (const Fused& fused : Fuse(Must(Lower(graph, inputs, {cuda::kSortedAtOnce})))) {
+      const auto ptx = cuda::Compile(nvrtc_, cuda::Generate(fused.kernel).source, GetParam());
+      ASSERT_TRUE(ptx.ok()) << op << ": " << ptx.status();
+      EXPECT_THAT(*ptx, HasSubstr("fma.rn.f32")) << op;
+      EXPECT_THAT(*ptx, Not(HasSubstr(".local"))) << op;
+    }
+  }
+}
+
 TEST_P(Nvrtc, ChecksIndicesInOneKernelWithNoBarrier) {
   const std::vector<std::string> sources =
       SourcesOf("take", {{"axis", 0}}, {TensorInput{{kInt32, {100'000}}}});
