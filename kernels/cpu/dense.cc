@@ -38,7 +38,7 @@ void Write(Product product, T term, T& to) {
 
 // On one thread. `c` is column-major, or a single column.
 template <class T>
-void MultiplyTile(const Matrix<T>& a, Matrix<T> b, Product product, const Matrix<T>& c) {
+void MultiplyTile(Matrix<T> a, Matrix<T> b, Product product, Matrix<T> c) {
   const int64_t k = a.columns;
   if (c.size() * static_cast<double>(k) <= kWorkPerCall) {
     for (int64_t j = 0; j < c.columns; ++j) {
@@ -66,7 +66,7 @@ void MultiplyTile(const Matrix<T>& a, Matrix<T> b, Product product, const Matrix
     b = {conjugates.data(), k, 1};
   }
   // Some versions of BLAS would multiply a NaN by 0.
-  for (int64_t i = 0; i < c.rows && product == Product::kReplaces; ++i) c(i, 0) = 0;
+  for (int64_t i = 0; product == Product::kReplaces && i < c.rows; ++i) c(i, 0) = 0;
   RoutineFor<T>(cblas_sgemv, cblas_dgemv, cblas_cgemv, cblas_zgemv)(
       CblasColMajor, OperationOf(a.transposed, a.conjugated), a.transposed ? k : a.rows,
       a.transposed ? a.rows : k, Argument(sign), a.data, a.stride, b.data, b.down(), Argument(one),
@@ -86,7 +86,7 @@ void MultiplyInPieces(const Crew& crew, int64_t pieces, double work, const Matri
                  {&sums[piece * size], c.rows, c.columns});
   });
   for (int64_t piece = 1; piece < pieces; ++piece) {
-    for (int64_t i = 0; i < size; ++i) sums[i] += sums[piece * size + i];
+    AddMultiple(&sums[piece * size], size, T(1), sums.data());
   }
   for (int64_t j = 0; j < c.columns; ++j) {
     for (int64_t i = 0; i < c.rows; ++i) Write(product, sums[j * c.rows + i], c(i, j));
@@ -94,7 +94,7 @@ void MultiplyInPieces(const Crew& crew, int64_t pieces, double work, const Matri
 }
 
 template <class T>
-void SubstituteInTurn(const Matrix<T>& a, Triangle triangle, const Matrix<T>& b) {
+void SubstituteInTurn(Matrix<T> a, Triangle triangle, Matrix<T> b) {
   const int64_t n = a.rows;
   for (int64_t j = 0; j < b.columns; ++j) {
     for (int64_t step = 0; step < n; ++step) {

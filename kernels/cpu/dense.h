@@ -36,6 +36,11 @@ RealOf<T> SizeOfPivot(T x) {
   return std::abs(std::real(x));
 }
 
+template <class T>
+void AddMultiple(const T* x, int64_t count, T factor, T* y) {
+  for (int64_t i = 0; i < count; ++i) y[i] += x[i] * factor;
+}
+
 // Of four routines with the prefixes s, d, c and z, the one for T.
 template <class T, class... Routines>
 constexpr auto RoutineFor(Routines... routines) {

@@ -84,8 +84,7 @@ void LuInTurn(const Matrix<T>& a, int64_t* pivots) {
     Divide(column + 1, rows - 1, column[0]);
     for (int64_t later = j + 1; later < a.columns; ++later) {
       T* const other = &a(j, later);
-      const T factor = other[0];
-      for (int64_t i = 1; i < rows; ++i) other[i] -= column[i] * factor;
+      AddMultiple(column + 1, rows - 1, -other[0], other + 1);
     }
   }
 }

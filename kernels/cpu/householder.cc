@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "kernels/cpu/lapack.h"
@@ -113,7 +114,7 @@ class Deferred {
 
 template <class T>
 void Scale(const Matrix<T>& x, T factor) {
-  for (int64_t i = 0; i < x.rows; ++i) x.data[i] *= factor;
+  for (T& element : std::span(x.data, x.rows)) element *= factor;
 }
 
 // Sets `y` to the product of `x` with the present matrix from (first, first) on, which is `a`. Each
@@ -142,7 +143,8 @@ void HermitianProduct(const Crew& crew, const Deferred<T>& deferred, int64_t fir
                                   sums);
   });
   for (int64_t strip = 0; strip < strips; ++strip) {
-    for (int64_t i = start_of(strip); i < n; ++i) y.data[i] += room[strip * n + i];
+    const int64_t j = start_of(strip);
+    AddMultiple(&room[strip * n + j], n - j, T(1), y.data + j);
   }
 }
 
@@ -163,8 +165,7 @@ BlockReflector<T>::BlockReflector(const Crew& crew, Matrix<T> v, const T* tau)
   for (int64_t j = 0; j < width; ++j) {
     T* const column = &t(0, j);
     for (int64_t p = 0; p < j; ++p) {
-      const T factor = -tau[j] * std::exchange(column[p], 0);
-      for (int64_t i = 0; i <= p; ++i) column[i] += t.data[p * width + i] * factor;
+      AddMultiple(&t(0, p), p + 1, -tau[j] * std::exchange(column[p], 0), column);
     }
     column[j] = tau[j];
     std::fill(column + j + 1, column + width, 0);
@@ -251,8 +252,7 @@ void Reduction<T>::Tridiagonal(const Crew& crew, Matrix<T> a, double* d, double*
     Scale(w, tau[j]);
     T overlap = 0;
     Dense<T>::Multiply(crew, w.Adjoint(), v, Product::kIsAdded, {&overlap, 1, 1});
-    const T shift = tau[j] * overlap / RealOf<T>{2};
-    for (int64_t i = 0; i < w.rows; ++i) w.data[i] -= shift * v.data[i];
+    AddMultiple(v.data, v.rows, tau[j] * overlap * RealOf<T>{-0.5}, w.data);
     std::copy_n(v.data, v.rows, deferred.Left(j + 1).data);
     std::copy_n(w.data, v.rows, deferred.Left(j + 1, 1).data);
     std::copy_n(v.data, v.rows, deferred.Right(j + 1, 1).data);

@@ -20,7 +20,7 @@ constexpr int64_t kLargestLeaf = 25;
 using Basis = Matrix<double>;
 
 double NormOf(std::span<const double> x) {
-  return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0));
+  return std::sqrt(std::transform_reduce(x.begin(), x.end(), x.begin(), 0.0));
 }
 
 // Turns two columns so that all of their weight goes to `to`. Returns the sine of the angle.
@@ -33,7 +33,7 @@ double Rotate(std::span<const Basis> bases, std::vector<double>& weights, int64_
   for (const Basis& basis : bases) {
     double* const x = &basis(0, from);
     double* const y = &basis(0, to);
-    for (int64_t i = 0; i < basis.rows; ++i) {
+    for (int64_t i = 0, rows = basis.rows; i < rows; ++i) {
       std::tie(x[i], y[i]) = std::pair(cosine * x[i] - sine * y[i], cosine * y[i] + sine * x[i]);
     }
   }
@@ -150,7 +150,8 @@ class Merger {
         if (is_singular_) {
           double* const sum = &sums(0, j);
           dlasd4_(&k, &index, poles_.data(), z_.data(), column, &rho, &roots[j], sum, &info);
-          for (int64_t i = 0; i < k; ++i) column[i] = k == 1 ? -1 : column[i] * sum[i];
+          std::transform(column, column + k, sum, column, std::multiplies());
+          if (k == 1) *column = -1;  // LAPACK leaves it out, and only its sign matters.
         } else {
           dlaed4_(&k, &index, poles_.data(), z_.data(), column, &rho, &roots[j], &info);
           for (int64_t i = 0; i < k && k == 2; ++i) column[i] = z_[i] / column[i];
@@ -166,12 +167,15 @@ class Merger {
     const int64_t k = differences_.rows;
     std::vector<double> squares(k, 1);
     crew_.Tiles(k, 256, 16 * differences_.size(), [&](int64_t first, int64_t count) {
+      const bool is_singular = is_singular_;
+      const double* const poles = poles_.data();
+      double* const products = squares.data();
       for (int64_t j = 0; j < k; ++j) {
         const double* const column = &differences_(0, j);
-        const double pole = poles_[j];
+        const double pole = poles[j];
         for (int64_t i = first; i < first + count; ++i) {
-          const double gap = (poles_[i] - pole) * (is_singular_ ? poles_[i] + pole : 1);
-          squares[i] *= column[i] / (gap == 0 ? 1 : gap);
+          const double gap = (poles[i] - pole) * (is_singular ? poles[i] + pole : 1);
+          products[i] *= column[i] / (gap == 0 ? 1 : gap);
         }
       }
     });
@@ -200,16 +204,18 @@ class Merger {
   }
 
   void MakeVectors(bool are_left, const Basis& vectors) const {
-    const int64_t k = vectors.rows;
-    crew_.Tiles(k, 64, 32 * vectors.size(), [&](int64_t first, int64_t count) {
-      std::vector<double> x(k);
+    std::vector<double> numerators = z_;
+    if (are_left) std::ranges::transform(z_, poles_, numerators.begin(), std::multiplies());
+    crew_.Tiles(vectors.rows, 64, 32 * vectors.size(), [&](int64_t first, int64_t count) {
+      std::vector<double> x(vectors.rows);
       for (int64_t j = first; j < first + count; ++j) {
-        const double* const column = &differences_(0, j);
-        for (int64_t i = 0; i < k; ++i) x[i] = z_[i] / column[i] * (are_left ? poles_[i] : 1);
+        std::transform(numerators.begin(), numerators.end(), &differences_(0, j), x.begin(),
+                       std::divides());
         if (are_left) x[0] = -1;
-        const double scale = 1 / std::sqrt(std::transform_reduce(x.begin(), x.end(), x.begin(), 0.0));
+        const double scale = 1 / NormOf(x);
         double* const vector = &vectors(0, j);
-        for (int64_t i = 0; i < k; ++i) vector[places_[i]] = x[i] * scale;
+        const double* next = x.data();
+        for (const int64_t place : places_) vector[place] = *next++ * scale;
       }
     });
   }

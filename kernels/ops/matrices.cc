@@ -175,9 +175,11 @@ absl::StatusOr<Value> ResultOf(std::string_view op, std::span<const Value> opera
 void RequireOfEach(const Shape& batch, const Value& holds, std::string_view is_wrong) {
   if (holds.count() == 0) return;
   const int64_t matrices = ElementCount(batch);
-  const Layout from_the_end{{matrices, holds.count() / matrices}, {-1, 0}, matrices};
-  const Value failed = Where(Reshape(holds, from_the_end.shape), 0,
-                             holds.emit->Positions(from_the_end, DType::kInt64));
+  Value each = Reshape(holds, {matrices, holds.count() / matrices});
+  // Bools are quicker to combine than to number, once that is worth a kernel.
+  if (ColumnsOf(each) >= 1024) each = ReduceOver(kMultiply, each, LastAxes(2, 1));
+  const Value from_the_end = holds.emit->Positions({each.shape(), {-1, 0}, matrices}, DType::kInt64);
+  const Value failed = Where(each, 0, from_the_end);
   holds.emit->RunForAll(Check{0}, {}, {&failed, 1}, Naming(batch, is_wrong));
 }
 
