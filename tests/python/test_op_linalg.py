@@ -144,7 +144,9 @@ def test_matrices_that_a_gpu_takes_one_by_one(remote, rng):
 def test_the_first_bad_matrix_is_named(remote, op, bad, complaint):
     x = np.tile(np.eye(2), (2, 3, 1, 1))
     x[1, 1:] = bad
-    with pytest.raises(RefusedError, match=rf"MATRIX: {op}: matrix \[1, 1\] of the batch {complaint}"):
+    with pytest.raises(
+        RefusedError, match=rf"MATRIX: {op}: matrix \[1, 1\] of the batch {complaint}"
+    ):
         remote.all(op, x)
 
 

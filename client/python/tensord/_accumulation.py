@@ -5,9 +5,10 @@ from typing import Literal
 import numpy as np
 
 from . import _values
-from ._array import Array, ArrayLike, apply, as_operand
+from ._array import Array, ArrayLike, apply
 from ._axes import not_none
 from ._dispatch import run
+from ._holder import as_operand
 
 __all__ = [
     "accumulate_index", "bincount", "segment_max", "segment_mean", "segment_min", "segment_prod",

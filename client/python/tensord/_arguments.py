@@ -12,7 +12,6 @@ from ._creation import arange, asarray
 from ._dtypes import DType, bfloat16
 from ._inspection import result_type
 from ._manipulation import reshape
-from ._out import deliver
 from ._values import Device
 from ._wire import MAX_RANK, PYTHON_NUMBERS
 
@@ -54,6 +53,11 @@ def as_array(x: Any, dtype: DTypeLike | None = None, device: Device | None = Non
     if (holder := device_of(x)) is not None:
         return joined([as_array(each, dtype, holder) for each in x], op="stack")
     return asarray(x, dtype=dtype, device=device)
+
+
+def on_server(x: Any, *near: object) -> Array:
+    """On the device of the first of `near` that is one of ours, unless it is one itself."""
+    return as_array(x, device=device_of(*near))
 
 
 def as_arrays(*arguments: Any) -> list[Array]:
@@ -105,13 +109,6 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
     narrows = source != target and halves[0] == halves[1]
     if not np.can_cast(np.float32 if narrows else halves[0], halves[1], casting):
         raise TypeError(f"cannot cast {source} to {target} by the rule {casting!r}")
-
-
-def written(result: Array, out: Any, casting: str = "same_kind") -> Array:
-    """What `out=` does where the result may not be broadcast to it."""
-    if isinstance(out, Array | np.ndarray) and out.shape != result.shape:
-        raise ValueError(f"out has shape {out.shape}, and the result has shape {result.shape}")
-    return deliver(result, out, casting=casting)
 
 
 def scalar_if_0d(x: Array) -> Array:

@@ -20,10 +20,15 @@ from ._values import UNKNOWN, Cell, Failure, Handle, Input, Literal, Node, Signa
 from ._wire import DTYPES, Fields, Message, v1
 
 # They can fail on their data, which must be told even if nothing uses their results.
-_CAN_FAIL = {
-    "pow", "repeat", "searchsorted", "select_index", "take", "take_along_axis", "update_index",
-    "update_mask",
-}  # fmt: skip
+_CAN_FAIL = frozenset(
+    """
+    accumulate_index bincount cholesky det eig eigh eigvals eigvalsh histogram inv lstsq
+    lu matrix_norm matrix_power matrix_rank nanargmax nanargmin nanquantile pinv pow qr quantile
+    random_categorical random_integers repeat searchsorted segment_max segment_mean segment_min
+    segment_prod segment_sum select_index slogdet solve solve_triangular svd svdvals take
+    take_along_axis update_index update_mask
+    """.split()  # noqa: SIM905
+)
 _RESULT = "result"
 _pack_float = struct.Struct("<d").pack
 

@@ -14,12 +14,12 @@ from ._arguments import (
     joined,
     on_axis,
     scalar_if_0d,
-    written,
 )
 from ._array import Array, ArrayLike, apply
 from ._creation import asarray, zeros
 from ._dtypes import finfo
 from ._manipulation import reshape
+from ._out import written
 
 __all__ = ["nan_to_num", "packbits", "real_if_close", "unpackbits"]
 

@@ -16,9 +16,8 @@ from ._values import Device
 from ._wire import INT64_MAX, INT64_MIN
 
 __all__ = [
-    "arange", "asarray", "astype", "empty", "empty_like", "eye", "from_dlpack", "full",
-    "full_like", "linspace", "meshgrid", "ones", "ones_like", "random_normal", "random_uniform",
-    "to_device", "zeros", "zeros_like",
+    "arange", "asarray", "astype", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like",
+    "linspace", "meshgrid", "ones", "ones_like", "to_device", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _Shape = int | Sequence[int]
@@ -274,20 +273,6 @@ def ones_like(
 ) -> Array:
     """`ones` with the shape of x, and by default its dtype and device."""
     return ones(order=order, **_like(x, dtype, shape, device))
-
-
-def random_uniform(
-    shape: _Shape, *, seed: int, dtype: DTypeLike | None = None, device: _Device = None
-) -> Array:
-    """Numbers from 0 up to 1, the same for one seed on every device."""
-    return _make("random_uniform", device, shape=shape, seed=seed, dtype=dtype)
-
-
-def random_normal(
-    shape: _Shape, *, seed: int, dtype: DTypeLike | None = None, device: _Device = None
-) -> Array:
-    """Numbers from the normal distribution with mean 0 and variance 1."""
-    return _make("random_normal", device, shape=shape, seed=seed, dtype=dtype)
 
 
 def meshgrid(

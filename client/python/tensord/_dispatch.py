@@ -19,8 +19,9 @@ from ._wire import INTEGER_SCALARS, Attributes
 find_device = _current.find_device
 
 NO_ATTRIBUTES: Attributes = {}
-_INDEXING = frozenset(("select_index", "take", "take_along_axis", "update_index"))
-_UPDATES = frozenset(("update_index", "update_mask", "update_slice"))
+_INDEXED_UPDATES = "accumulate_index", "update_index"
+_INDEXING = frozenset(("select_index", "take", "take_along_axis", *_INDEXED_UPDATES))
+_UPDATES = frozenset(("update_mask", "update_slice", *_INDEXED_UPDATES))
 
 
 def fitted(operands: Sequence[Operand]) -> Sequence[Operand]:
@@ -56,7 +57,7 @@ def _check_indices(op: str, inputs: Sequence[Input], attributes: Attributes) -> 
     """Those that the host has. The server has accepted the op's ranks and axis."""
     _, shape = type_of(inputs[0]) or (None, ())
     first = attributes.get("axis", -1 if op == "take_along_axis" else 0) % max(len(shape), 1)
-    indices = inputs[1:-1] if op == "update_index" else inputs[1:]
+    indices = inputs[1:-1] if op in _INDEXED_UPDATES else inputs[1:]
     for axis, (extent, index) in enumerate(zip(shape[first:], indices, strict=False), first):
         if isinstance(index, np.ndarray) and index.size:
             extremes = [int(index.min()), int(index.max())]

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from ._arguments import device_of, on_server
 from ._array import Array, ArrayLike, apply, apply_many
 from ._draws import draw
 from ._dtypes import as_dtype, float64, int64
-from ._numpy_habits import into, on_server
+from ._out import written
 from ._values import Device
 
 Size: TypeAlias = int | Sequence[int] | None
@@ -36,10 +37,6 @@ def is_one_number(size: Size, *parameters: Any) -> bool:
     return size is None and not any(isinstance(x, Array) or np.ndim(x) for x in parameters)
 
 
-def device_of(*parameters: object) -> Device | None:
-    return next((x.device for x in parameters if isinstance(x, Array)), None)
-
-
 def on_host(name: str) -> Callable[..., Drawn]:
     """A distribution that needs rejection, which NumPy draws from the generator's own stream."""
 
@@ -55,7 +52,7 @@ def on_host(name: str) -> Callable[..., Drawn]:
         )
         if not isinstance(drawn, np.ndarray):
             return drawn
-        return into(out, on_server(drawn, *arguments, *keywords.values(), out))
+        return written(on_server(drawn, *arguments, *keywords.values(), out), out)
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"NumPy's {name}, drawn in this process and uploaded."
@@ -80,7 +77,7 @@ class Distributions:
             precision: Any = dtype
             return on_the_host(dtype=precision)
         shape = out.shape if out is not None and size is None else shape_of(size)
-        return into(out, draw(op, self._seed(), device=device_of(out), shape=shape, dtype=dtype))
+        return written(draw(op, self._seed(), device=device_of(out), shape=shape, dtype=dtype), out)
 
     def _transformed(
         self,

@@ -1,14 +1,18 @@
-"""The ops that draw random integers. A seed decides all, and `tensord.random` makes seeds."""
+"""The ops that draw random numbers. A seed decides all, and `tensord.random` makes seeds."""
 
 from collections.abc import Sequence
 
 from numpy.typing import DTypeLike
 
 from . import _dispatch
-from ._array import Array, ArrayLike, as_operand
+from ._array import Array, ArrayLike
+from ._holder import as_operand
 from ._values import Device
 
-__all__ = ["random_categorical", "random_integers", "random_permutation"]
+__all__ = [
+    "random_categorical", "random_integers", "random_normal", "random_permutation",
+    "random_uniform",
+]  # fmt: skip
 
 _Shape = int | Sequence[int]
 _Device = Device | str | None
@@ -19,6 +23,20 @@ def draw(op: str, *operands: ArrayLike, device: _Device = None, **attributes: ob
     target = None if device is None else _dispatch.find_device(device)
     (value,) = _dispatch.record(op, list(map(as_operand, operands)), attributes, device=target)
     return Array(_dispatch.finish(value))
+
+
+def random_uniform(
+    shape: _Shape, *, seed: int | Array, dtype: DTypeLike | None = None, device: _Device = None
+) -> Array:
+    """Numbers from 0 up to 1, the same for one seed on every device."""
+    return draw("random_uniform", seed, device=device, shape=shape, dtype=dtype)
+
+
+def random_normal(
+    shape: _Shape, *, seed: int | Array, dtype: DTypeLike | None = None, device: _Device = None
+) -> Array:
+    """Numbers from the normal distribution with mean 0 and variance 1."""
+    return draw("random_normal", seed, device=device, shape=shape, dtype=dtype)
 
 
 def random_integers(

@@ -69,4 +69,4 @@ def einsum(
         dtype = result_type(*dtypes, out.dtype) if out is not None and dtype is None else dtype
         for each in dtypes:
             _check_cast(each, as_dtype(dtype), casting)
-    return into(out, apply("einsum", *operands, equation=equation, dtype=dtype), casting)
+    return written(apply("einsum", *operands, equation=equation, dtype=dtype), out)

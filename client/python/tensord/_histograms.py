@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ._accumulation import bincount
+from ._arguments import on_server
 from ._array import Array, ArrayLike, apply, apply_many
 from ._dtypes import INEXACT, float64
-from ._numpy_habits import on_server
 from ._quantiles import quantile
 
 __all__ = ["digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]

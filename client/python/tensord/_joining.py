@@ -26,11 +26,11 @@ from ._arguments import (
     left_in_place,
     promoted,
     with_rank,
-    written,
 )
 from ._array import Array, ArrayLike, apply
 from ._creation import empty, ones
 from ._manipulation import moveaxis
+from ._out import written
 from ._rearranging import at_least
 from ._values import Device
 

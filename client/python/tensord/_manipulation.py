@@ -11,7 +11,7 @@ from ._array import Array, ArrayLike, Axes, apply, rearrange
 from ._axes import flat_if_none, not_none
 from ._creation import asarray, eye
 from ._holder import as_operand
-from ._out import deliver
+from ._out import written
 from ._values import Literal
 from ._wire import MAX_RANK
 
@@ -148,7 +148,7 @@ def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Arra
 
 def _joined(op: str, arrays: Any, axis: int | None, out: Any, dtype: Any, casting: str) -> Array:
     parts = arrays if dtype is None else [asarray(x).astype(dtype, casting=casting) for x in arrays]
-    return deliver(apply(op, *parts, axis=axis), out, casting=casting)
+    return written(apply(op, *parts, axis=axis), out, casting=casting)
 
 
 def concat(
@@ -212,7 +212,7 @@ def take(
         x = _as_array(x)
         given, extent = asarray(indices, np.int64, device=x.device), x.shape[axis]
         indices = given % extent if mode == "wrap" else given.clip(0, extent - 1)
-    return deliver(apply("take", x, indices, axis=axis), out)
+    return written(apply("take", x, indices, axis=axis), out)
 
 
 def take_along_axis(x: ArrayLike, /, indices: ArrayLike, axis: int | None = -1) -> Array:

@@ -18,12 +18,12 @@ from ._arguments import (
     joined,
     viewed,
     with_rank,
-    written,
 )
 from ._array import Array, ArrayLike, apply, apply_many
 from ._creation import asarray, ones, zeros
 from ._inspection import result_type
 from ._manipulation import broadcast_to, moveaxis, reshape
+from ._out import written
 from ._predicates import shape
 from ._rearranging import swapaxes
 from ._values import Device

@@ -16,13 +16,13 @@ from ._arguments import (
     joined,
     left_in_place,
     with_rank,
-    written,
 )
 from ._array import Array, ArrayLike, Axes, apply
 from ._creation import empty, full
 from ._inspection import result_type
 from ._manipulation import reshape, squeeze
 from ._matrices import diagonal
+from ._out import written
 from ._rearranging import transpose
 
 __all__ = ["average", "corrcoef", "cov", "ptp"]

@@ -4,10 +4,11 @@ import math
 
 from numpy.typing import DTypeLike
 
+from ._arguments import on_server
 from ._array import Array, ArrayLike, Axes, apply
 from ._axes import flat_if_none
 from ._dtypes import INEXACT, float64
-from ._numpy_habits import into, on_server
+from ._out import written
 
 __all__ = [
     "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod",
@@ -48,7 +49,9 @@ def nansum(
     where: ArrayLike = True,
 ) -> Array:
     """The sum of the elements that are not NaN."""
-    return into(out, _total("nansum", a, initial, where, axis=axis, dtype=dtype, keepdims=keepdims))
+    return written(
+        _total("nansum", a, initial, where, axis=axis, dtype=dtype, keepdims=keepdims), out
+    )
 
 
 def nanprod(
@@ -61,8 +64,8 @@ def nanprod(
     where: ArrayLike = True,
 ) -> Array:
     """The product of the elements that are not NaN."""
-    return into(
-        out, _total("nanprod", a, initial, where, axis=axis, dtype=dtype, keepdims=keepdims)
+    return written(
+        _total("nanprod", a, initial, where, axis=axis, dtype=dtype, keepdims=keepdims), out
     )
 
 
@@ -97,7 +100,7 @@ def nanmax(
     where: ArrayLike = True,
 ) -> Array:
     """The largest over axes; NaN only if all are."""
-    return into(out, _extreme("nanmax", a, initial, where, axis, keepdims))
+    return written(_extreme("nanmax", a, initial, where, axis, keepdims), out)
 
 
 def nanmin(
@@ -109,21 +112,21 @@ def nanmin(
     where: ArrayLike = True,
 ) -> Array:
     """The smallest over axes; NaN only if all are."""
-    return into(out, _extreme("nanmin", a, initial, where, axis, keepdims))
+    return written(_extreme("nanmin", a, initial, where, axis, keepdims), out)
 
 
 def nanargmax(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Array:
     """The first index of the largest element that is not NaN. There must be one."""
-    return into(out, apply("nanargmax", a, axis=axis, keepdims=keepdims))
+    return written(apply("nanargmax", a, axis=axis, keepdims=keepdims), out)
 
 
 def nanargmin(
     a: ArrayLike, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False
 ) -> Array:
     """The first index of the smallest element that is not NaN. There must be one."""
-    return into(out, apply("nanargmin", a, axis=axis, keepdims=keepdims))
+    return written(apply("nanargmin", a, axis=axis, keepdims=keepdims), out)
 
 
 def _sample(a: ArrayLike, dtype: DTypeLike | None, where: ArrayLike) -> ArrayLike:
@@ -143,7 +146,7 @@ def nanmean(
     where: ArrayLike = True,
 ) -> Array:
     """The mean of the elements that are not NaN."""
-    return into(out, apply("nanmean", _sample(a, dtype, where), axis=axis, keepdims=keepdims))
+    return written(apply("nanmean", _sample(a, dtype, where), axis=axis, keepdims=keepdims), out)
 
 
 def _spread(
@@ -182,7 +185,7 @@ def nanvar(
 ) -> Array:
     """The variance of the elements that are not NaN."""
     x = _sample(a, dtype, where)
-    return into(out, _spread("nanvar", x, mean, ddof, correction, axis, keepdims))
+    return written(_spread("nanvar", x, mean, ddof, correction, axis, keepdims), out)
 
 
 def nanstd(
@@ -199,7 +202,7 @@ def nanstd(
 ) -> Array:
     """The square root of nanvar."""
     x = _sample(a, dtype, where)
-    return into(out, _spread("nanstd", x, mean, ddof, correction, axis, keepdims))
+    return written(_spread("nanstd", x, mean, ddof, correction, axis, keepdims), out)
 
 
 def _running(op: str, a: ArrayLike, axis: int | None, dtype: DTypeLike | None) -> Array:
@@ -212,11 +215,11 @@ def nancumsum(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Array:
     """Running sums along an axis or of the flattened a, in which NaN counts as 0."""
-    return into(out, _running("cumulative_sum", a, axis, dtype))
+    return written(_running("cumulative_sum", a, axis, dtype), out)
 
 
 def nancumprod(
     a: ArrayLike, axis: int | None = None, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Array:
     """Running products along an axis or of the flattened a, in which NaN counts as 1."""
-    return into(out, _running("cumulative_prod", a, axis, dtype))
+    return written(_running("cumulative_prod", a, axis, dtype), out)

@@ -21,3 +21,12 @@ def deliver(result: Array, out: Any, where: Any = True, casting: Any = "same_kin
         raise ValueError(f"a result of shape {result.shape} cannot go to out of shape {out.shape}")
     out[...] = result if where is True else apply("where", where, result.astype(out.dtype), out)
     return out  # type: ignore[return-value]
+
+
+def written(result: Array, out: Any, casting: str = "same_kind") -> Array:
+    """What `out=` does where the result may not be broadcast to it."""
+    if isinstance(out, tuple):
+        (out,) = out
+    if isinstance(out, Array | np.ndarray) and out.shape != result.shape:
+        raise ValueError(f"out has shape {out.shape}, and the result has shape {result.shape}")
+    return deliver(result, out, casting=casting)

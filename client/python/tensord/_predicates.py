@@ -8,15 +8,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ._arguments import (
-    as_array,
-    as_arrays,
-    as_inexact,
-    as_operands,
-    device_of,
-    written,
-)
+from ._arguments import as_array, as_arrays, as_inexact, as_operands, device_of
 from ._array import Array, ArrayLike, apply
+from ._out import written
 from ._wire import Shape
 
 __all__ = [

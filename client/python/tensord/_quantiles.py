@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from ._arguments import on_server
 from ._array import Array, ArrayLike, Axes, apply
 from ._dtypes import INEXACT, complex128, float64, int64
-from ._numpy_habits import into, on_server
+from ._out import written
 
 __all__ = [
     "interp", "median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile",
@@ -88,7 +89,7 @@ def _with_numpys_signature(name: str, whole: int, summary: str) -> Any:
         weights: ArrayLike | None = None,
     ) -> Array:
         how = {"axis": axis, "method": method, "keepdims": keepdims}
-        return into(out, _quantile(op, a, q, weights, whole, **how))
+        return written(_quantile(op, a, q, weights, whole, **how), out)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = summary
@@ -117,7 +118,7 @@ def median(
     keepdims: bool = False,
 ) -> Array:
     """The middle element over axes, or the mean of two; NaN if any is."""
-    return into(out, apply("median", a, axis=axis, keepdims=keepdims))
+    return written(apply("median", a, axis=axis, keepdims=keepdims), out)
 
 
 def nanmedian(
@@ -128,7 +129,7 @@ def nanmedian(
     keepdims: bool = False,
 ) -> Array:
     """median of the elements that are not NaN."""
-    return into(out, apply("nanmedian", a, axis=axis, keepdims=keepdims))
+    return written(apply("nanmedian", a, axis=axis, keepdims=keepdims), out)
 
 
 def interp(

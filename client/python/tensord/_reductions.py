@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from ._array import Array, ArrayLike, Axes, apply
 from ._axes import all_if_none, flat_if_none, not_none
 from ._creation import asarray
-from ._out import deliver
+from ._out import written
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
@@ -49,7 +49,7 @@ def reduce(
             initial = neutral = asarray(initial, device=x.device).astype(x.dtype)
         if initial is not None and x.size == 0:
             empty = apply("any", x, axis=axis, keepdims=keepdims)
-            return deliver(apply("where", empty, initial, initial), out, casting="unsafe")
+            return written(apply("where", empty, initial, initial), out, casting="unsafe")
     if where is not True:
         if neutral is None:
             raise ValueError(f"{op} has no identity, so `where` needs `initial`")
@@ -57,7 +57,7 @@ def reduce(
     result = apply(op, x, axis=axis, dtype=dtype, keepdims=keepdims)
     if initial is not None:
         result = apply(step, result, asarray(initial, device=result.device).astype(result.dtype))
-    return result if out is None else deliver(result, out, casting="unsafe")
+    return result if out is None else written(result, out, casting="unsafe")
 
 
 def all(
@@ -173,7 +173,7 @@ def _statistic(
         x = x if dtype is None else asarray(x, dtype)
         result = apply(op, x, axis=axis, keepdims=keepdims, **attributes)
     result = result if dtype is None else result.astype(dtype, copy=False)
-    return deliver(result, out, casting="unsafe")
+    return written(result, out, casting="unsafe")
 
 
 def mean(
@@ -234,14 +234,14 @@ def argmax(
     x: ArrayLike, /, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Array:
     """The first index of the largest, or of a NaN, along an axis or in the flattened x."""
-    return deliver(apply("argmax", x, axis=axis, keepdims=keepdims), out)
+    return written(apply("argmax", x, axis=axis, keepdims=keepdims), out)
 
 
 def argmin(
     x: ArrayLike, /, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Array:
     """The first index of the smallest, or of a NaN, along an axis or in the flattened x."""
-    return deliver(apply("argmin", x, axis=axis, keepdims=keepdims), out)
+    return written(apply("argmin", x, axis=axis, keepdims=keepdims), out)
 
 
 def vector_norm(
@@ -280,7 +280,7 @@ def cumsum(
 ) -> Array:
     """Running sums along an axis, or of the flattened x."""
     x, axis = flat_if_none(x, axis)
-    return deliver(cumulative_sum(x, axis=axis, dtype=dtype), out, casting="unsafe")
+    return written(cumulative_sum(x, axis=axis, dtype=dtype), out, casting="unsafe")
 
 
 def cumprod(
@@ -288,7 +288,7 @@ def cumprod(
 ) -> Array:
     """Running products along an axis, or of the flattened x."""
     x, axis = flat_if_none(x, axis)
-    return deliver(cumulative_prod(x, axis=axis, dtype=dtype), out, casting="unsafe")
+    return written(cumulative_prod(x, axis=axis, dtype=dtype), out, casting="unsafe")
 
 
 def cumulative_max(x: ArrayLike, /, *, axis: int | None = None) -> Array:
@@ -346,7 +346,7 @@ def rms_norm(
 
 def matmul(x1: ArrayLike, x2: ArrayLike, /, out: Any = None, *, dtype: _DType = None) -> Array:
     """The matrix product over the last two axes; the others broadcast."""
-    return deliver(apply("matmul", x1, x2, dtype=dtype), out)
+    return written(apply("matmul", x1, x2, dtype=dtype), out)
 
 
 def vecdot(

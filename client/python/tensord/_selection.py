@@ -21,11 +21,11 @@ from ._arguments import (
     promoted,
     scalar_if_0d,
     with_rank,
-    written,
 )
 from ._array import Array, ArrayLike, Axes, apply, apply_many
 from ._creation import asarray, zeros
 from ._manipulation import broadcast_arrays
+from ._out import written
 from ._wire import INT64_MAX, Shape
 
 __all__ = [

@@ -20,13 +20,14 @@ Rule = Callable[[Sequence[Shape], Attributes], Shape]
 # They change the result's shape or elements, but neither its dtype nor what is accepted.
 FREE_ATTRIBUTES = {
     **dict.fromkeys(("random_normal", "random_uniform"), ("shape", "seed")),
-    **dict.fromkeys(("empty", "ones", "zeros"), ("shape",)),
+    **dict.fromkeys(("empty", "ones", "random_permutation", "zeros"), ("shape",)),
     "full": ("shape", "fill_value"),
     "arange": ("start", "stop", "step"),
     **dict.fromkeys(("top_k", "tril", "triu"), ("k",)),
     "broadcast_to": ("shape",),
     "eye": ("n_rows", "n_cols", "k"),
     "linspace": ("start", "stop", "num"),
+    "random_integers": ("shape",),
     "reshape": ("shape",),
     "roll": ("shift",),
     "tile": ("repetitions",),
@@ -34,16 +35,19 @@ FREE_ATTRIBUTES = {
 
 ELEMENTWISE = """
 abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
-bitwise_or bitwise_right_shift bitwise_xor cast ceil clip conj copy copysign cos cosh divide equal
-erf exp expm1 floor floor_divide gelu greater greater_equal hypot identity imag isfinite isinf isnan
-less less_equal log log10 log1p log2 logaddexp logical_and logical_not logical_or logical_xor
-make_complex
-maximum minimum multiply negative nextafter not_equal positive pow real reciprocal relu remainder
-round rsqrt sigmoid sign signbit silu sin sinh sqrt square subtract tan tanh to_device trunc where
+bitwise_or bitwise_right_shift bitwise_xor cast cbrt ceil clip conj copy copysign cos cosh digamma
+divide equal erf erfc erfinv exp exp2 expm1 floor floor_divide fmod frexp gelu greater greater_equal
+hypot identity imag isfinite isinf isnan ldexp less less_equal lgamma log log10 log1p log2 logaddexp
+logical_and logical_not logical_or logical_xor make_complex maximum minimum multiply negative
+nextafter not_equal positive pow real reciprocal relu remainder round rsqrt sigmoid sign signbit
+silu sin sinh sqrt square subtract tan tanh to_device trunc where
 """
 LIKE_THE_FIRST = "argsort isin log_softmax softmax sort"
-CREATIONS = "empty full ones random_normal random_uniform zeros"
-REDUCTIONS = "all any argmax argmin count_nonzero logsumexp max mean min prod std sum var"
+CREATIONS = "empty full ones random_normal random_permutation random_uniform zeros"
+REDUCTIONS = """
+all any argmax argmin count_nonzero logsumexp max mean median min nanargmax nanargmin nanmax nanmean
+nanmedian nanmin nanprod nanstd nansum nanvar prod std sum var vector_norm
+"""
 
 
 def _require(condition: object) -> None:
@@ -172,6 +176,10 @@ def _arange(_: Sequence[Shape], attributes: Attributes) -> Shape:
     return (len(range(*numbers)),)
 
 
+def _drawn(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
+    return _fitting_the_first([_integers(attributes["shape"]), *shapes])
+
+
 def _eye(_: Sequence[Shape], attributes: Attributes) -> Shape:
     return _integers((attributes["n_rows"], attributes.get("n_cols", attributes["n_rows"])))
 
@@ -210,11 +218,12 @@ def _tensordot(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(ELEMENTWISE.split(), _broadcast),
     **dict.fromkeys(LIKE_THE_FIRST.split(), lambda shapes, _: shapes[0]),
-    **dict.fromkeys([*REDUCTIONS.split(), "vector_norm"], _reduced),
+    **dict.fromkeys(REDUCTIONS.split(), _reduced),
     **{f"cumulative_{kind}": _cumulative for kind in ("max", "min", "prod", "sum")},
     **dict.fromkeys(CREATIONS.split(), lambda _, attributes: _integers(attributes["shape"])),
     **dict.fromkeys(("clip", "layer_norm", "rms_norm"), _fitting_the_first),
     "arange": _arange,
+    "random_integers": _drawn,
     **dict.fromkeys(("roll", "tril", "triu"), _shifted),
     "broadcast_to": _broadcast_to,
     "searchsorted": _searchsorted,
@@ -232,7 +241,7 @@ _RULES: dict[str, Rule] = {
     "stack": _stack,
     "take": _take,
     "top_k": _top_k,
-    "update_index": _update_index,
+    **dict.fromkeys(("accumulate_index", "update_index"), _update_index),
     "update_mask": _update_mask,
 }
 

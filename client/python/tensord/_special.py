@@ -1,7 +1,7 @@
 """The functions that take floats apart, and put them together."""
 
 from ._array import Array, ArrayLike, apply, apply_many
-from ._numpy_habits import into
+from ._out import written
 
 __all__ = ["frexp", "ldexp"]
 
@@ -16,9 +16,9 @@ def frexp(
     """The mantissa, of a size from 0.5 up to 1, and the int32 exponent that ldexp makes x of."""
     mantissa, exponent = apply_many("frexp", 2, x)
     first, second = out if out1 is None and out2 is None else (out1, out2)
-    return into(first, mantissa), into(second, exponent)
+    return written(mantissa, first), written(exponent, second)
 
 
 def ldexp(x1: ArrayLike, x2: ArrayLike, /, out: Array | tuple[Array] | None = None) -> Array:
     """x1 * 2 ** x2, for integers x2."""
-    return into(out[0] if isinstance(out, tuple) else out, apply("ldexp", x1, x2))
+    return written(apply("ldexp", x1, x2), out)

@@ -8,7 +8,6 @@ from numpy.typing import DTypeLike
 from ._array import Array, ArrayLike, Axes, apply
 from ._axes import not_none
 from ._creation import _make
-from ._einsum import into
 from ._values import Device
 
 __all__ = [
@@ -23,7 +22,7 @@ _Ints = Sequence[int] | None
 def _along(
     op: str, x: ArrayLike, n: int | None, axis: int, norm: _Norm, out: Array | None
 ) -> Array:
-    return into(out, apply(op, x, n=n, axis=not_none(op, axis), norm=norm))
+    return written(apply(op, x, n=n, axis=not_none(op, axis), norm=norm), out)
 
 
 def fft(
@@ -107,7 +106,7 @@ def fftn(
     out: Array | None = None,
 ) -> Array:
     """`fft` along several axes: by default the last len(s), or all."""
-    return into(out, apply("fftn", x, s=s, axes=axes, norm=norm))
+    return written(apply("fftn", x, s=s, axes=axes, norm=norm), out)
 
 
 def ifftn(
@@ -119,7 +118,7 @@ def ifftn(
     out: Array | None = None,
 ) -> Array:
     """The inverse of `fftn`."""
-    return into(out, apply("ifftn", x, s=s, axes=axes, norm=norm))
+    return written(apply("ifftn", x, s=s, axes=axes, norm=norm), out)
 
 
 def rfftn(
@@ -131,7 +130,7 @@ def rfftn(
     out: Array | None = None,
 ) -> Array:
     """`rfft` along the last of several axes, and then `fft` along the others."""
-    return into(out, apply("rfftn", x, s=s, axes=axes, norm=norm))
+    return written(apply("rfftn", x, s=s, axes=axes, norm=norm), out)
 
 
 def irfftn(
@@ -143,7 +142,7 @@ def irfftn(
     out: Array | None = None,
 ) -> Array:
     """The inverse of `rfftn`."""
-    return into(out, apply("irfftn", x, s=s, axes=axes, norm=norm))
+    return written(apply("irfftn", x, s=s, axes=axes, norm=norm), out)
 
 
 def fft2(

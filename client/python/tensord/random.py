@@ -15,11 +15,12 @@ import numpy as np
 from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, BitGenerator, Philox, SeedSequence
 from numpy.typing import DTypeLike
 
+from ._arguments import device_of, on_server
 from ._array import Array, ArrayLike, apply
 from ._axes import flat_if_none
-from ._distributions import Distributions, Drawn, Size, device_of, on_host
+from ._distributions import Distributions, Drawn, Size, on_host
 from ._draws import draw
-from ._numpy_habits import into, on_server
+from ._out import written
 
 __all__ = [
     "BitGenerator", "Generator", "MT19937", "PCG64", "PCG64DXSM", "Philox", "RandomState", "SFC64",
@@ -69,7 +70,7 @@ class Generator(Distributions):
         out: Array | None = None,
     ) -> Drawn:
         x = self.exponential(size=out.shape if out is not None and size is None else size)
-        return into(out, x.astype(dtype, copy=False)) if isinstance(x, Array) else x
+        return written(x.astype(dtype, copy=False), out) if isinstance(x, Array) else x
 
     def integers(
         self,
@@ -109,7 +110,9 @@ class Generator(Distributions):
         rows = apply("moveaxis", lines, source=axis, destination=-1)
         order = draw("random_permutation", self._seed(), device=device_of(rows), shape=rows.shape)
         rows = apply("take_along_axis", rows, order)
-        return into(out, apply("moveaxis", rows, source=-1, destination=axis).reshape(whole.shape))
+        return written(
+            apply("moveaxis", rows, source=-1, destination=axis).reshape(whole.shape), out
+        )
 
     def multivariate_normal(
         self,
