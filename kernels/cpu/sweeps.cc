@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "kernels/cpu/scratch.h"
 
@@ -172,6 +173,7 @@ void Sweeps<T>::RunSweep(const Sweep& sweep, const Slab& slab, Lines<Number> in,
       band.width = DivideRoundingUp(count * kSize, kCacheLine) * kCacheLine / kSize;
       // The last column is repeated to fill the band.
       for (int64_t lane = 0; lane < band.width; ++lane) {
+        // A later sweep takes the same term of each of `length` neighbouring transforms.
         const int64_t phase = is_first ? 0 : c % sweep.span;
         const int64_t start = is_first ? DigitReversed(c) : (c - phase) * length + phase;
         band.sources[lane] = in.At(o, is_first ? c : start, i);
@@ -246,12 +248,11 @@ void Sweeps<T>::Store(const Sweep& sweep, const Band& band, int64_t step) const 
   const auto term = RowFinder(band.data, band.width, sweep.slots);
   const std::span<Number* const> targets(band.targets.data(), band.width);
   if (!AreNeighbours(targets)) {
-    return ForEachInColumns(targets, sweep.length, step,
-                            [=](int64_t j, int64_t lane, const auto& starts) {
-                              const Number* const from = term(j) + lane;
-                              for (int k = 0; k < 4; ++k)
-                                std::memcpy(starts[k] + j * step, from + k, sizeof(Number));
-                            });
+    const auto copy = [=](int64_t j, int64_t lane, const auto& starts) {
+      const Number* const from = term(j) + lane;
+      for (int k = 0; k < 4; ++k) std::memcpy(starts[k] + j * step, from + k, sizeof(Number));
+    };
+    return ForEachInColumns(targets, sweep.length, step, copy);
   }
   for (int64_t j = 0; j < sweep.length; ++j) {
     PrefetchRow(targets[0] + (j + kRowsAhead) * step, band.width);

@@ -65,6 +65,8 @@ class Sweeps {
 
   // `room` has Roots::Bytes(length).
   Sweeps(int64_t length, const FourierLoops<T>& loops, std::byte* room);
+  // Its passes point into its tables.
+  Sweeps(const Sweeps&) = delete;
 
   // It does not scale. `in` and `out` do not overlap.
   void Run(const Slab& slab, Lines<Number> in, Lines<Number> out, bool inverse) const;

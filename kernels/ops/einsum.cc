@@ -123,7 +123,7 @@ class Contraction {
   // all, the first are left to the batch, which saves a copy, as long as the matrices stay large.
   Labels Side(const Labelled& x, const Labelled& other) const {
     constexpr int64_t kLargeSide = 64;
-    const Labels own = Among(x.labels, ~other.set());
+    Labels own = Among(x.labels, ~other.set());
     for (Labels side = own; CountOf(side) >= kLargeSide; side.erase(0, 1)) {
       if (Arranged(x, side).layout.Collapsed().shape.size() == 1) return side;
     }

@@ -60,7 +60,7 @@ absl::Status AddInput(Equation& equation, std::string_view text, const Shape& sh
                    "{} is repeated for different extents of operand {}, of shape {}",
                    Describe(label), index, ToString(shape));
     }
-    int64_t& extent = equation.extents[static_cast<size_t>(label)];
+    int64_t& extent = equation.extents[static_cast<uint8_t>(label)];
     if (extent == 1) extent = shape[axis];
     if (shape[axis] != 1 && shape[axis] != extent) {
       return Error(Reason::kShape, "{} has extent {} in operand {}, but {} in an earlier one",

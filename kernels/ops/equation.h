@@ -25,7 +25,7 @@ struct Equation {
   // Checks `text` against the operands' shapes.
   static absl::StatusOr<Equation> Parse(std::string_view text, std::span<const Shape> shapes);
 
-  int64_t ExtentOf(char label) const { return extents[static_cast<size_t>(label)]; }
+  int64_t ExtentOf(char label) const { return extents[static_cast<uint8_t>(label)]; }
   Shape ShapeOf(const Labels& labels) const;
 
   // Pairs of operands, in the order in which to multiply them. Each product takes the next number.

@@ -161,7 +161,7 @@ Lowered Shift(const OpCall& call) {
 }  // namespace
 
 std::vector<Op> FourierOps() {
-  using enum Signal;
+  using enum Fourier::Signal;
   using Spec = AttributeSpec;
   const Spec norm = Spec::Defaulted("norm", std::string("backward"));
   const Spec axes = Spec::Optional("axes", AttributeType::kInts);

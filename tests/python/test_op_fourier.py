@@ -15,10 +15,10 @@ def signal(op, part, shape):
 
 
 def assert_accurate(got, want, n):
-    """Each element, against the bound of docs/fft.md."""
+    """The bound of docs/fft.md."""
     assert got.shape == want.shape
-    size = np.sqrt(np.mean(abs(want) ** 2))
-    assert abs(got - want).max() <= (3 + np.log2(n)) * np.finfo(got.dtype).eps * size
+    bound = (1 + np.log2(n) / 3) * np.finfo(got.dtype).eps
+    assert np.linalg.norm(got - want) <= bound * np.linalg.norm(want)
 
 
 def check(remote, op, part, outer, n, inner):
@@ -27,11 +27,6 @@ def check(remote, op, part, outer, n, inner):
     assert got.real.dtype == part
     precise = widen(x) if part == np.float64 else x.astype(np.result_type(x, float))
     assert_accurate(got, getattr(np.fft, op)(precise, n, 1), n)
-
-
-def needs_speed(remote):
-    if remote.target == "emulator":
-        pytest.skip("its transforms take quadratic time")
 
 
 @PRECISIONS
@@ -73,8 +68,8 @@ def test_each_short_length(remote, op, part):
     ],
 )
 def test_each_way_to_cut_the_work(remote, op, part, outer, n, inner):
-    if n > 200 or remote.sampled and part == np.float32:
-        needs_speed(remote)
+    if n > 200 and remote.target == "emulator":
+        pytest.skip("the emulator's transforms take quadratic time")
     check(remote, op, part, outer, n, inner)
 
 

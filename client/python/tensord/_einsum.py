@@ -16,6 +16,10 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
+def _dtype_of(x: Any) -> np.dtype[Any]:
+    return x.dtype if isinstance(x, Array) else np.asarray(x).dtype
+
+
 def _check_cast(source: np.dtype[Any], target: np.dtype[Any], casting: _Casting) -> None:
     if not np.can_cast(source, target, casting):
         raise TypeError(f"cannot cast {source} to {target} under the rule {casting!r}")
@@ -63,10 +67,9 @@ def einsum(
         equation = ",".join(map(_subscripts, given[1::2]))
         if len(given) % 2:
             equation += f"->{_subscripts(given[-1])}"
-    if dtype is not None or out is not None:
-        dtypes = [x.dtype if isinstance(x, Array) else np.asarray(x).dtype for x in operands]
-        # As in NumPy, a wide `out` widens the sums.
-        dtype = result_type(*dtypes, out.dtype) if out is not None and dtype is None else dtype
-        for each in dtypes:
-            _check_cast(each, as_dtype(dtype), casting)
+    if out is not None and dtype is None:  # As in NumPy, a wide `out` widens the sums.
+        dtype = result_type(*map(_dtype_of, operands), out.dtype)
+    if dtype is not None:
+        for x in operands:
+            _check_cast(_dtype_of(x), as_dtype(dtype), casting)
     return into(out, apply("einsum", *operands, equation=equation, dtype=dtype), casting)

@@ -38,7 +38,22 @@ def test_frequencies_and_shifts():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "name", "fft ifft rfft irfft hfft ihfft fft2 irfft2 fftn ifftn rfftn irfftn fftshift".split()
+    "name",
+    [
+        "fft",
+        "ifft",
+        "rfft",
+        "irfft",
+        "hfft",
+        "ihfft",
+        "fft2",
+        "irfft2",
+        "fftn",
+        "ifftn",
+        "rfftn",
+        "irfftn",
+        "fftshift",
+    ],
 )
 def test_scipy_stays_on_the_server(client, name, dtype):
     x = np.random.default_rng(0).normal(size=(12, 30, 25)).astype(dtype)

@@ -61,7 +61,7 @@ def contractions(x):
     yield call(x(3, 4), x(4, 2), equation="ij,jk", **WIDE)
 
 
-for name in "fft ifft rfft irfft hfft ihfft fftn ifftn rfftn irfftn".split():
+for name in ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft", "fftn", "ifftn", "rfftn", "irfftn"]:
     calls = along_several_axes if name.endswith("n") else along_one_axis
     ROWS[name] = Row(transform(name), calls, 4, floor=16, complex_ulps=4)
 for name in "fftshift", "ifftshift":
