@@ -11,25 +11,19 @@ from numpy.typing import DTypeLike
 from ._array import Array, apply
 from ._dtypes import as_dtype
 from ._inspection import result_type
+from ._out import written
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _Casting = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 
 
+def _dtype_of(x: Any) -> np.dtype[Any]:
+    return x.dtype if isinstance(x, Array) else np.asarray(x).dtype
+
+
 def _check_cast(source: np.dtype[Any], target: np.dtype[Any], casting: _Casting) -> None:
     if not np.can_cast(source, target, casting):
         raise TypeError(f"cannot cast {source} to {target} under the rule {casting!r}")
-
-
-def into(out: Array | None, result: Array, casting: _Casting = "same_kind") -> Array:
-    """NumPy's `out`: the array that the result is written to, if there is one."""
-    if out is None:
-        return result
-    if out.shape != result.shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has {result.shape}")
-    _check_cast(result.dtype, out.dtype, casting)
-    out[...] = result
-    return out
 
 
 def _subscripts(labels: Iterable[Any]) -> str:
@@ -63,10 +57,9 @@ def einsum(
         equation = ",".join(map(_subscripts, given[1::2]))
         if len(given) % 2:
             equation += f"->{_subscripts(given[-1])}"
-    if dtype is not None or out is not None:
-        dtypes = [x.dtype if isinstance(x, Array) else np.asarray(x).dtype for x in operands]
-        # As in NumPy, a wide `out` widens the sums.
-        dtype = result_type(*dtypes, out.dtype) if out is not None and dtype is None else dtype
-        for each in dtypes:
-            _check_cast(each, as_dtype(dtype), casting)
-    return written(apply("einsum", *operands, equation=equation, dtype=dtype), out)
+    if out is not None and dtype is None:  # As in NumPy, a wide `out` widens the sums.
+        dtype = result_type(*map(_dtype_of, operands), out.dtype)
+    if dtype is not None:
+        for x in operands:
+            _check_cast(_dtype_of(x), as_dtype(dtype), casting)
+    return written(apply("einsum", *operands, equation=equation, dtype=dtype), out, casting)

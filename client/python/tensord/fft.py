@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from ._array import Array, ArrayLike, Axes, apply
 from ._axes import not_none
 from ._creation import _make
+from ._out import written
 from ._values import Device
 
 __all__ = [

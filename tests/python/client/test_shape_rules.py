@@ -39,11 +39,17 @@ def test_the_local_shape_rules_agree_with_the_server(client):
             given = [x for x in op.inputs if not x.optional] if rng.random() < 0.5 else op.inputs
             slots = [x.name for x in given for _ in range(rng.integers(1, 3) if x.variadic else 1)]
             dtypes = [
-                {"indices": td.int64, "sorter": td.int64, "key": td.int64, "mask": td.bool}.get(
-                    x, td.float32 if floats else td.int32
-                )
+                {
+                    "indices": td.int64,
+                    "sorter": td.int64,
+                    "key": td.int64,
+                    "low": td.int32,
+                    "high": td.int32,
+                    "mask": td.bool,
+                }.get(x, td.float32 if floats else td.int32)
                 for x in slots
             ]
+            dtypes[1:] = [td.int32] * len(dtypes[1:]) if name == "ldexp" else dtypes[1:]
             dtypes = list(map(np.dtype, dtypes))
             ranks = rng.integers(0, 4, len(slots)) if rng.random() < 0.6 else [2] * len(slots)
             with suppress(TypeError, ValueError, IndexError):
