@@ -67,6 +67,17 @@ Lowered Attention(const OpCall& call) {
   const auto* scale = call.Find<double>("scale");
   const Attend attend{scale != nullptr ? *scale : 1 / std::sqrt(static_cast<double>(some_depth)),
                       call.Get<bool>("causal")};
+  // Heads that have one query each and share their keys, as when decoding, become one head's
+  // queries.
+  const auto is_shared = [](const Value& x) { return x.rank() == 2 || x.shape().end()[-3] == 1; };
+  if (queries == 1 && !attend.causal && !batch.empty() && is_shared(matrices[1]) &&
+      is_shared(matrices[2])) {
+    const int64_t heads = std::ssize(batch) - 1;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      Value& x = operands[i];
+      x = i == 1 || i == 2 ? Slice(x, heads, 0, 1) : MoveAxis(x, heads, heads + 1);
+    }
+  }
   return Cast(call.emit.Run(attend, {Widened(dtype), shape}, operands), dtype);
 }
 

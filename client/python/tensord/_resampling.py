@@ -129,8 +129,8 @@ def interpolate(
 ) -> Array:
     """x resampled to a size or by a factor, as by PyTorch. It is the server's op `resize`.
 
-    The modes are nearest, nearest-exact, linear and cubic, or bilinear, trilinear and bicubic, which
-    mean the same. Without `axes`, all axes but the first two are resized.
+    The modes are nearest, nearest-exact, linear (or bilinear, or trilinear) and cubic (or bicubic).
+    Without `axes`, all axes but the first two are resized.
     """
     if mode not in _INTERPOLATIONS:
         raise ValueError(f"interpolate has no mode {mode!r}; it has: {', '.join(_INTERPOLATIONS)}")

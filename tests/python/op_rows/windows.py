@@ -43,7 +43,7 @@ def conv(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     sums = np.zeros((len(x), *weight.shape[:2], *counts), np.result_type(x, weight))
     for tap in np.ndindex(*window):
         taken = x[stepping(tap, dilation, stride, counts)]
-        sums += np.einsum("ngc...,gfc->ngf...", taken, weight[..., *tap])
+        sums += np.einsum("ngc...,gfc->ngf...", taken, weight[(..., *tap)])
     return with_bias(sums, bias)
 
 
@@ -55,10 +55,10 @@ def conv_transpose(
     x, weight = in_groups(x, 1, groups), in_groups(weight, 0, groups)
     sums = np.zeros((len(x), groups, weight.shape[2], *extents), np.result_type(x, weight))
     for tap in np.ndindex(*window):
-        spread = np.einsum("ngc...,gcf->ngf...", x, weight[..., *tap])
+        spread = np.einsum("ngc...,gcf->ngf...", x, weight[(..., *tap)])
         sums[stepping(tap, dilation, stride, counts)] += spread
     cuts = zip(sides(padding, len(window)), extents, strict=True)
-    return with_bias(sums[..., *(slice(a, n - b) for (a, b), n in cuts)], bias)
+    return with_bias(sums[(..., *(slice(a, n - b) for (a, b), n in cuts))], bias)
 
 
 def pooled(x, pool, window, stride=None, padding=0, dilation=1, ceil_mode=False):
@@ -74,7 +74,7 @@ def pooled(x, pool, window, stride=None, padding=0, dilation=1, ceil_mode=False)
     for place in np.ndindex(*map(len, along)):
         taps = [windows[i] for windows, i in zip(along, place, strict=True)]
         inside = [t[(t >= 0) & (t < n)] for t, n in zip(taps, x.shape[2:], strict=True)]
-        elements = x[:, :, *np.ix_(*inside)].reshape(*x.shape[:2], math.prod(map(len, inside)))
+        elements = x[(..., *np.ix_(*inside))].reshape(*x.shape[:2], math.prod(map(len, inside)))
         results.append(pool(elements, math.prod(map(len, taps))))
     return np.stack(results, -1).reshape(*x.shape[:2], *map(len, along))
 
@@ -232,6 +232,7 @@ def resizings(x):
 def attentions(x):
     hiding = np.where(x.mask(5, 7), 0, -np.inf).astype(x.dtype)
     yield call(x(2, 3, 5, 8), x(2, 1, 7, 8), x(2, 1, 7, 4), hiding, causal=True)
+    yield call(x(2, 3, 1, 4), x(2, 1, 6, 4), x(6, 5), x(3, 1, 6))
     yield call(x(18, 5), x(20, 5), x(20, 17), x(2, 1, 20), scale=0.25)
     yield from [call(x(9, 4), x(3, 4), x(3, 2), causal=True), call(x(1, 1), x(1, 1), x(1, 1))]
     yield from [call(x(2, 3), x(4, 3), x(4, 2), False), call(x(2, 0), x(4, 0), x(4, 2))]
