@@ -16,7 +16,7 @@ def deliver(result: Array, out: Any, where: Any = True, casting: Any = "same_kin
     if not isinstance(out, Array | np.ndarray):
         raise TypeError(f"out must be an array, and not {type(out).__name__}")
     if result.dtype != out.dtype and not np.can_cast(result.dtype, out.dtype, casting):
-        raise TypeError(f"a result of {result.dtype} cannot go to out of {out.dtype}")
+        raise TypeError(f"cannot cast {result.dtype} to the {out.dtype} of out by rule {casting!r}")
     if result.ndim > out.ndim:
         raise ValueError(f"a result of shape {result.shape} cannot go to out of shape {out.shape}")
     out[...] = result if where is True else apply("where", where, result.astype(out.dtype), out)

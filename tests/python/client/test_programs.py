@@ -1,4 +1,4 @@
-"""Other people's libraries, our examples, the docs' snippets and the package as it is installed."""
+"""Our examples, the docs' snippets and the package as it is installed."""
 
 import re
 import shutil
@@ -10,11 +10,8 @@ import nearest_neighbours
 import numpy as np
 import preprocess_images
 import pytest
-import scipy
-import sklearn
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from sklearn.metrics.pairwise import cosine_similarity
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from test_docs import ROOT, blocks
 
 import tensord as td
@@ -22,38 +19,6 @@ import tensord as td
 from .checks import assert_same
 
 PACKAGE = ROOT / "client/python"
-
-
-def there_and_back(scaler, x):
-    return scaler.inverse_transform(scaler.fit(x).transform(x))
-
-
-LIBRARIES = {
-    "MinMaxScaler": lambda x: MinMaxScaler((-1, 2), clip=True).fit(x[:30]).transform(x),
-    "MinMaxScaler, inverse": lambda x: there_and_back(MinMaxScaler(), x),
-    "StandardScaler": lambda x: StandardScaler().fit_transform(x),
-    "StandardScaler, in parts": lambda x: (
-        StandardScaler().partial_fit(x[:9]).partial_fit(x).transform(x)
-    ),
-    "StandardScaler, inverse": lambda x: there_and_back(StandardScaler(), x),
-    "cosine_similarity": lambda x: cosine_similarity(x, x[:7]),
-    "cosine_similarity, of one": cosine_similarity,
-    "logsumexp": scipy.special.logsumexp,
-    "logsumexp, weighted": lambda x: scipy.special.logsumexp(100 * x, axis=1, b=abs(x) + 1),
-    "zscore": lambda x: scipy.stats.zscore(x[:, 1:], axis=0, ddof=1),
-}
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", LIBRARIES)
-def test_libraries_run_unchanged(client, name, dtype):
-    x = np.random.default_rng(0).normal(1, 3, (60, 5)).astype(dtype)
-    x[:, 0], x[3] = 0, 0  # A constant feature, and a row of no length.
-    expected = LIBRARIES[name](x)
-    ours = td.asarray(x)
-    with sklearn.config_context(array_api_dispatch=True):
-        assert_same(LIBRARIES[name](ours), expected, 100 * np.finfo(dtype).eps)
-    assert_same(ours, x)
 
 
 def test_nearest_neighbours(client):

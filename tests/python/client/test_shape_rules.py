@@ -8,6 +8,9 @@ from remote import Remote
 import tensord as td
 from tensord import _shapes
 
+# The operands that need a dtype of their own.
+SLOTS = {**dict.fromkeys(("indices", "sorter", "key", "low", "high"), td.int64), "mask": td.bool}
+
 
 def test_the_local_shape_rules_agree_with_the_server(client):
     rng, types = np.random.default_rng(0), client._session.types
@@ -38,19 +41,9 @@ def test_the_local_shape_rules_agree_with_the_server(client):
                     ]
             given = [x for x in op.inputs if not x.optional] if rng.random() < 0.5 else op.inputs
             slots = [x.name for x in given for _ in range(rng.integers(1, 3) if x.variadic else 1)]
-            dtypes = [
-                {
-                    "indices": td.int64,
-                    "sorter": td.int64,
-                    "key": td.int64,
-                    "low": td.int32,
-                    "high": td.int32,
-                    "mask": td.bool,
-                }.get(x, td.float32 if floats else td.int32)
-                for x in slots
-            ]
-            dtypes[1:] = [td.int32] * len(dtypes[1:]) if name == "ldexp" else dtypes[1:]
-            dtypes = list(map(np.dtype, dtypes))
+            usual = td.float32 if floats else td.int32
+            special = {**SLOTS, "x2": td.int32} if name == "ldexp" else SLOTS
+            dtypes = [np.dtype(special.get(x, usual)) for x in slots]
             ranks = rng.integers(0, 4, len(slots)) if rng.random() < 0.6 else [2] * len(slots)
             with suppress(TypeError, ValueError, IndexError):
                 # A rule serves only for ranks and attributes that have been accepted once.
