@@ -71,7 +71,12 @@ class Choices {
     if (type == AttributeType::kBool) return Below(2) == 1;
     if (type == AttributeType::kDType) return AnyDType();
     if (type == AttributeType::kInts) return Integers();
-    if (type == AttributeType::kString) return std::array{"right", "ij", "tanh"}[Below(3)];
+    if (type == AttributeType::kString) {
+      constexpr auto kWords = std::to_array<const char*>(
+          {"right", "ij", "tanh", "ortho", "max", "nearest", "reflect", "wrap", "cubic", "complete",
+           "ij,jk", "...ii", "i...,i...->...", "ab,bc,ca->"});
+      return kWords[Below(kWords.size())];
+    }
     return Integer();
   }
 

@@ -21,6 +21,11 @@ def there_and_back(scaler, x):
     return scaler.inverse_transform(scaler.fit(x).transform(x))
 
 
+def stretched(x):
+    """Principal axes are well defined only if their variances lie apart."""
+    return x * np.array([1, 0.5, 0.25, 0.125, 0.0625], x.dtype)
+
+
 LIBRARIES = {
     "MinMaxScaler": lambda x: MinMaxScaler((-1, 2), clip=True).fit(x[:30]).transform(x),
     "MinMaxScaler, inverse": lambda x: there_and_back(MinMaxScaler(), x),
@@ -32,8 +37,8 @@ LIBRARIES = {
     "cosine_similarity": lambda x: cosine_similarity(x, x[:7]),
     "cosine_similarity, of one": cosine_similarity,
     "chi2_kernel": lambda x: chi2_kernel(abs(x)),
-    "PCA": lambda x: PCA(3, svd_solver="full").fit_transform(x),
-    "PCA, by covariance": lambda x: PCA(3, svd_solver="covariance_eigh").fit_transform(x),
+    "PCA": lambda x: PCA(3, svd_solver="full").fit_transform(stretched(x)),
+    "PCA, by covariance": lambda x: PCA(3, svd_solver="covariance_eigh").fit_transform(stretched(x)),
     "Ridge": lambda x: Ridge(solver="svd").fit(x[:, :4], x[:, 4]).predict(x[:, :4]),
     "LinearDiscriminantAnalysis": lambda x: (
         LinearDiscriminantAnalysis().fit(x[:, 1:4], x[:, 4] > 1).predict_proba(x[:, 1:4])
