@@ -116,8 +116,10 @@ class ByPanels : Convolution {
                 T* room) const {
     const int64_t stride = images.layout.strides[2];
     if (taps == 1 && stride >= width_ && stride <= INT_MAX) {
-      const T* const row = gatherer.InPlace(image + first * stride, 0);
-      if (row != nullptr) return {reinterpret_cast<const std::byte*>(row), stride, false};
+      if (const std::optional<int64_t> offset = gatherer.InPlace(0)) {
+        return {reinterpret_cast<const std::byte*>(image + first * stride + *offset), stride,
+                false};
+      }
     }
     if (!keeps_recipes()) MakeRecipes(gatherer, first, depth);
     const int64_t ahead = DivideRoundingUp(4, taps);
@@ -279,6 +281,7 @@ class BySharedRows : Convolution {
                        tile.slice * convolve.extents[1] * convolve.extents[2];
     const bool drops = convolve.extents[1] > 1 && across_.halo() > 0;
     T* const sums = drops ? room : results + tile.column;
+    const T* const first_channel = Image<T>(launch, image, group);
     const T* const weights = Weights<T>(launch, group, block * height_);
 
     std::array<WeightedRow, kMostTerms> pending;
@@ -301,12 +304,13 @@ class BySharedRows : Convolution {
       if (!keeps_recipes_) gatherer.ForgetRecipes();
       recipe = keeps_recipes_ ? recipe : 0;
       if (recipe == gatherer.recipe_count()) gatherer.AddRecipe(leader);
-      const T* const from = Image<T>(launch, image, group) + channel * images.layout.strides[2];
+      const T* const from = first_channel + channel * images.layout.strides[2];
       T* const own = room + height * width_ + rows++ * row_length;
-      const T* const in_place = gatherer.InPlace(from, recipe);
-      if (in_place == nullptr) gatherer.Gather(from, recipe, own);
+      const std::optional<int64_t> in_place = gatherer.InPlace(recipe);
+      if (!in_place) gatherer.Gather(from, recipe, own);
+      const T* const row = in_place ? from + *in_place : own;
       down_.ForEachTap(leader[1], [&](int64_t y, int64_t lines) {
-        const T* const line = (in_place != nullptr ? in_place : own) + lines * pitch_;
+        const T* const line = row + lines * pitch_;
         const int64_t weight = channel * taps + (leader[0] * window[1] + y) * window[2];
         across_.ForEachTap(leader[2], [&](int64_t x, int64_t shift) {
           pending[count++] = {line + shift, weight + x};

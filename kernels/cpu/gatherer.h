@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "kernels/core/primitives.h"
@@ -96,12 +97,12 @@ class Gatherer {
     recipes_.push_back({runs_.size(), gaps_.size()});
   }
 
-  // Where the row lies in the images, or null if it must be gathered.
-  const T* InPlace(const T* channel, size_t recipe) const {
+  // Where the row lies in its channel, unless it must be gathered.
+  std::optional<int64_t> InPlace(size_t recipe) const {
     const auto [run, gap] = recipes_[recipe];
     const auto [end_run, end_gap] = recipes_[recipe + 1];
-    return end_run == run + 1 && end_gap == gap && step_ == 1 ? channel + runs_[run].offset
-                                                              : nullptr;
+    if (end_run != run + 1 || end_gap != gap || step_ != 1) return std::nullopt;
+    return runs_[run].offset;
   }
 
   // Asks memory for a row that will soon be gathered, unless its elements are far apart.

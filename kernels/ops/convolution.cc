@@ -189,9 +189,9 @@ std::vector<Phases> PhasesOf(const Slide& whole, int64_t extent) {
        {std::array<int64_t, 3>{0, longer, whole.window / period + 1},
         std::array<int64_t, 3>{longer, period - longer, whole.window / period}}) {
     if (count == 0 || taps == 0) continue;
+    const int64_t all_steps = extent + (taps - 1) * dilation;
     const auto steps_below = [&](int64_t place) {
-      return std::min(DivideRoundingUp(std::max<int64_t>(place, 0), whole.stride),
-                      extent + (taps - 1) * dilation);
+      return std::min(DivideRoundingUp(std::max<int64_t>(place, 0), whole.stride), all_steps);
     };
     const int64_t cut = whole.padding.before - first * whole.dilation;
     const int64_t begin = steps_below(cut - (count - 1) * whole.dilation);

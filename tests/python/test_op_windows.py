@@ -47,6 +47,7 @@ CONVOLUTIONS = {
     "pointwise and strided": ((2, 9, 21, 40), (20, 9, 1, 1), {"stride": (2, 5)}),
     "depthwise": ((3, 20, 30, 29), (20, 1, 3, 3), {"padding": 1, "groups": 20}),
     "more taps than a panel": ((1, 2, 20, 40), (8, 2, 17, 18), {"padding": (0, 3)}),
+    "many taps that share no rows": ((1, 2, 40, 60), (2, 2, 17, 17), {"stride": 17, "padding": 2}),
     "a short filter": ((1, 1, 5000), (1, 1, 5), {"padding": 4}),
     "a long filter": ((1, 1, 1500), (1, 1, 700), {"padding": 699}),
     "few lags": ((2, 1, 3000), (1, 1, 3000), {"padding": 5}),
