@@ -83,7 +83,11 @@ void Folder::FoldLines(Buffers buffers, int64_t begin, int64_t length, int64_t w
     interpreter_.Run(buffers, begin, width, out);
   }
   for (int64_t line = wide_ ? 0 : 1; line < length && !stop.stop_requested(); line += kAbreast) {
-    std::array<const void*, kAbreast> all{};
+    if (line + kAbreast <= length &&
+        AddWeightedLines(buffers, begin + line * reduce_.span.inner, width, out)) {
+      continue;
+    }
+    Abreast all{};
     const std::span lines = std::span(all).first(std::min(kAbreast, length - line));
     for (int64_t i = 0; i < std::ssize(lines); ++i) {
       lines[i] = interpreter_.Elements(buffers, begin + (line + i) * reduce_.span.inner, width,
@@ -99,6 +103,31 @@ void Folder::FoldLines(Buffers buffers, int64_t begin, int64_t length, int64_t w
   }
 }
 
+bool Folder::AddWeightedLines(Buffers buffers, int64_t begin, int64_t width, std::byte* out) const {
+  const auto add = kernels_.loops.add_weighted[static_cast<size_t>(program_.result_dtype())];
+  if (add == nullptr || reduce_.combine != Opcode::kAdd || !IsOneProduct() ||
+      !std::ranges::all_of(program_.inputs, &MapInput::in_memory)) {
+    return false;
+  }
+  const MapInput* matrix = &program_.inputs[program_.instructions[0].operands[0]];
+  const MapInput* vector = &program_.inputs[program_.instructions[0].operands[1]];
+  if (matrix->layout.strides.back() == 0) std::swap(matrix, vector);
+  Abreast lines{};
+  Abreast weights{};
+  for (int64_t i = 0; i < kAbreast; ++i, begin += reduce_.span.inner) {
+    const int64_t weight = Walker(*vector, begin).Repeated(width);
+    lines[i] = Walker(*matrix, begin).Borrow(buffers[matrix->index], width);
+    if (weight < 0 || lines[i] == nullptr) return false;
+    weights[i] = buffers[vector->index] + weight * SizeOf(vector->dtype);
+  }
+  add(out, lines, weights, width);
+  return true;
+}
+
+bool Folder::IsOneProduct() const {
+  return program_.instructions.size() == 1 && program_.instructions[0].opcode == Opcode::kMultiply;
+}
+
 bool Folder::SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length,
                          std::byte* out, const Band* band) const {
   const auto dot = kernels_.loops.dot[static_cast<size_t>(program_.result_dtype())];
@@ -106,8 +135,7 @@ bool Folder::SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t l
     return x.source != MapInput::Source::kPositions && x.layout.strides.back() == 1 &&
            x.layout.shape.back() % length == 0;
   };
-  if (dot == nullptr || length < kShortestDot || begin % length != 0 ||
-      program_.instructions.size() != 1 || program_.instructions[0].opcode != Opcode::kMultiply ||
+  if (dot == nullptr || length < kShortestDot || begin % length != 0 || !IsOneProduct() ||
       !std::ranges::all_of(program_.inputs, has_whole_rows)) {
     return false;
   }

@@ -45,6 +45,9 @@ class Folder {
   bool reads_in_place() const;
 
  private:
+  bool IsOneProduct() const;
+  // The next kAbreast lines, if the program is a matrix in memory times a number for each line.
+  bool AddWeightedLines(Buffers buffers, int64_t begin, int64_t width, std::byte* out) const;
   // If the program is one product of rows that lie in memory.
   bool SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length, std::byte* out,
                    const Band* band) const;

@@ -32,13 +32,25 @@ HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int
 }
 
 template <class Fn, class T>
-HWY_FLATTEN void Lines(void* out, const std::array<const void*, kAbreast>& lines, int64_t count) {
+HWY_FLATTEN void Lines(void* out, const Abreast& lines, int64_t count) {
   const auto [a, b, c, d] = lines;
   const auto at = [](const void* line, int64_t i) { return static_cast<const T*>(line)[i]; };
   TENSORD_INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < count; ++i) {
     static_cast<T*>(out)[i] =
         Fn::Of(Fn::Of(Fn::Of(Fn::Of(at(out, i), at(a, i)), at(b, i)), at(c, i)), at(d, i));
+  }
+}
+
+template <class T>
+void AddWeightedLoop(void* out, const Abreast& lines, const Abreast& weights, int64_t count) {
+  const auto at = [](const void* line, int64_t i) { return static_cast<const T*>(line)[i]; };
+  const auto [a, b, c, d] = lines;
+  const std::array w = {at(weights[0], 0), at(weights[1], 0), at(weights[2], 0), at(weights[3], 0)};
+  TENSORD_INDEPENDENT_ITERATIONS
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] =
+        at(out, i) + at(a, i) * w[0] + at(b, i) * w[1] + at(c, i) * w[2] + at(d, i) * w[3];
   }
 }
 
@@ -262,6 +274,12 @@ constexpr Dot DotOf() {
   return nullptr;
 }
 
+template <class T>
+constexpr AddWeighted AddWeightedOf() {
+  if constexpr (NativeFloat<T>) return AddWeightedLoop<T>;
+  return nullptr;
+}
+
 template <class T, int64_t kStride>
 HWY_INLINE void PickRow(T* __restrict picked, const T* __restrict all, int64_t count) {
   const hn::ScalableTag<T> tag;
@@ -323,6 +341,7 @@ Loops Tabulate(std::tuple<Ts...> /*types*/) {
             {FoldsOf<math::Minimum, Ts>()...}}},
           {MultiplyAddOf<Ts>()...},
           {DotOf<Ts>()...},
+          {AddWeightedOf<Ts>()...},
           {kPicks<uint8_t>, kPicks<uint16_t>, kPicks<uint32_t>, kPicks<uint64_t>},
           {GemmOf<Ts>()...},
           Stream,

@@ -25,6 +25,7 @@ namespace tensord::cpu {
 
 // A core reads memory faster from this many places at once than from one.
 inline constexpr int64_t kAbreast = 4;
+using Abreast = std::array<const void*, kAbreast>;
 
 // The order in which a row is folded: each lane takes up to kFoldDepth elements in turn, and such
 // blocks are combined in turn. Then the lanes are combined by halves, and last what is left over.
@@ -36,7 +37,7 @@ struct Folds {
   // Combines `a` and `b` element by element. `out` may be `a`.
   void (*pairs)(void* out, const void* a, const void* b, int64_t count);
   // The same with `out` and each of the lines in turn.
-  void (*lines)(void* out, const std::array<const void*, kAbreast>& lines, int64_t count);
+  void (*lines)(void* out, const Abreast& lines, int64_t count);
   // From shape [rows, length, width] to [rows, width]. `room` is as large as `in`, and may be it.
   void (*rows)(void* out, const void* in, void* room, int64_t rows, int64_t length, int64_t width);
 };
@@ -49,6 +50,10 @@ using MultiplyAdd = void (*)(void* c, const void* a, const void* b, int64_t m, i
 using Dot = void (*)(void* out, const void* a, const void* b, int64_t length);
 inline constexpr int64_t kShortestDot = 32;
 
+// Adds each line, times the number that its weight points to, to `out` in turn.
+using AddWeighted = void (*)(void* out, const Abreast& lines, const Abreast& weights,
+                             int64_t count);
+
 // Copies elements that are a small, fixed distance apart, such as one channel of an image: `length`
 // of them from each of `rows` places that are `step` apart.
 using Pick = void (*)(void* out, const void* in, int64_t length, int64_t rows, int64_t step);
@@ -60,6 +65,7 @@ struct Loops {
   std::array<MultiplyAdd, kDTypeCount> multiply_add;
   // For float32 and float64.
   std::array<Dot, kDTypeCount> dot;
+  std::array<AddWeighted, kDTypeCount> add_weighted;
   // For elements of 1, 2, 4 and 8 bytes, at strides of 0 to 4.
   std::array<std::array<Pick, 5>, 4> pick;
   // For float32 and float64, if the instruction set has one.

@@ -1,4 +1,6 @@
 // Running totals.
+#include <array>
+
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/tiling.h"
 
@@ -113,16 +115,27 @@ void ScanTiles(const Scan& scan, const Interpreter& interpreter, const Launch& l
               [&](const Tile& tile) { TileScan<Fn, T>(scan, launch, interpreter, tile).Run(); });
 }
 
+// The program gives bools.
 void ListOnes(const Scan& scan, const Interpreter& interpreter, const Launch& launch) {
+  constexpr int64_t kAtOnce = 32;
   ForEachTile(scan.span, launch, [&](const Tile& tile) {
-    auto* const found = reinterpret_cast<int64_t*>(Scratch(tile.length * sizeof(int64_t)));
-    interpreter.Run(launch.buffers, tile.begin, tile.length, reinterpret_cast<std::byte*>(found));
+    auto* const found = reinterpret_cast<int64_t*>(Scratch(tile.length * (sizeof(int64_t) + 1)));
+    const auto* const mask = reinterpret_cast<const uint8_t*>(
+        interpreter.Elements(launch.buffers, tile.begin, tile.length,
+                             reinterpret_cast<std::byte*>(found + tile.length)));
     int64_t count = 0;
-    for (int64_t i = 0; i < tile.length; ++i) {
-      const int64_t one = found[i];
+    const auto take = [&](int64_t i) {
       found[count] = tile.begin + i;  // Whether it counts or not, which needs no branch.
-      count += one;
+      count += mask[i];
+    };
+    int64_t at = 0;
+    for (; at + kAtOnce <= tile.length; at += kAtOnce) {
+      std::array<uint64_t, 4> words{};
+      std::memcpy(words.data(), mask + at, sizeof words);
+      if ((words[0] | words[1] | words[2] | words[3]) == 0) continue;
+      for (int64_t i = 0; i < kAtOnce; ++i) take(at + i);
     }
+    for (; at < tile.length; ++at) take(at);
     const int64_t before =
         tile.chunk > 0 ? TotalsIn<int64_t>(launch.stage.operands[0], launch)[tile.total - 1] : 0;
     std::copy_n(found, count, reinterpret_cast<int64_t*>(launch.output) + before);

@@ -167,6 +167,42 @@ TENSORD_INTERLEAVE void FastComplexLoop(void* out, const void* a, const void* /*
   }
 }
 
+// Whole vectors by a plain formula, which says for which lanes it holds. The others go to the
+// scalar definition, each by itself.
+template <class Fn>
+void PlainComplexLoop(void* out, const void* a, const void* b, const void* /*c*/, size_t count) {
+  using Result = decltype(PlainComplex<Fn>::Of(Doubles(), Doubles(), Doubles(), Doubles()));
+  constexpr size_t kParts = std::tuple_size_v<decltype(Result::parts)>;
+  const hn::ScalableTag<double> tag;
+  constexpr size_t kLanes = hn::MaxLanes(tag);
+  const auto* const first = static_cast<const Complex128*>(a);
+  const auto* const second = static_cast<const Complex128*>(b);
+  for (size_t i = 0; i < count; i += kLanes) {
+    std::array<Doubles, 4> x;
+    hn::LoadInterleaved2(tag, &first[i].re, x[0], x[1]);
+    hn::LoadInterleaved2(tag, &second[i].re, x[2], x[3]);
+    const auto [parts, holds] = PlainComplex<Fn>::Of(x[0], x[1], x[2], x[3]);
+    const auto store = [&, &parts = parts](double* place) HWY_ATTR {
+      if constexpr (kParts == 1) return hn::StoreU(parts[0], tag, place);
+      hn::StoreInterleaved2(parts.front(), parts.back(), tag, place);
+    };
+    double* const results = static_cast<double*>(out) + kParts * i;
+    if (HWY_LIKELY(hn::AllTrue(tag, holds))) {
+      store(results);
+      continue;
+    }
+    std::array<double, kParts * kLanes> mixed{};  // A copy, since `out` may be an operand.
+    std::array<double, kLanes> is_plain{};
+    store(mixed.data());
+    hn::StoreU(hn::IfThenElseZero(holds, hn::Set(tag, 1)), tag, is_plain.data());
+    for (size_t j = 0; j < kLanes; ++j) {
+      if (is_plain[j] != 0) continue;
+      ScalarLoop<Fn, Complex128>(&mixed[kParts * j], first + i + j, second + i + j, nullptr, 1);
+    }
+    std::ranges::copy(mixed, results);
+  }
+}
+
 template <class Fn, class T, bool kLight>
 constexpr VectorKernel MathKernel() {
   constexpr bool kComplexAsReal = Takes<Fn, Complex64>;
@@ -176,6 +212,8 @@ constexpr VectorKernel MathKernel() {
     return FastLoop<Fn>;
   } else if constexpr (kSame<T, Complex64> && requires { FastComplex<Fn>::kRealLimit; }) {
     return FastComplexLoop<Fn>;
+  } else if constexpr (kSame<T, Complex128> && requires { &PlainComplex<Fn>::Of; }) {
+    return PlainComplexLoop<Fn>;
   } else if constexpr (NativeFloat<T> && requires(Floats x) { Sleef<Fn>::Of(x, x); }) {
     return SleefLoop<Fn, T>;
   } else if constexpr (kSame<T, bool> && kSame<Fn, math::Not>) {

@@ -10,6 +10,7 @@
 #define TENSORD_VECTOR_MATH_INL_H
 #endif
 
+#include <array>
 #include <limits>
 
 #include <hwy/highway.h>
@@ -37,6 +38,10 @@ inline constexpr float kNoLimit = std::numeric_limits<float>::infinity();
 // The same for complex64, with `Of(re, im)`, `kRealLimit` and `kImaginaryLimit`.
 template <class Fn>
 struct FastComplex {};
+
+// Specialised for complex128 with `Of(a_re, a_im, b_re, b_im)`, which gives a Plain.
+template <class Fn>
+struct PlainComplex {};
 
 // Only SLEEF's finz and cinz families ignore the neighbouring lanes. They are declared here because
 // sleef.h hides those that the compiler's command line does not enable.
@@ -344,6 +349,32 @@ struct FastComplex<math::Exp> {
   static HWY_INLINE Parts Of(Floats re, Floats im) {
     const Floats size = Fast<math::Exp>::Of(re);
     return {size * Fast<math::Cos>::Of(im), size * Fast<math::Sin>::Of(im)};
+  }
+};
+
+template <size_t kParts>
+struct Plain {
+  std::array<Doubles, kParts> parts;
+  hn::Mask<hn::ScalableTag<double>> holds;
+};
+
+template <>
+struct PlainComplex<math::Multiply> {
+  static HWY_INLINE Plain<2> Of(Doubles a_re, Doubles a_im, Doubles b_re, Doubles b_im) {
+    const Doubles re = a_re * b_re - a_im * b_im;
+    const Doubles im = a_re * b_im + a_im * b_re;
+    return {{re, im}, hn::And(hn::IsFinite(re), hn::IsFinite(im))};
+  }
+};
+
+template <>
+struct PlainComplex<math::Abs> {
+  static HWY_INLINE Plain<1> Of(Doubles re, Doubles im, Doubles /*re*/, Doubles /*im*/) {
+    const hn::ScalableTag<double> tag;
+    const Doubles square = hn::MulAdd(re, re, im * im);
+    const auto is_zero = hn::Abs(re) + hn::Abs(im) == hn::Zero(tag);
+    const auto is_moderate = hn::And(square > hn::Set(tag, 0x1p-900), hn::IsFinite(square));
+    return {{hn::Sqrt(square)}, hn::Or(is_zero, is_moderate)};
   }
 };
 

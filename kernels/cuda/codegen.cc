@@ -243,7 +243,9 @@ class Writer {
 
   void Write(const Scan& scan) {
     const Reading reading = InTeams(scan.span, /*packs_each=*/4);
-    const std::string_view type = TypeName(last_.program.result_dtype());
+    const bool lists_ones = scan.gives == Scan::Gives::kPlacesOfOnes;
+    const std::string_view type =
+        TypeName(lists_ones ? DType::kInt64 : last_.program.result_dtype());
     const std::string_view combine = NameOf(scan.combine);
     const std::string total = fmt::format("Running<{}, {}>::Total", combine, type);
     const bool totals_only = scan.gives == Scan::Gives::kChunkTotals;
@@ -255,8 +257,8 @@ class Writer {
     std::vector<std::string> totals;
     for (const MapInput& operand : last_.operands) totals.push_back(Pass(operand, {1, true}));
     if (totals.empty()) totals.push_back(fmt::format("Immediate<{}>{{}}", total));
-    Line("RunScan<{}, {}>(out, tiling, team, {}, {}, {});", combine,
-         scan.gives == Scan::Gives::kPlacesOfOnes, elements, totals.front(), totals.back());
+    Line("RunScan<{}, {}>(out, tiling, team, {}, {}, {});", combine, lists_ones, elements,
+         totals.front(), totals.back());
   }
 
   void Write(const Sort& sort) {

@@ -241,15 +241,16 @@ TrueCounts CountTrue(const Value& mask) {
     return {zero, zero};
   }
   const Span span = ChunksOfAScan(mask.shape(), 0);
-  const Value so_far = Flatten(
-      ScanAlong(Opcode::kAdd, ReduceChunks(Opcode::kAdd, Cast(mask, DType::kInt64), span), 1));
+  // A chunk's count fits in 16 bits, of which a vector holds four times as many.
+  const Value counts = ReduceChunks(Opcode::kAdd, Cast(mask, DType::kUint16), span);
+  const Value so_far = Flatten(ScanAlong(Opcode::kAdd, Cast(counts, DType::kInt64), 1));
   return {so_far, Slice(so_far, 0, span.chunks() - 1, 1)};
 }
 
 Value ListTrue(const Value& mask, const Value& so_far, int64_t total) {
   if (total == 0) return Counting(*mask.emit, 0);
   const Span span = ChunksOfAScan(mask.shape(), 0);
-  std::vector operands = {Cast(mask, DType::kInt64)};
+  std::vector operands = {mask};
   if (span.chunks() > 1) operands.push_back(so_far);
   return mask.emit->Run(Scan{span, Opcode::kAdd, Scan::Gives::kPlacesOfOnes},
                         {DType::kInt64, {total}}, operands);

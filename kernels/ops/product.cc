@@ -62,18 +62,29 @@ Value ThinProduct(const Matrices& x) {
   return Reshape(sums, x.Batched({x.m(), x.n()}));
 }
 
+// BLAS takes matrices whose rows, or whose columns, are contiguous and do not overlap.
+Value ReadableByBlas(const Value& x) {
+  const auto lies_along = [&](int64_t axis, int64_t other) {
+    return x.layout.strides[axis] == 1 && x.layout.strides[other] >= x.shape()[axis];
+  };
+  const int64_t last = x.rank() - 1;
+  return lies_along(last, last - 1) || lies_along(last - 1, last) ? x : RowMajor(x);
+}
+
 Value PlainProduct(const Matrices& x) {
-  const Shape shape = x.Batched({x.m(), x.n()});
-  if (std::min({x.m(), x.n(), x.k()}) <= 1) return ThinProduct(x);
-  // Many matrices times the same one are one tall matrix times it.
-  const int64_t rows = x.a.count() / x.k();
-  const std::optional<Layout> tall = x.a.layout.Reshaped({rows, x.k()});
+  if (x.k() <= 1) return ThinProduct(x);
+  // Many matrices times the same one are one tall matrix times it, even if each is a single row.
+  const std::optional<Layout> tall = x.a.layout.Reshaped({x.a.count() / x.k(), x.k()});
   const bool one_b = std::all_of(x.b.layout.strides.begin(), x.b.layout.strides.end() - 2,
                                  [](int64_t stride) { return stride == 0; });
+  const int64_t rows = one_b && tall ? tall->shape[0] : x.m();
+  if (std::min(rows, x.n()) <= 1) return ThinProduct(x);
   std::array operands = {x.a, x.b};
-  if (one_b && tall)
-    operands = {x.a.ViewedAs(*tall), x.b.ViewedAs(x.b.layout.Permuted({x.last() - 1, x.last()}))};
-  return x.a.emit->Run(Matmul{x.dtype}, {x.dtype, shape}, operands);
+  if (one_b && tall) {
+    operands = {ReadableByBlas(x.a.ViewedAs(*tall)),
+                ReadableByBlas(x.b.ViewedAs(x.b.layout.Permuted({x.last() - 1, x.last()})))};
+  }
+  return x.a.emit->Run(Matmul{x.dtype}, {x.dtype, x.Batched({x.m(), x.n()})}, operands);
 }
 
 // A small result of a long sum would keep few threads busy, so stretches of k become a batch.
@@ -91,15 +102,6 @@ Value SplitProduct(const Matrices& x) {
   const Value rest = PlainProduct(
       {{Slice(x.a, last, done, x.k() - done), Slice(x.b, last - 1, done, x.k() - done), wide}});
   return Cast(Reshape(ReduceOver(Opcode::kAdd, parts, axes), rest.shape()) + rest, x.dtype);
-}
-
-// BLAS takes matrices whose rows, or whose columns, are contiguous and do not overlap.
-Value ReadableByBlas(const Value& x) {
-  const auto lies_along = [&](int64_t axis, int64_t other) {
-    return x.layout.strides[axis] == 1 && x.layout.strides[other] >= x.shape()[axis];
-  };
-  const int64_t last = x.rank() - 1;
-  return lies_along(last, last - 1) || lies_along(last - 1, last) ? x : RowMajor(x);
 }
 
 absl::Status CheckExtents(const Factors& x, int64_t axis_a, int64_t axis_b) {
