@@ -30,6 +30,7 @@ RUN cmake --preset conda -DBUILD_TESTING=OFF \
 # What the server loads for a GPU. The driver's library is the host's.
 FROM build AS cuda-libraries
 RUN scripts/copy_libraries.sh /cuda /env/lib/libnvrtc.so.?? /env/lib/libnvrtc-builtins.so.??.? \
+      /env/lib/libcusolver.so.?? /env/lib/libcusparse.so.?? /env/lib/libnvJitLink.so.?? \
       /env/lib/libcublas.so.?? /env/lib/libcublasLt.so.??
 
 FROM ${BASE} AS cpu

@@ -114,7 +114,8 @@ void SubstituteTile(const Crew& crew, const Matrix<T>& a, Triangle triangle, con
   if (n > 16) {
     if (crew.stopped()) return;
     const int64_t half = TileOf(n, n - 1);
-    const auto [first, count] = triangle.lower ? std::pair(int64_t{0}, half) : std::pair(half, n - half);
+    const auto [first, count] =
+        triangle.lower ? std::pair(int64_t{0}, half) : std::pair(half, n - half);
     const int64_t other = half - first;
     SubstituteTile(crew, a.Part(first, first, count, count), triangle, b.Rows(first, count));
     Dense<T>::Multiply(crew, a.Part(other, first, n - count, count), b.Rows(first, count),
@@ -167,8 +168,8 @@ void Dense<T>::Multiply(const Crew& crew, Matrix<T> a, Matrix<T> b, Product prod
   }
   const int64_t width = TileOf(n, std::min(kTileWidth, n > m ? n - 1 : n));
   const int64_t across = (n + width - 1) / width;
-  const int64_t height =
-      TileOf(m, n == 1 ? (m + pieces - 1) / pieces : std::min<int64_t>(across > 1 ? m : m - 1, 2048));
+  const int64_t height = TileOf(
+      m, n == 1 ? (m + pieces - 1) / pieces : std::min<int64_t>(across > 1 ? m : m - 1, 2048));
   crew.Each((m + height - 1) / height * across, work, [&](int64_t tile) {
     const int64_t i = tile / across * height;
     const int64_t j = tile % across * width;

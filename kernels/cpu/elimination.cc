@@ -41,8 +41,8 @@ bool CholeskyByPanels(const Crew& crew, const Matrix<T>& a, int64_t width) {
     const Matrix<T> u = a.Part(panel, first, depth, n - first);
     const Matrix<T> rows = a.Part(first, first, count, n - first);
     Dense<T>::SubtractGram(u.Columns(0, count), rows.Columns(0, count));
-    Dense<T>::Multiply(own, u.Columns(0, count).Adjoint(), u.From(0, count),
-                       Product::kIsSubtracted, rows.From(0, count));
+    Dense<T>::Multiply(own, u.Columns(0, count).Adjoint(), u.From(0, count), Product::kIsSubtracted,
+                       rows.From(0, count));
   };
   return ByPanels(crew, n, n, width, a.size() / 2, factor, update);
 }

@@ -326,8 +326,9 @@ Prepared PrepareFor(const Factor& factor, const Stage& stage, int threads) {
 
 Prepared Prepare(const Factor& factor, const Kernel& kernel, const Processor& processor) {
   const Stage& stage = kernel.stages[0];
-#define TENSORD_CASE(T) \
-  if (stage.operands[0].dtype == DTypeOf<T>()) return PrepareFor<T>(factor, stage, processor.threads);
+#define TENSORD_CASE(T)                        \
+  if (stage.operands[0].dtype == DTypeOf<T>()) \
+    return PrepareFor<T>(factor, stage, processor.threads);
   TENSORD_BLAS_TYPES(TENSORD_CASE)
   return {};
 }

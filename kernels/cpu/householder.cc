@@ -39,7 +39,8 @@ void QrOfPanel(const Crew& crew, const Matrix<T>& a, T* tau) {
 }
 
 // A matrix from which each step of a reduction subtracts outer products. Only the row or column
-// that a step needs is brought up to date. The rest waits until there are enough for a fast product.
+// that a step needs is brought up to date. The rest waits until there are enough for a fast
+// product.
 template <class T>
 class Deferred {
  public:
@@ -80,7 +81,8 @@ class Deferred {
   void Correct(int64_t i, int64_t j, bool adjoint, const Matrix<T>& x, const Matrix<T>& y) const {
     const Matrix<T> sums{right_.data + a_.columns * most_, count_, 1};
     const Crew own = crew_.Among(2);
-    Dense<T>::Multiply(own, (adjoint ? Lefts(i) : Rights(j)).Adjoint(), x, Product::kReplaces, sums);
+    Dense<T>::Multiply(own, (adjoint ? Lefts(i) : Rights(j)).Adjoint(), x, Product::kReplaces,
+                       sums);
     Dense<T>::Multiply(own, adjoint ? Rights(j) : Lefts(i), sums, Product::kIsSubtracted, y);
   }
 
@@ -290,7 +292,7 @@ void Reduction<T>::Bidiagonal(const Crew& crew, Matrix<T> a, double* d, double* 
   }
 }
 
-#define TENSORD_INSTANCE(T)          \
+#define TENSORD_INSTANCE(T)         \
   template class BlockReflector<T>; \
   template class Reflectors<T>;     \
   template struct Reduction<T>;

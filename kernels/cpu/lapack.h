@@ -6,17 +6,17 @@
 #include <cstddef>
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define TENSORD_HOUSEHOLDER(prefix, T)                                                          \
-  void prefix##larfg_(const int* n, T* first, T* rest, const int* step, T* tau);                \
+#define TENSORD_HOUSEHOLDER(prefix, T)                                           \
+  void prefix##larfg_(const int* n, T* first, T* rest, const int* step, T* tau); \
   void prefix##geqr2_(const int* m, const int* n, T* a, const int* lda, T* tau, T* work, int* info);
-#define TENSORD_GEEV(prefix, T)                                                                 \
-  void prefix##geev_(const char* left, const char* right, const int* n, T* a, const int* lda,   \
-                     T* real, T* imaginary, T* vl, const int* ldvl, T* vr, const int* ldvr,     \
+#define TENSORD_GEEV(prefix, T)                                                               \
+  void prefix##geev_(const char* left, const char* right, const int* n, T* a, const int* lda, \
+                     T* real, T* imaginary, T* vl, const int* ldvl, T* vr, const int* ldvr,   \
                      T* work, const int* lwork, int* info, size_t, size_t);
-#define TENSORD_COMPLEX_GEEV(prefix, T)                                                         \
-  void prefix##geev_(const char* left, const char* right, const int* n, std::complex<T>* a,     \
-                     const int* lda, std::complex<T>* w, std::complex<T>* vl, const int* ldvl,  \
-                     std::complex<T>* vr, const int* ldvr, std::complex<T>* work,               \
+#define TENSORD_COMPLEX_GEEV(prefix, T)                                                        \
+  void prefix##geev_(const char* left, const char* right, const int* n, std::complex<T>* a,    \
+                     const int* lda, std::complex<T>* w, std::complex<T>* vl, const int* ldvl, \
+                     std::complex<T>* vr, const int* ldvr, std::complex<T>* work,              \
                      const int* lwork, T* real_work, int* info, size_t, size_t);
 // NOLINTEND(bugprone-macro-parentheses)
 

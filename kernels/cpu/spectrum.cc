@@ -24,7 +24,8 @@ double NormOf(std::span<const double> x) {
 }
 
 // Turns two columns so that all of their weight goes to `to`. Returns the sine of the angle.
-double Rotate(std::span<const Basis> bases, std::vector<double>& weights, int64_t from, int64_t to) {
+double Rotate(std::span<const Basis> bases, std::vector<double>& weights, int64_t from,
+              int64_t to) {
   const double both = std::hypot(weights[from], weights[to]);
   if (both == 0) return 0;
   const double cosine = weights[to] / both;
@@ -222,9 +223,8 @@ class Merger {
 
   void Combine(const Basis& basis, const Basis& vectors, const Basis& old) const {
     const int64_t k = vectors.rows;
-    crew_.EachColumn(old, [&](int64_t i) {
-      std::copy_n(&basis(0, kept_[i]), basis.rows, &old(0, places_[i]));
-    });
+    crew_.EachColumn(
+        old, [&](int64_t i) { std::copy_n(&basis(0, kept_[i]), basis.rows, &old(0, places_[i])); });
     for (const auto& [from, to] : moves_) std::copy_n(&basis(0, from), basis.rows, &basis(0, to));
     const auto multiply = [&](int64_t top, int64_t bottom, int64_t first, int64_t end) {
       Dense<double>::Multiply(crew_, old.Part(top, first, bottom - top, end - first),

@@ -36,8 +36,9 @@ void SolveAll(Triangle triangle, const Launch& launch) {
 Prepared Prepare(const Substitute& substitute, const Kernel& kernel,
                  const Processor& /*processor*/) {
   const Triangle triangle{substitute.lower, substitute.unit_diagonal};
-#define TENSORD_CASE(T) \
-  if (kernel.stages[0].operands[0].dtype == DTypeOf<T>()) return {std::bind_front(SolveAll<T>, triangle)};
+#define TENSORD_CASE(T)                                   \
+  if (kernel.stages[0].operands[0].dtype == DTypeOf<T>()) \
+    return {std::bind_front(SolveAll<T>, triangle)};
   TENSORD_BLAS_TYPES(TENSORD_CASE)
   return {};
 }

@@ -30,8 +30,8 @@ struct Grouping {
         batch(stage.operands.back().layout.shape[0]),
         m(stage.operands.back().layout.shape[1]),
         n(stage.operands.back().layout.shape[2]) {
-    const double work = factor != nullptr ? factor->Work(stage.operands)
-                                          : Substitute::Work(stage.operands);
+    const double work =
+        factor != nullptr ? factor->Work(stage.operands) : Substitute::Work(stage.operands);
     const int64_t bytes = m * n * static_cast<int64_t>(SizeOf(stage.operands[0].dtype));
     const auto soon_done = static_cast<int64_t>(0x1p34 / work * static_cast<double>(batch));
     // Only these have a routine that takes many small matrices at once.
@@ -144,8 +144,9 @@ class Batch : Grouping {
   absl::StatusOr<std::vector<int64_t>> Download(int64_t offset, int64_t count) const {
     std::vector<Element> to(count);
     const auto from = BitCast<CUdeviceptr>(Room<Element>(offset));
-    RETURN_IF_ERROR(api_.driver.Check(
-        api_.driver.cuMemcpyDtoH(to.data(), from, count * sizeof(Element)), "copying from the GPU"));
+    RETURN_IF_ERROR(
+        api_.driver.Check(api_.driver.cuMemcpyDtoH(to.data(), from, count * sizeof(Element)),
+                          "copying from the GPU"));
     return std::vector<int64_t>(to.begin(), to.end());
   }
 
@@ -209,10 +210,10 @@ class Batch : Grouping {
       return Call(api_.cusolverDnXsyevBatched_bufferSize, api_.cusolverDnXsyevBatched, 0,
                   ArgumentsOfEigh(a, 0), count_);
     }
-    ASSIGN_OR_RETURN(T** list, List(0, a, n * n));
+    ASSIGN_OR_RETURN(T * *list, List(0, a, n * n));
     if (factor->into == Into::kLu) {
-      return Checked(TENSORD_FOR_T(cublas, getrfBatched)(handles_.blas, n, list, n, Room<int>(steps),
-                                                         Room<int>(infos), count_));
+      return Checked(TENSORD_FOR_T(cublas, getrfBatched)(
+          handles_.blas, n, list, n, Room<int>(steps), Room<int>(infos), count_));
     }
     return Checked(TENSORD_FOR_T(cusolverDn, potrfBatched)(handles_.solver, CUBLAS_FILL_MODE_UPPER,
                                                            n, list, n, Room<int>(infos), count_));
@@ -229,12 +230,13 @@ class Batch : Grouping {
       case Into::kLu: {
         size_t device_bytes = 0;
         size_t host_bytes = 0;
-        RETURN_IF_ERROR(Checked(api_.cusolverDnXgetrf_bufferSize(
-            handles_.solver, handles_.params, m, n, kType, a, m, kType, &device_bytes, &host_bytes)));
+        RETURN_IF_ERROR(
+            Checked(api_.cusolverDnXgetrf_bufferSize(handles_.solver, handles_.params, m, n, kType,
+                                                     a, m, kType, &device_bytes, &host_bytes)));
         RETURN_IF_ERROR(Provide(device_bytes, host_bytes));
         return Checked(api_.cusolverDnXgetrf(
-            handles_.solver, handles_.params, m, n, kType, a, m, Room<int64_t>(steps) + i * k, kType,
-            on_device_, device_bytes, on_host_.data(), host_bytes, Room<int>(infos) + i));
+            handles_.solver, handles_.params, m, n, kType, a, m, Room<int64_t>(steps) + i * k,
+            kType, on_device_, device_bytes, on_host_.data(), host_bytes, Room<int>(infos) + i));
       }
       case Into::kQr:
         RETURN_IF_ERROR(Call(api_.cusolverDnXgeqrf_bufferSize, api_.cusolverDnXgeqrf, i,
@@ -276,8 +278,9 @@ class Batch : Grouping {
   // The pivots are exchanges, counted from 1, that follow each other. That is no work for a GPU.
   absl::Status WritePermutations() const {
     const int64_t k = std::min(m, n);
-    ASSIGN_OR_RETURN(const std::vector<int64_t> pivots, at_once ? Download<int>(steps, count_ * k)
-                                                                : Download<int64_t>(steps, count_ * k));
+    ASSIGN_OR_RETURN(const std::vector<int64_t> pivots, at_once
+                                                            ? Download<int>(steps, count_ * k)
+                                                            : Download<int64_t>(steps, count_ * k));
     std::vector<int64_t> rows(count_ * m);
     std::vector<uint8_t> is_odd(count_);
     for (int64_t i = 0; i < count_; ++i) {
@@ -299,7 +302,8 @@ class Batch : Grouping {
     ASSIGN_OR_RETURN(const std::vector<int64_t> outcomes, Download<int>(infos, count_));
     const auto failed = std::ranges::find_if(outcomes, [](int64_t info) { return info != 0; });
     if (failed == outcomes.end() || std::exchange(has_failed_, true)) return absl::OkStatus();
-    return Upload(std::vector{batch - first_ - (failed - outcomes.begin())}, call_.addresses.status);
+    return Upload(std::vector{batch - first_ - (failed - outcomes.begin())},
+                  call_.addresses.status);
   }
 
   // cuBLAS sees x and b as their transposes, and so solves with the transpose of a on the right.
@@ -317,8 +321,8 @@ class Batch : Grouping {
     };
     RETURN_IF_ERROR(Copy(Operand(1, 0), Result(0, m * n), count_ * m * n));
     if (at_once) {
-      ASSIGN_OR_RETURN(T** triangles, List(0, Operand(0, 0), a.strides[0]));
-      ASSIGN_OR_RETURN(T** solutions, List(1, Result(0, m * n), m * n));
+      ASSIGN_OR_RETURN(T * *triangles, List(0, Operand(0, 0), a.strides[0]));
+      ASSIGN_OR_RETURN(T * *solutions, List(1, Result(0, m * n), m * n));
       return call(TENSORD_FOR_T(cublas, trsmBatched_64), triangles, solutions, count_);
     }
     for (int64_t i = 0; i < count_; ++i) {

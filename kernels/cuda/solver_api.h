@@ -1,4 +1,5 @@
-// The functions of cuSOLVER and cuBLAS that decompositions and solves call, as api.h has the driver's.
+// The functions of cuSOLVER and cuBLAS that decompositions and solves call, as api.h has the
+// driver's.
 #pragma once
 
 #include <cusolverDn.h>

@@ -36,10 +36,10 @@ Lowered LuOp(const OpCall& call, const Value& x) {
   const int64_t k = std::min(RowsOf(x), ColumnsOf(x));
   const Value l = Slice(lu.triangles, x.rank() - 1, 0, k);
   const Value u = Slice(lu.triangles, x.rank() - 2, 0, k);
-  return Values{lu.rows,
-                Where(Less(Diagonals(call.emit, l.shape()), 0), l,
-                      Identity(call.emit, {l.dtype, l.shape()})),
-                Where(Less(Diagonals(call.emit, u.shape()), 0), 0, u)};
+  return Values{
+      lu.rows,
+      Where(Less(Diagonals(call.emit, l.shape()), 0), l, Identity(call.emit, {l.dtype, l.shape()})),
+      Where(Less(Diagonals(call.emit, u.shape()), 0), 0, u)};
 }
 
 Lowered Qr(const OpCall& call, const Value& x) {
@@ -86,7 +86,8 @@ Lowered MatrixNorm(const OpCall& call, const Value& x) {
       axes[summed] = true;
       sizes = Reshape(NormOver(x, axes, 1), Batched(x, {kind == 1 ? ColumnsOf(x) : RowsOf(x)}));
     } else {
-      return Error(Reason::kValue, "ord must be 1, 2 or inf, or the negative of one, not {}", *order);
+      return Error(Reason::kValue, "ord must be 1, 2 or inf, or the negative of one, not {}",
+                   *order);
     }
     if (!nuclear && *order < 0 && sizes.shape().back() == 0) {
       return Error(Reason::kValue, "has no value over no elements, and the shape is {}",

@@ -55,7 +55,8 @@ Lowered Factored(const Factor& factor, const Value& x, std::vector<TensorType> t
     const Value operand = Transposed(AsThreeAxes(OnTheDevice(RowMajor(Transposed(x)))));
     Diagnosis diagnosis;
     if (factor.into == Into::kCholesky) diagnosis = Naming(batch, "is not positive definite");
-    if (factor.into >= Into::kEigh) diagnosis = Naming(batch, "makes an iteration fail to converge");
+    if (factor.into >= Into::kEigh)
+      diagnosis = Naming(batch, "makes an iteration fail to converge");
     std::ranges::move(x.emit->RunForAll(factor, types, {&operand, 1}, std::move(diagnosis)),
                       std::back_inserter(results));
   }
@@ -178,7 +179,8 @@ void RequireOfEach(const Shape& batch, const Value& holds, std::string_view is_w
   Value each = Reshape(holds, {matrices, holds.count() / matrices});
   // Bools are quicker to combine than to number, once that is worth a kernel.
   if (ColumnsOf(each) >= 1024) each = ReduceOver(kMultiply, each, LastAxes(2, 1));
-  const Value from_the_end = holds.emit->Positions({each.shape(), {-1, 0}, matrices}, DType::kInt64);
+  const Value from_the_end =
+      holds.emit->Positions({each.shape(), {-1, 0}, matrices}, DType::kInt64);
   const Value failed = Where(each, 0, from_the_end);
   holds.emit->RunForAll(Check{0}, {}, {&failed, 1}, Naming(batch, is_wrong));
 }
@@ -190,18 +192,19 @@ void RequireFinite(const Value& x) {
 // Factor reads the upper triangle, which is the lower one of rows that are in order.
 absl::StatusOr<Value> CholeskyOf(const Value& x) {
   RequireFinite(LowerTriangle(x));
-  ASSIGN_OR_RETURN(const Values u, Factored({Into::kCholesky}, Transposed(x),
-                                            {{x.dtype, {RowsOf(x), RowsOf(x)}}}));
+  ASSIGN_OR_RETURN(const Values u,
+                   Factored({Into::kCholesky}, Transposed(x), {{x.dtype, {RowsOf(x), RowsOf(x)}}}));
   return LowerTriangle(Transposed(u[0]));
 }
 
 absl::StatusOr<Lu> LuOf(const Value& x) {
   RequireFinite(x);
   const int64_t m = RowsOf(x);
-  ASSIGN_OR_RETURN(
-      const Values results,
-      Factored({Into::kLu}, x, {{x.dtype, {m, ColumnsOf(x)}}, {DType::kInt64, {m}}, {DType::kBool}}));
-  const Value rows = x.count() > 0 ? results[1] : IndicesAlong(*x.emit, Batched(x, {m}), x.rank() - 2);
+  ASSIGN_OR_RETURN(const Values results,
+                   Factored({Into::kLu}, x,
+                            {{x.dtype, {m, ColumnsOf(x)}}, {DType::kInt64, {m}}, {DType::kBool}}));
+  const Value rows =
+      x.count() > 0 ? results[1] : IndicesAlong(*x.emit, Batched(x, {m}), x.rank() - 2);
   return Lu{results[0], rows, results[2]};
 }
 
@@ -238,8 +241,8 @@ Lowered EigOf(const Value& x, Vectors vectors) {
     const Value imaginary = Slice(results[0], x.rank() - 2, n, n);
     results[0] = Apply(kMakeComplex, Slice(results[0], x.rank() - 2, 0, n), imaginary);
     if (vectors != Vectors::kNone) {
-      results[1] = x.count() == 0 ? Cast(x, results[0].dtype)
-                                  : ComplexEigenvectors(results[1], imaginary);
+      results[1] =
+          x.count() == 0 ? Cast(x, results[0].dtype) : ComplexEigenvectors(results[1], imaginary);
     }
   }
   results[0] = PartByPart(results[0], [&](const Value& part) { return part / safe.scale; });

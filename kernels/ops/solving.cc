@@ -6,7 +6,6 @@
 #include "kernels/ops/expression.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/matrices.h"
-#include "kernels/ops/statistics.h"
 
 namespace tensord {
 namespace {
@@ -41,7 +40,7 @@ struct System {
 
   // For what has a last axis for the columns of b.
   Value AsGiven(const Value& x) const {
-    const Value rounded = IsHalf(dtype) ? Cast(x, dtype) : x;
+    const Value rounded = Cast(x, IsComplex(x.dtype) ? dtype : PartOf(dtype));
     return is_vector ? Reshape(rounded, {x.shape().begin(), x.shape().end() - 1}) : rounded;
   }
 
@@ -84,7 +83,8 @@ Lowered SolveTriangular(const OpCall& call) {
   const Value a = RowMajor(system.a);
   const Value diagonal = Diagonals(call.emit, a.shape());
   const int64_t nearest = how.unit_diagonal ? 1 : 0;
-  RequireFinite(Where(how.lower ? LessEqual(diagonal, -nearest) : LessEqual(nearest, diagonal), a, 0));
+  RequireFinite(
+      Where(how.lower ? LessEqual(diagonal, -nearest) : LessEqual(nearest, diagonal), a, 0));
   if (!how.unit_diagonal) RequireRegular(a);
   return system.AsGiven(Substituted(a, how, system.b));
 }
@@ -207,17 +207,20 @@ Lowered MatrixRank(const OpCall& call) {
   return parts.Rank();
 }
 
+// In double, as in NumPy. With many rows, float32's tolerance would drop values that matter.
 Lowered Lstsq(const OpCall& call) {
   ASSIGN_OR_RETURN(const System system, System::Of(call));
-  ASSIGN_OR_RETURN(const auto parts, Truncated::Of(system.a, Vectors::kReduced, call.operands[2]));
-  const Value b = RowMajor(system.b);
+  const Value a = RowMajor(InDouble(system.a));
+  const Value b = RowMajor(InDouble(system.b));
+  ASSIGN_OR_RETURN(const auto parts, Truncated::Of(a, Vectors::kReduced, call.operands[2]));
   ASSIGN_OR_RETURN(const Value projected, Times(Adjoint(parts.svd.u), b));
   ASSIGN_OR_RETURN(const Value x, parts.Solution(projected));
-  ASSIGN_OR_RETURN(const Value fitted, Times(RowMajor(system.a), x));
+  ASSIGN_OR_RETURN(const Value fitted, Times(a, x));
   Axes rows(b.rank());
   rows[b.rank() - 2] = true;
   const Value errors = Apply(kAbs, b - fitted);
-  const Value residuals = Reshape(SumOver(errors * errors, rows), Batched(b, {ColumnsOf(b)}));
+  const Value residuals =
+      Reshape(ReduceOver(kAdd, errors * errors, rows), Batched(b, {ColumnsOf(b)}));
   return Values{system.AsGiven(x), system.AsGiven(residuals), parts.Rank(),
                 Cast(parts.svd.Unscaled(), PartOf(system.dtype))};
 }

@@ -94,6 +94,12 @@ def test_a_determinant_overflows_only_if_it_must(cpu):
     assert sign == 1 and logarithm == pytest.approx(15_000 * np.log(10), 1e-15)
 
 
+def test_a_fit_to_many_rows_of_float32_keeps_its_small_values(cpu, rng):
+    a = (rng.normal(size=(100_000, 2)) * [1, 1e-3]).astype(np.float32)
+    x, _, rank, _ = cpu.all("lstsq", a, a.sum(1))
+    assert rank == 2 and x.tolist() == pytest.approx([1, 1], 1e-5)
+
+
 def test_a_singular_determinant_is_no_error(remote):
     x = np.array([[[1.0, 2], [2, 4]], [[0, 0], [0, 0]], [[0, 1], [2, 0]]])
     assert_same(remote.one("det", x), np.array([0.0, 0, -2]))
@@ -144,7 +150,9 @@ def test_matrices_that_a_gpu_takes_one_by_one(remote, rng):
 def test_the_first_bad_matrix_is_named(remote, op, bad, complaint):
     x = np.tile(np.eye(2), (2, 3, 1, 1))
     x[1, 1:] = bad
-    with pytest.raises(RefusedError, match=rf"MATRIX: {op}: matrix \[1, 1\] of the batch {complaint}"):
+    with pytest.raises(
+        RefusedError, match=rf"MATRIX: {op}: matrix \[1, 1\] of the batch {complaint}"
+    ):
         remote.all(op, x)
 
 

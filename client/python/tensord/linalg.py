@@ -226,7 +226,7 @@ def slogdet(x: ArrayLike, /) -> SlogdetResult:
     return SlogdetResult(*apply_many("slogdet", 2, _matrices("slogdet", x, square=True)))
 
 
-def matrix_power(x: ArrayLike, n: int, /) -> Array:
+def matrix_power(x: ArrayLike, /, n: int) -> Array:
     """Each matrix to the power n, or its inverse to the power -n."""
     power = apply("matrix_power", _matrices("matrix_power", x, square=True), n=operator.index(n))
     return _awaited(power) if n < 0 else power

@@ -1,5 +1,7 @@
 """tensord.linalg takes NumPy's calls, and gives its results."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -89,6 +91,12 @@ def test_as_numpy(name, arguments, options):
 def test_as_scipy(name, arguments, options):
     ours = getattr(td.linalg, name)(*sent(arguments), **options)
     assert_alike(ours, getattr(scipy.linalg, name)(*arguments, **options))
+
+
+def test_the_manuals_example(python):
+    page = (Path(__file__).parents[3] / "docs/linalg.md").read_text()
+    example = page.split("```python\n")[1].split("```")[0]
+    assert example.rpartition("# ")[2].removesuffix("...\n") in python("-c", example)
 
 
 def test_multi_dot_takes_the_cheapest_order():

@@ -29,7 +29,7 @@ def size(x):
 
 
 def assert_near(got, want, scale, like, neglected=0):
-    """To a few roundings of `scale` in the dtype of the result `like`. A half type is rounded once."""
+    """To a few roundings of `scale` in the dtype of `like`. A half type is rounded only once."""
     order = max(like.shape[-2:], default=1)
     roundings = 2 if like.itemsize == 2 else 8 + np.sqrt(order) + neglected
     error = abs(got - want)
@@ -170,7 +170,9 @@ def check_svd(results, operands, _):
         (u, s, vh), k = map(precise, results), s.shape[-1]
         assert_orthonormal(results[0])
         assert_orthonormal(results[2].mT)
-        assert_near(u[..., :k] * s[..., None, :] @ vh[..., :k, :], x, size(x), results[0], neglected)
+        assert_near(
+            u[..., :k] * s[..., None, :] @ vh[..., :k, :], x, size(x), results[0], neglected
+        )
 
 
 def triangle(x, lower=False, unit_diagonal=False):
@@ -301,7 +303,18 @@ def deficient(x, *shape):
 
 
 SQUARES = [(2, 4, 4), (3, 3), (1, 1), (2, 1, 2, 2), (0, 0), (0, 3, 3), (2, 0, 0)]
-RECTANGLES = [(2, 5, 3), (3, 7), (9, 2), (4, 4), (1, 1), (3, 1), (1, 3), (0, 2), (2, 3, 0), (0, 3, 2)]
+RECTANGLES = [
+    (2, 5, 3),
+    (3, 7),
+    (9, 2),
+    (4, 4),
+    (1, 1),
+    (3, 1),
+    (1, 3),
+    (0, 2),
+    (2, 3, 0),
+    (0, 3, 2),
+]
 
 
 def of_shapes(shapes, *choices, make=lambda x, *shape: x(*shape)):

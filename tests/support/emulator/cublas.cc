@@ -6,7 +6,8 @@
 
 using namespace emulator;
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// bugprone-macro-parentheses)
 struct cublasContext {
   CUstream stream = nullptr;
 };
@@ -95,27 +96,28 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   });
 }
 
-#define STAND_INS(Prefix, T, type)                                                                 \
-  cublasStatus_t cublas##Prefix##trsm_v2_64(                                                       \
-      cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op,   \
-      cublasDiagType_t diagonal, int64_t m, int64_t n, const T* alpha, const T* a, int64_t lda,    \
-      T* b, int64_t ldb) {                                                                         \
-    return Trsm(handle, side, fill, op, diagonal, m, n, type, alpha, lda, ldb, 1,                  \
-                [=](int64_t) { return std::pair(a, b); });                                         \
-  }                                                                                                \
-  cublasStatus_t cublas##Prefix##trsmBatched_64(                                                   \
-      cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op,   \
-      cublasDiagType_t diagonal, int64_t m, int64_t n, const T* alpha, const T* const* a,          \
-      int64_t lda, T* const* b, int64_t ldb, int64_t batch) {                                      \
-    return Trsm(handle, side, fill, op, diagonal, m, n, type, alpha, lda, ldb, batch,              \
-                [=](int64_t i) { return std::pair(a[i], b[i]); });                                 \
-  }                                                                                                \
-  cublasStatus_t cublas##Prefix##getrfBatched(cublasHandle_t handle, int n, T* const* a, int lda,  \
-                                              int* pivots, int* infos, int batch) {                \
-    if (lda < n) return CUBLAS_STATUS_INVALID_VALUE;                                               \
-    return Queued(handle, [=] {                                                                    \
-      for (int i = 0; i < batch; ++i) infos[i] = Getrf({a[i], type, n, n, lda}, pivots + i * n);   \
-    });                                                                                            \
+#define STAND_INS(Prefix, T, type)                                                                \
+  cublasStatus_t cublas##Prefix##trsm_v2_64(                                                      \
+      cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op,  \
+      cublasDiagType_t diagonal, int64_t m, int64_t n, const T* alpha, const T* a, int64_t lda,   \
+      T* b, int64_t ldb) {                                                                        \
+    return Trsm(handle, side, fill, op, diagonal, m, n, type, alpha, lda, ldb, 1,                 \
+                [=](int64_t) { return std::pair(a, b); });                                        \
+  }                                                                                               \
+  cublasStatus_t cublas##Prefix##trsmBatched_64(                                                  \
+      cublasHandle_t handle, cublasSideMode_t side, cublasFillMode_t fill, cublasOperation_t op,  \
+      cublasDiagType_t diagonal, int64_t m, int64_t n, const T* alpha, const T* const* a,         \
+      int64_t lda, T* const* b, int64_t ldb, int64_t batch) {                                     \
+    return Trsm(handle, side, fill, op, diagonal, m, n, type, alpha, lda, ldb, batch,             \
+                [=](int64_t i) { return std::pair(a[i], b[i]); });                                \
+  }                                                                                               \
+  cublasStatus_t cublas##Prefix##getrfBatched(cublasHandle_t handle, int n, T* const* a, int lda, \
+                                              int* pivots, int* infos, int batch) {               \
+    if (lda < n) return CUBLAS_STATUS_INVALID_VALUE;                                              \
+    return Queued(handle, [=] {                                                                   \
+      for (int i = 0; i < batch; ++i) infos[i] = Getrf({a[i], type, n, n, lda}, pivots + i * n);  \
+    });                                                                                           \
   }
 FOR_EACH_TYPE(STAND_INS)
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// bugprone-macro-parentheses)

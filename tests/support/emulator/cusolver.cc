@@ -1,6 +1,7 @@
 // The emulator's libcusolver: the routines that tensord calls, with the rules that cuSOLVER
 // documents for their arguments. Each fills its workspaces, and spoils what it is allowed to. An
-// iteration ends the process if it is given a matrix that is not finite, on which a real one may hang.
+// iteration ends the process if it is given a matrix that is not finite, on which a real one may
+// hang.
 //
 //   EMULATOR_DIVERGES_AT    The iteration, counted from 1, that fails to converge.
 #include <algorithm>
@@ -16,7 +17,8 @@
 
 using namespace emulator;
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// bugprone-macro-parentheses)
 struct cusolverDnContext {
   CUstream stream = nullptr;
 };
@@ -49,7 +51,9 @@ using Type = cudaDataType;
 constexpr size_t kDeviceBytes = 400;
 constexpr size_t kHostBytes = 24;
 
-Type PartOf(Type type) { return type == CUDA_R_32F || type == CUDA_C_32F ? CUDA_R_32F : CUDA_R_64F; }
+Type PartOf(Type type) {
+  return type == CUDA_R_32F || type == CUDA_C_32F ? CUDA_R_32F : CUDA_R_64F;
+}
 
 Status Sizes(size_t* on_device, size_t* on_host) {
   *on_device = kDeviceBytes;
@@ -171,7 +175,9 @@ Status cusolverDnXpotrf_bufferSize(Handle, Params, cublasFillMode_t, int64_t, Ty
 Status cusolverDnXpotrf(Handle handle, Params, cublasFillMode_t fill, int64_t n, Type type, void* a,
                         int64_t lda, Type compute, WORKSPACES) {
   return Generic(handle, lda >= n && compute == type, device, device_bytes, host, host_bytes, info,
-                 [=] { return Potrf({a, type, n, n, lda}, fill); });
+                 [=] {
+                   return Potrf({a, type, n, n, lda}, fill);
+                 });
 }
 
 Status cusolverDnXgetrf_bufferSize(Handle, Params, int64_t, int64_t, Type, const void*, int64_t,
@@ -182,7 +188,9 @@ Status cusolverDnXgetrf_bufferSize(Handle, Params, int64_t, int64_t, Type, const
 Status cusolverDnXgetrf(Handle handle, Params, int64_t m, int64_t n, Type type, void* a,
                         int64_t lda, int64_t* pivots, Type compute, WORKSPACES) {
   return Generic(handle, lda >= m && compute == type, device, device_bytes, host, host_bytes, info,
-                 [=] { return Getrf({a, type, m, n, lda}, pivots); });
+                 [=] {
+                   return Getrf({a, type, m, n, lda}, pivots);
+                 });
 }
 
 Status cusolverDnXgeqrf_bufferSize(Handle, Params, int64_t, int64_t, Type, const void*, int64_t,
@@ -298,26 +306,27 @@ Status cusolverDnXgeev(Handle handle, Params, cusolverEigMode_t job_left, cusolv
   });
 }
 
-#define POTRF_BATCHED(Prefix, T, type)                                                          \
-  Status cusolverDn##Prefix##potrfBatched(Handle handle, cublasFillMode_t fill, int n, T** a,   \
-                                          int lda, int* infos, int batch) {                     \
-    return Queued(handle, lda >= n, [=] {                                                       \
-      for (int i = 0; i < batch; ++i) infos[i] = Potrf({a[i], type, n, n, lda}, fill);          \
-    });                                                                                         \
+#define POTRF_BATCHED(Prefix, T, type)                                                        \
+  Status cusolverDn##Prefix##potrfBatched(Handle handle, cublasFillMode_t fill, int n, T** a, \
+                                          int lda, int* infos, int batch) {                   \
+    return Queued(handle, lda >= n, [=] {                                                     \
+      for (int i = 0; i < batch; ++i) infos[i] = Potrf({a[i], type, n, n, lda}, fill);        \
+    });                                                                                       \
   }
 FOR_EACH_TYPE(POTRF_BATCHED)
 
-#define ORGQR(name, T, type)                                                                    \
-  Status name##_bufferSize(Handle, int, int n, int, const T*, int, const T*, int* size) {       \
-    *size = 32 * n;                                                                             \
-    return CUSOLVER_STATUS_SUCCESS;                                                             \
-  }                                                                                             \
+#define ORGQR(name, T, type)                                                                      \
+  Status name##_bufferSize(Handle, int, int n, int, const T*, int, const T*, int* size) {         \
+    *size = 32 * n;                                                                               \
+    return CUSOLVER_STATUS_SUCCESS;                                                               \
+  }                                                                                               \
   Status name(Handle handle, int m, int n, int k, T* a, int lda, const T* tau, T* work, int size, \
-              int* info) {                                                                      \
-    return Orgqr(handle, m, n, k, type, a, lda, tau, work, size, info);                         \
+              int* info) {                                                                        \
+    return Orgqr(handle, m, n, k, type, a, lda, tau, work, size, info);                           \
   }
 ORGQR(cusolverDnSorgqr, float, CUDA_R_32F)
 ORGQR(cusolverDnDorgqr, double, CUDA_R_64F)
 ORGQR(cusolverDnCungqr, cuComplex, CUDA_C_32F)
 ORGQR(cusolverDnZungqr, cuDoubleComplex, CUDA_C_64F)
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
+// bugprone-macro-parentheses)
