@@ -29,7 +29,7 @@ def size(x):
 
 
 def assert_near(got, want, scale, like, neglected=0):
-    """To a few roundings of `scale` in the dtype of the result `like`. A half type is rounded once."""
+    """To a few roundings of `scale` in the dtype of `like`. A half type is rounded only once."""
     order = max(like.shape[-2:], default=1)
     roundings = 2 if like.itemsize == 2 else 8 + np.sqrt(order) + neglected
     error = abs(got - want)
