@@ -157,7 +157,9 @@ void Dense<T>::Multiply(const Crew& crew, Matrix<T> a, Matrix<T> b, Product prod
   if (c.columns > 1 && (c.transposed || c.rows == 1)) {
     std::tie(a, b, c) = std::tuple(b.Transposed(), a.Transposed(), c.Transposed());
   }
-  const auto [m, k, n] = std::tuple(c.rows, a.columns, c.columns);
+  const int64_t m = c.rows;
+  const int64_t k = a.columns;
+  const int64_t n = c.columns;
   const double work = a.size() * std::max(static_cast<double>(n), Crew::kWorkPerRead);
   const int64_t pieces = n == 0 ? 1 : crew.PiecesFor(work);
   if (pieces == 1) return MultiplyTile(a, b, product, c);

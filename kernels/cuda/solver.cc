@@ -17,6 +17,8 @@ namespace {
 
 using Into = Factor::Into;
 
+CUdeviceptr AddressOf(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
+
 struct Handles {
   cusolverDnHandle_t solver = nullptr;
   cusolverDnParams_t params = nullptr;
@@ -126,16 +128,15 @@ class Batch : Grouping {
   }
 
   absl::Status Copy(const T* from, T* to, int64_t count) const {
-    return api_.driver.Check(
-        api_.driver.cuMemcpyDtoDAsync(BitCast<CUdeviceptr>(to), BitCast<CUdeviceptr>(from),
-                                      count * sizeof(T), call_.stream),
-        "copying within the GPU");
+    return api_.driver.Check(api_.driver.cuMemcpyDtoDAsync(AddressOf(to), AddressOf(from),
+                                                           count * sizeof(T), call_.stream),
+                             "copying within the GPU");
   }
 
   template <class Element>
   absl::Status Upload(const std::vector<Element>& from, void* to) const {
     const CUresult result = api_.driver.cuMemcpyHtoDAsync(
-        BitCast<CUdeviceptr>(to), from.data(), from.size() * sizeof(Element), call_.stream);
+        AddressOf(to), from.data(), from.size() * sizeof(Element), call_.stream);
     RETURN_IF_ERROR(Wait());
     return api_.driver.Check(result, "copying to the GPU");
   }
@@ -143,7 +144,7 @@ class Batch : Grouping {
   template <class Element>
   absl::StatusOr<std::vector<int64_t>> Download(int64_t offset, int64_t count) const {
     std::vector<Element> to(count);
-    const auto from = BitCast<CUdeviceptr>(Room<Element>(offset));
+    const auto from = AddressOf(Room<Element>(offset));
     RETURN_IF_ERROR(
         api_.driver.Check(api_.driver.cuMemcpyDtoH(to.data(), from, count * sizeof(Element)),
                           "copying from the GPU"));
@@ -152,8 +153,8 @@ class Batch : Grouping {
 
   // One of two lists on the GPU, of the addresses of the group's matrices.
   absl::StatusOr<T**> List(int which, const T* first, int64_t step) const {
-    std::vector<const T*> list(count_);
-    for (int64_t i = 0; i < count_; ++i) list[i] = first + i * step;
+    std::vector<CUdeviceptr> list(count_);
+    for (int64_t i = 0; i < count_; ++i) list[i] = AddressOf(first + i * step);
     T** const to = Room<T*>(addresses) + which * group;
     RETURN_IF_ERROR(Upload(list, to));
     return to;
@@ -308,16 +309,17 @@ class Batch : Grouping {
 
   // cuBLAS sees x and b as their transposes, and so solves with the transpose of a on the right.
   absl::Status Solve() const {
-    const auto& [lower, unit_diagonal] = std::get<Substitute>(call_.stage.primitive);
+    const auto& how = std::get<Substitute>(call_.stage.primitive);
     const Layout& a = call_.stage.operands[0].layout;
     const bool is_row_major = a.strides[1] != 1;
     const auto call = [&](auto trsm, auto triangle, auto x, auto... count) {
       const T one{1};
-      return Checked(trsm(handles_.blas, CUBLAS_SIDE_RIGHT,
-                          lower != is_row_major ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER,
-                          is_row_major ? CUBLAS_OP_N : CUBLAS_OP_T,
-                          unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT, n, m, &one,
-                          triangle, m, x, n, count...));
+      return Checked(
+          trsm(handles_.blas, CUBLAS_SIDE_RIGHT,
+               how.lower != is_row_major ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER,
+               is_row_major ? CUBLAS_OP_N : CUBLAS_OP_T,
+               how.unit_diagonal ? CUBLAS_DIAG_UNIT : CUBLAS_DIAG_NON_UNIT, n, m, &one, triangle, m,
+               x, n, count...));
     };
     RETURN_IF_ERROR(Copy(Operand(1, 0), Result(0, m * n), count_ * m * n));
     if (at_once) {
