@@ -78,8 +78,10 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
-// The same, but each element is combined with what is in its place, and places may repeat. Those of
-// one place are combined one by one in their order, so a sum has the same bits on every device.
+// Combines rows of elements with rows of its base, which may repeat. Its operands, positions and
+// int64 offsets that are not negative, have an element for each row, which starts at their sum.
+// Those of one place are combined one by one in their order, so a sum has the same bits on every
+// device. The dtype is no half type.
 struct Accumulate {
   static constexpr Traits kTraits{"accumulate", Reads::kProgram, Writes::kIntoBase, Fails::kNever};
   static double Work(MapInputs operands) {
@@ -88,10 +90,9 @@ struct Accumulate {
 
   // kAdd, kMultiply, kMaximum or kMinimum.
   Opcode combine;
-  // The elements, as [outer, length, inner] in one chunk. Two of them can share a place only if
-  // they differ along the middle axis alone.
+  // The elements, as one chunk. Rows of different `outer` never meet.
   Span span;
-  // Whether equal offsets are neighbours along that axis.
+  // Whether equal offsets are neighbours along the span.
   bool grouped = false;
   bool operator==(const Accumulate&) const = default;
 };
@@ -131,7 +132,7 @@ struct Scan {
     kAll,
     // Of several chunks: each one's own total, with the bits that kAll would reach.
     kChunkTotals,
-    // For one row of int64 zeros and ones: where each one is.
+    // For one row of bools: where each true one is, as int64.
     kPlacesOfOnes,
   };
 
@@ -185,8 +186,19 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
-// Decomposes each matrix of an operand of shape [batch, m, n]. Its elements are finite floats, real
-// or complex, that are not half types. Below, k is the smaller of m and n.
+// Decomposes each matrix of an operand of shape [batch, m, n]. Its dtype is float32, float64 or
+// complex. As in LAPACK, the matrices of the operand and of the results are column-major with no
+// gaps. Below, k is the smaller of m and n.
+//
+//   kCholesky  u in the upper triangle, from that triangle. The rest is undefined.
+//   kLu        l and u in one matrix; the m int64 rows in their new order; and whether that is odd.
+//   kQr        A matrix with r in its upper triangle; and q.
+//   kEigh      From the lower triangle, the ascending values; and the vectors.
+//   kEig       The values; and the vectors. For a real matrix both are real, and packed as by geev.
+//   kSvd       The descending values; u; and vh. m is at least n.
+//
+// The last three iterate, and take only finite elements that are far from overflow. The status is
+// the batch less the index of the first matrix that is not positive definite or has not converged.
 struct Factor {
   static constexpr Traits kTraits{"factor", Reads::kMatrices, Writes::kApart, Fails::kWithStatus};
   double Work(MapInputs operands) const {
@@ -206,7 +218,8 @@ struct Factor {
 };
 
 // Solves a @ x = b for operands of shapes [batch, n, n] and [batch, n, k], whose dtype is one of
-// Factor's. It reads only one triangle of `a`.
+// Factor's. It reads only one triangle of `a`, whose matrices are row-major or column-major with
+// no gaps. `b` is row-major.
 struct Substitute {
   static constexpr Traits kTraits{"substitute", Reads::kMatrices, Writes::kApart,
                                   Fails::kInALibrary};
@@ -220,8 +233,9 @@ struct Substitute {
   bool operator==(const Substitute&) const = default;
 };
 
-// The discrete Fourier transform along the middle axis of an operand of shape [outer, *, inner].
-// Its dtype is one of Factor's.
+// The discrete Fourier transform, not scaled, along the middle axis of a row-major operand of shape
+// [outer, *, inner]. Its dtype is one of Factor's. For a real signal `inner` is 1, and the terms of
+// its spectrum that must be real count as real.
 struct Fourier {
   static constexpr Traits kTraits{"fourier", Reads::kMatrices, Writes::kApart, Fails::kInALibrary};
   static double Work(MapInputs operands) {
@@ -232,18 +246,16 @@ struct Fourier {
   enum class Signal : uint8_t { kComplex, kReal };
 
   Signal signal;
-  // Of the signal.
+  // Of the signal, and at least 2.
   int64_t length;
   // Whether it goes from the spectrum to the signal.
   bool inverse;
-  // The results are multiplied by this.
-  double scale = 1;
   bool operator==(const Fourier&) const = default;
 };
 
 // Slides kernels of shape [groups, filters, channels, 3 extents] over images of shape [batch,
 // groups, channels, 3 extents], and gives [batch, groups, filters, 3 extents]. Each result is the
-// sum of its window's products. Beyond its edges, an image is 0.
+// sum of its window's products. Beyond its edges, an image is 0. The kernels are row-major.
 struct Convolve {
   static constexpr Traits kTraits{"convolve", Reads::kMatrices, Writes::kApart, Fails::kInALibrary};
   double Work(MapInputs operands) const {
@@ -253,19 +265,22 @@ struct Convolve {
 
   using Triple = std::array<int64_t, 3>;
 
+  // Of the operands and the result: no half type, and no integer of fewer than 32 bits.
   DType dtype;
   // Of the result.
   Triple extents;
   Triple strides;
   Triple dilations;
-  // How far the first window starts before the image.
+  // How far the first window starts before the image. It may be negative.
   Triple padding;
   bool operator==(const Convolve&) const = default;
 };
 
 // softmax(scale * q @ transpose(k) + bias) @ v, a block of scores at a time. The operands have the
 // shapes [batch..., queries, d], [batch..., keys, d], [batch..., keys, e] and, if there is a bias,
-// [batch..., queries, keys]. A bias of bools hides the keys where it is false.
+// [batch..., queries, keys]. A bias of bools hides the keys where it is false, and a query that
+// sees no key gives zeros. The first three have one real float dtype, which is widened for the
+// result.
 struct Attend {
   static constexpr Traits kTraits{"attend", Reads::kMatrices, Writes::kApart, Fails::kInALibrary};
   static double Work(MapInputs operands) {
@@ -287,7 +302,8 @@ using Primitive = std::variant<Map, Scatter, Accumulate, Check, Reduce, Scan, So
 struct Abilities {
   // The longest chunk that a Sort may have.
   int64_t sorted_at_once;
-  // Whether an Accumulate may be one that is not grouped, even if its order matters.
+  // Whether any Accumulate may be one that is not grouped. Otherwise only sums, maxima and minima
+  // of integers of 32 and 64 bits may.
   bool accumulates_in_order = false;
 };
 

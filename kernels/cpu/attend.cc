@@ -59,7 +59,7 @@ class Attention {
         // Blocks of equal height, in whole strips of our product.
         height_(DivideRoundingUp(queries_, 6 * DivideRoundingUp(queries_, 144)) * 6),
         multiply_(kernels, kDType, std::min(queries_, keys_)),
-        weigh_(NetworkLoopsFor(kernels.instruction_set).weigh[static_cast<size_t>(kDType)]) {}
+        weigh_(NetworkLoopsAt(kernels.index).weigh[static_cast<size_t>(kDType)]) {}
 
   void operator()(const Launch& launch) const {
     const int64_t down = DivideRoundingUp(queries_, height_);

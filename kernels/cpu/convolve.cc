@@ -218,8 +218,8 @@ class BySharedRows : Convolution {
  public:
   BySharedRows(const Convolution& convolution, const VectorKernels& vector_kernels)
       : Convolution(convolution),
-        sum_(NetworkLoopsFor(vector_kernels.instruction_set)
-                 .weighted_sum[static_cast<size_t>(convolve.dtype)]),
+        sum_(
+            NetworkLoopsAt(vector_kernels.index).weighted_sum[static_cast<size_t>(convolve.dtype)]),
         across_(*this, 2, kMostTerms,
                 convolve.extents[1] == 1 ? kWidest : std::min(convolve.extents[2], kWidest)),
         pitch_(convolve.extents[2] + across_.halo()),

@@ -322,7 +322,7 @@ class Transform {
 template <class T>
 Prepared PrepareIn(const Fourier& fourier, const Shape& shape, const Processor& processor) {
   const Recipe recipe(fourier, shape, sizeof(Complex<T>));
-  const FourierLoops<T> loops = FourierLoopsFor<T>(processor.kernels.instruction_set);
+  const FourierLoops<T> loops = FourierLoopsAt<T>(processor.kernels.index);
   return {[=](const Launch& launch) { Transform<T>(recipe, loops, launch).Run(); },
           recipe.workspace_bytes};
 }

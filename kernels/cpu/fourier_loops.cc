@@ -256,17 +256,12 @@ namespace tensord::cpu {
 HWY_EXPORT(AllFourierLoops);
 
 template <class T>
-FourierLoops<T> FourierLoopsFor(std::string_view instruction_set) {
-  int64_t target = HWY_TARGETS;
-  while (hwy::TargetName(target & -target) != instruction_set) target &= target - 1;
-  hwy::ChosenTarget chosen;
-  chosen.Update(target & -target);
-  const size_t index = (HWY_TARGETS & (HWY_TARGETS - 1)) == 0 ? 0 : chosen.GetIndex();
+FourierLoops<T> FourierLoopsAt(size_t index) {
   return std::get<FourierLoops<T>>(HWY_DISPATCH_TABLE(AllFourierLoops)[index]());
 }
 
-template FourierLoops<float> FourierLoopsFor(std::string_view);
-template FourierLoops<double> FourierLoopsFor(std::string_view);
+template FourierLoops<float> FourierLoopsAt(size_t);
+template FourierLoops<double> FourierLoopsAt(size_t);
 
 }  // namespace tensord::cpu
 #endif

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 #include "kernels/core/elements.h"
 
@@ -45,8 +44,8 @@ struct FourierLoops {
                    Number factor, T scale);
 };
 
-// For float and double, and an instruction set that this processor has.
+// For float and double, and a VectorKernels::index.
 template <class T>
-FourierLoops<T> FourierLoopsFor(std::string_view instruction_set);
+FourierLoops<T> FourierLoopsAt(size_t index);
 
 }  // namespace tensord::cpu

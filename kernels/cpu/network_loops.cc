@@ -182,14 +182,7 @@ namespace tensord::cpu {
 
 HWY_EXPORT(AllNetworkLoops);
 
-NetworkLoops NetworkLoopsFor(std::string_view instruction_set) {
-  int64_t targets = HWY_TARGETS;
-  while (hwy::TargetName(targets & -targets) != instruction_set) targets &= targets - 1;
-  hwy::ChosenTarget chosen;
-  chosen.Update(targets & -targets);
-  const bool is_the_only = (HWY_TARGETS & (HWY_TARGETS - 1)) == 0;
-  return HWY_DISPATCH_TABLE(AllNetworkLoops)[is_the_only ? 0 : chosen.GetIndex()]();
-}
+NetworkLoops NetworkLoopsAt(size_t index) { return HWY_DISPATCH_TABLE(AllNetworkLoops)[index](); }
 
 }  // namespace tensord::cpu
 #endif

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string_view>
 
 #include "kernels/core/dtype.h"
 
@@ -49,7 +48,7 @@ struct NetworkLoops {
   std::array<void (*)(const ScoreRow& row), kDTypeCount> weigh;
 };
 
-// The name is one that KernelsFor has given.
-NetworkLoops NetworkLoopsFor(std::string_view instruction_set);
+// For a VectorKernels::index.
+NetworkLoops NetworkLoopsAt(size_t index);
 
 }  // namespace tensord::cpu

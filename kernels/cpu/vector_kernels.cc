@@ -295,6 +295,7 @@ absl::StatusOr<VectorKernels> KernelsFor(std::string_view name) {
       chosen.Update(target);
       const size_t index = HWY_TARGETS == target ? 0 : chosen.GetIndex();
       VectorKernels kernels = HWY_DISPATCH_TABLE(AllKernels)[index]();
+      kernels.index = index;
       kernels.loops = LoopsAt(index);
       kernels.wide = WideLoopsAt(index);
       return kernels;

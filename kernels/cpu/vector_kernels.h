@@ -29,6 +29,8 @@ struct VectorKernels {
   using ByDType = std::array<VectorKernel, kDTypeCount + 1>;  // With kWideRecord.
 
   std::string_view instruction_set;
+  // Its place in Highway's dispatch tables.
+  size_t index = 0;
   // By the last operand's dtype. Half types have hardly any math, and cast only to and from
   // float32.
   std::array<ByDType, kOpcodeCount> math{};

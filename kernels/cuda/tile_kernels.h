@@ -129,12 +129,13 @@ inline void ScanChunk(const Tiling& tiling, const Team<kLanes, Index>& team, Sou
   using Total = typename Running<Fn, T>::Total;
   __shared__ Total totals[kBlockThreads];
   Total* const of_team = totals + threadIdx.x - team.rank * team.spacing;
+  using Elements = decltype(source(Lanes<kLanes>(), Index(), 0));
   Total running{};
   for (int round = 0; round < int(tiling.span.chunk); round += team.size * kLanes) {
     const int at = round + team.rank * kLanes;
     const int valid = team.ValidFrom(at);
     const Index first = team.begin + at * team.inner;
-    const auto pack = valid > 0 ? source(Lanes<kLanes>(), first, valid) : Pack<T, kLanes>{};
+    const auto pack = valid > 0 ? source(Lanes<kLanes>(), first, valid) : Elements{};
     Total last{};
     auto local = Fill<kLanes>([&](int k) {
       const Total term = Running<Fn, T>::From(pack.lane[k]);

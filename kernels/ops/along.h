@@ -57,7 +57,8 @@ Value OrderOf(const Value& keys, int64_t keep);
 Value SortRows(const Value& x);
 
 // For each element of `x`, how many of `sorted` come before it or, with `after_equals`, not after
-// it. The dtype of `x` is real, and holds those.
+// it. The dtype of `x` is real, and holds those. If `sorted` is a matrix, each of its rows is
+// searched for that row of `x`.
 Value Search(const Value& sorted, const Value& x, bool after_equals);
 
 }  // namespace tensord
