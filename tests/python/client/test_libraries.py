@@ -38,7 +38,9 @@ LIBRARIES = {
     "cosine_similarity, of one": cosine_similarity,
     "chi2_kernel": lambda x: chi2_kernel(abs(x)),
     "PCA": lambda x: PCA(3, svd_solver="full").fit_transform(stretched(x)),
-    "PCA, by covariance": lambda x: PCA(3, svd_solver="covariance_eigh").fit_transform(stretched(x)),
+    "PCA, by covariance": lambda x: PCA(3, svd_solver="covariance_eigh").fit_transform(
+        stretched(x)
+    ),
     "Ridge": lambda x: Ridge(solver="svd").fit(x[:, :4], x[:, 4]).predict(x[:, :4]),
     "LinearDiscriminantAnalysis": lambda x: (
         LinearDiscriminantAnalysis().fit(x[:, 1:4], x[:, 4] > 1).predict_proba(x[:, 1:4])

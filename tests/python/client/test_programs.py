@@ -64,7 +64,17 @@ def test_the_examples_run_as_programs(python, command, printed):
     assert re.search(printed, python(ROOT / "client/examples" / script, option))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/numpy.md", "docs/fft.md", "docs/networks.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/python.md",
+        "docs/numpy.md",
+        "docs/fft.md",
+        "docs/linalg.md",
+        "docs/networks.md",
+    ],
+)
 def test_the_docs_snippets_print_what_their_comments_say(python, address, page):
     script = "".join(blocks(page, "python")).replace("gpu-box:50051", address)
     expected = re.findall(r"^ *print\(.*\)  # (.*)$", script, re.M)
