@@ -9,7 +9,7 @@ root=$stage/tensord-bundle
 mkdir -p "$root"/{bench,tests/python}
 cp -r "$build/bin" "$build/share" LICENSE "$root"
 cp -r bench/*.py client/python/tensord "$root/bench"
-cp tests/python/*.py "$root/tests/python"
+cp -r tests/python/*.py tests/python/op_rows "$root/tests/python"
 cp scripts/check_bundle.py "$root/check"
 strip "$root"/bin/*
 

@@ -161,7 +161,7 @@ def stages(rehearsal: bool) -> dict[str, Stage]:
                 Benchmark("bandwidth.py", ["--power=16"] * rehearsal),
                 op_tests("One call of each op", "test_ops.py", TENSORD_TEST_SAMPLE="1"),
             ],
-            seconds=170,
+            seconds=300,
         ),
         "device": Stage(
             "accuracy, graphs, resident tensors, and more than 2^31 elements",
