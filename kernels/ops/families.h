@@ -26,6 +26,7 @@ std::vector<Op> ResamplingOps();
 std::vector<Op> SolvingOps();
 std::vector<Op> SortingOps();
 std::vector<Op> SpecialOps();
+std::vector<Op> StridedOps();
 std::vector<Op> WindowOps();
 
 }  // namespace tensord

@@ -96,7 +96,8 @@ std::span<const Op> AllOps() {
          {AccumulationOps(), AttentionOps(), CreationOps(), EinsumOps(),  ElementwiseOps(),
           FourierOps(),      IndexingOps(),  JoiningOps(),  LinalgOps(),  ManipulationOps(),
           ModelOps(),        ProductOps(),   QuantileOps(), RandomOps(),  ReductionOps(),
-          ResamplingOps(),   SolvingOps(),   SortingOps(),  SpecialOps(), WindowOps()}) {
+          ResamplingOps(),   SolvingOps(),   SortingOps(),  SpecialOps(), StridedOps(),
+          WindowOps()}) {
       for (const Op& op : family) ops.push_back(op);
     }
     std::sort(ops.begin(), ops.end(), [](const Op& a, const Op& b) { return a.name < b.name; });
