@@ -26,11 +26,13 @@ double NormOf(std::span<const double> x) {
 // Turns two columns so that all of their weight goes to `to`. Returns the sine of the angle.
 double Rotate(std::span<const Basis> bases, std::vector<double>& weights, int64_t from,
               int64_t to) {
-  const double both = std::hypot(weights[from], weights[to]);
-  if (both == 0) return 0;
-  const double cosine = weights[to] / both;
-  const double sine = weights[from] / both;
-  weights[to] = both;
+  const double larger = std::max(std::abs(weights[from]), std::abs(weights[to]));
+  if (larger == 0) return 0;
+  // The length of two subnormal weights has too few digits to give a sine and a cosine.
+  const double both = std::hypot(weights[from] / larger, weights[to] / larger);
+  const double cosine = weights[to] / larger / both;
+  const double sine = weights[from] / larger / both;
+  weights[to] = both * larger;
   for (const Basis& basis : bases) {
     double* const x = &basis(0, from);
     double* const y = &basis(0, to);

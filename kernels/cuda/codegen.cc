@@ -195,6 +195,7 @@ class Writer {
 
   void Write(const Accumulate& accumulate) {
     header_ = "accumulate_kernel.h";
+    code_.longest_loop = accumulate.grouped ? accumulate.span.length : 0;
     PassOutput(TypeName(last_.program.result_dtype()));
     const Reading reading = PacksOf(1);
     Pass("Axis", "rows", BytesOf(MakeAxis(accumulate.span.length, 0)));
@@ -318,6 +319,7 @@ class Writer {
     header_ = "network_kernels.h";
     small_ = false;
     code_.blocks = ElementCount(queries) / (shape.queries * shape.depth) * shape.blocks_each();
+    code_.longest_loop = values.end()[-2] * std::max<int64_t>(shape.depth, 16);
     PassOutput(TypeName(Widened(operands[0].dtype)));
     std::vector<std::string> starts;
     for (const MapInput& operand : operands) {

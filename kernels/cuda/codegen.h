@@ -30,6 +30,8 @@ struct Code {
   // text from a request is ever in it.
   std::string source;
   int64_t blocks = 0;
+  // The most steps that one thread may take in turn, where no memory bounds them.
+  int64_t longest_loop = 0;
   // The bytes of all parameters, and where each starts.
   std::string arguments;
   std::vector<size_t> starts;

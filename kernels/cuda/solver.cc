@@ -3,7 +3,6 @@
 // A batch is taken a group of matrices at a time. The host waits for each group, since it has to
 // read the outcomes and may have to keep a workspace, and between groups it notices a stop.
 #include <map>
-#include <numeric>
 #include <optional>
 #include <tuple>
 #include <vector>
@@ -282,19 +281,31 @@ class Batch : Grouping {
     ASSIGN_OR_RETURN(const std::vector<int64_t> pivots, at_once
                                                             ? Download<int>(steps, count_ * k)
                                                             : Download<int64_t>(steps, count_ * k));
-    std::vector<int64_t> rows(count_ * m);
+    std::map<int64_t, int64_t> moved;  // By their places in the group. The others stay.
     std::vector<uint8_t> is_odd(count_);
     for (int64_t i = 0; i < count_; ++i) {
-      int64_t* const own = &rows[i * m];
-      std::iota(own, own + m, 0);
+      const auto at = [&](int64_t row) -> int64_t& {
+        return moved.try_emplace(i * m + row, row).first->second;
+      };
       for (int64_t row = 0; row < k; ++row) {
         // A matrix that is not finite may have any pivots.
         const int64_t other = std::clamp(pivots[i * k + row], row + 1, m) - 1;
-        std::swap(own[row], own[other]);
-        is_odd[i] ^= other != row ? 1 : 0;
+        if (other == row) continue;
+        std::swap(at(row), at(other));
+        is_odd[i] ^= 1;
       }
     }
-    RETURN_IF_ERROR(Upload(rows, Result<int64_t>(1, m)));
+    // In pieces, since a tall matrix's rows would take much of the host's memory.
+    constexpr int64_t kPiece = 1 << 20;
+    auto next = moved.begin();
+    for (int64_t start = 0; start < count_ * m; start += kPiece) {
+      std::vector<int64_t> rows(std::min(kPiece, count_ * m - start));
+      for (int64_t i = 0; i < std::ssize(rows); ++i) {
+        const bool has_moved = next != moved.end() && next->first == start + i;
+        rows[i] = has_moved ? (next++)->second : (start + i) % m;
+      }
+      RETURN_IF_ERROR(Upload(rows, Result<int64_t>(1, m) + start));
+    }
     return Upload(is_odd, Result<uint8_t>(2, 1));
   }
 

@@ -21,6 +21,8 @@ namespace {
 // stop: this much Kernel::Work, with each launch counted as at least its overhead.
 constexpr double kWorkPerWait = 0x1p32;
 constexpr double kWorkPerLaunch = kWorkPerWait / 32;
+// Some minutes of one thread.
+constexpr int64_t kLongestLoop = int64_t{1} << 32;
 
 CUdeviceptr AddressOf(const Buffer& buffer) { return reinterpret_cast<CUdeviceptr>(buffer.data()); }
 
@@ -120,7 +122,7 @@ class CudaStream final : public Stream {
         RETURN_IF_ERROR(context_.libraries()[prepared.choice()].Open(queue_.stream));
         continue;
       }
-      if (code->blocks > INT32_MAX) {
+      if (code->blocks > INT32_MAX || code->longest_loop > kLongestLoop) {
         return Error(Reason::kLimit, "the work is too large for one launch");
       }
       compiled.push_back(executable);

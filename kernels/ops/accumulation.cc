@@ -221,7 +221,7 @@ absl::StatusOr<Value> EqualEdges(const Value& x, const Value& ends, int64_t bins
                  ToString(ends.shape()));
   }
   Emitter& emit = *x.emit;
-  const DType dtype = StatisticDType(ends.given() ? ends.dtype : x.dtype);
+  const DType dtype = FloatFor(ends.given() ? ends.dtype : x.dtype);
   const auto end = [&](int index, Opcode extreme) {
     if (ends.given()) return Cast(Slice(ends, 0, index, 1), dtype);
     if (x.count() == 0) return Filled(emit, {dtype, {1}}, index);
@@ -237,7 +237,7 @@ absl::StatusOr<Value> EqualEdges(const Value& x, const Value& ends, int64_t bins
   const Value index = Counting(emit, bins + 1);
   const Value edges =
       Cast(Where(Equal(index, bins), last, Cast(index, dtype) * ((last - first) / bins) + first),
-           StatisticDType(x.dtype));
+           FloatFor(x.dtype));
   RequireTrue(Less(Slice(edges, 0, 0, bins), Slice(edges, 0, 1, bins)),
               Error(Reason::kValue, "too many bins: {} cannot divide the range into {}",
                     NameOf(edges.dtype), Counted(bins, "bin")));

@@ -79,7 +79,7 @@ struct InRange {
     if (IsComplex(given.dtype)) size = Maximum(size, Apply(kAbs, ImaginaryPart(given)));
     const Value largest = ReduceOver(kMaximum, size, LastAxes(given.rank(), 2));
     const Value is_finite = Apply(kIsFinite, largest);
-    RequireOfEach(Batched(given), is_finite, "is not finite");
+    if (given.count() > 0) RequireOfEach(Batched(given), is_finite, "is not finite");
     const int64_t most = real == DType::kFloat32 ? 40 : 400;
     const Value exponent = Apply(kExponent, InDouble(Where(Less(0, largest), largest, 1)));
     const Value shift = InDouble(Clamp(exponent, -most, most) - exponent);

@@ -7,11 +7,10 @@
 #include <string_view>
 
 #include "kernels/ops/op.h"
+#include "kernels/ops/statistics.h"
 
 namespace tensord {
 
-// Integers and bools give float64.
-inline DType FloatFor(DType dtype) { return IsInexact(dtype) ? dtype : DType::kFloat64; }
 // In the dtype that a decomposition computes in.
 Value Decomposable(const Value& x);
 

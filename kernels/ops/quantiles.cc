@@ -125,7 +125,7 @@ Lowered Quantile(const OpCall& call) {
   const Value& given = call.operands[1];
   ASSIGN_OR_RETURN(const Value q, InDType(given, kFloat64));
   RequireTrue(LessEqual(0, q) & LessEqual(q, 1), Error(Reason::kValue, "q must be from 0 to 1"));
-  DType dtype = method->picks ? x.dtype : StatisticDType(x.dtype);
+  DType dtype = method->picks ? x.dtype : FloatFor(x.dtype);
   if (!method->picks && !given.weak && IsInexact(given.dtype)) dtype = Promote(dtype, given.dtype);
   return Quantiles(call, x, q, *method, dtype, kSkipsNans);
 }
@@ -133,8 +133,8 @@ Lowered Quantile(const OpCall& call) {
 template <bool kSkipsNans>
 Lowered Median(const OpCall& call) {
   const Value& x = call.operands[0];
-  return Quantiles(call, x, Filled(call.emit, {kFloat64, {}}, 0.5), kMethods[0],
-                   StatisticDType(x.dtype), kSkipsNans);
+  return Quantiles(call, x, Filled(call.emit, {kFloat64, {}}, 0.5), kMethods[0], FloatFor(x.dtype),
+                   kSkipsNans);
 }
 
 Lowered Interp(const OpCall& call) {
@@ -147,7 +147,7 @@ Lowered Interp(const OpCall& call) {
                  ToString(points.shape()), ToString(values.shape()));
   }
   const DType dtype =
-      StatisticDType(Promote(Promote(values.dtype, points.dtype), call.operands[0].dtype));
+      FloatFor(Promote(Promote(values.dtype, points.dtype), call.operands[0].dtype));
   const int64_t last = points.count() - 1;
   std::array<Value, 2> outside;
   for (int side = 0; side < 2; ++side) {

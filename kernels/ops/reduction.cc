@@ -80,7 +80,7 @@ absl::StatusOr<Value> CountNonzero(const OpCall& /*call*/, const Value& x, const
 
 template <Nans kNans>
 absl::StatusOr<Value> Mean(const OpCall& /*call*/, const Value& x, const Axes& axes) {
-  return Cast(MeanOver(x, axes, kNans), StatisticDType(x.dtype));
+  return Cast(MeanOver(x, axes, kNans), FloatFor(x.dtype));
 }
 
 template <bool kRoot, Nans kNans = kSpoil>
@@ -96,14 +96,14 @@ absl::StatusOr<Value> Spread(const OpCall& call, const Value& x, const Axes& axe
     variance = squares.sum / (freedom > 0 ? freedom : NAN);
   }
   return Cast((kRoot ? Apply(kSqrt, variance) : variance / squares.scale) / squares.scale,
-              PartOf(StatisticDType(x.dtype)));
+              PartOf(FloatFor(x.dtype)));
 }
 
 absl::StatusOr<Value> VectorNorm(const OpCall& call, const Value& x, const Axes& axes) {
   const double order = call.Get<double>("ord");
   if (std::isnan(order)) return Error(Reason::kValue, "ord may not be NaN");
   if (order < 0) RETURN_IF_ERROR(CheckNotEmpty(x, axes));
-  return Cast(NormOver(x, axes, order), PartOf(StatisticDType(x.dtype)));
+  return Cast(NormOver(x, axes, order), PartOf(FloatFor(x.dtype)));
 }
 
 absl::StatusOr<Value> LogSumExp(const OpCall& /*call*/, const Value& x, const Axes& axes) {

@@ -10,7 +10,8 @@
 
 namespace tensord {
 
-inline DType StatisticDType(DType dtype) { return IsInexact(dtype) ? dtype : DType::kFloat64; }
+// Integers and bools give float64.
+inline DType FloatFor(DType dtype) { return IsInexact(dtype) ? dtype : DType::kFloat64; }
 
 // For a statistic that has no value over no elements.
 absl::Status CheckNotEmpty(const Value& x, const Axes& axes);

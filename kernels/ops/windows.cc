@@ -7,6 +7,7 @@
 #include "kernels/core/errors.h"
 #include "kernels/ops/expression.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/statistics.h"
 
 namespace tensord {
 namespace {
@@ -105,7 +106,7 @@ Value CountWithin(Emitter& emit, const Slide& slide, int64_t begin, int64_t end)
 
 Lowered AveragePool(const OpCall& call) {
   const Value& x = call.operands[0];
-  const DType dtype = IsInexact(x.dtype) ? x.dtype : DType::kFloat64;
+  const DType dtype = FloatFor(x.dtype);
   ASSIGN_OR_RETURN(const Pooling pooling, Pooling::Of(call));
   ASSIGN_OR_RETURN(const Value sums, pooling.Combined(kAdd, Cast(x, Widened(dtype)), 0));
   Value counts = Filled(call.emit, {PartOf(sums.dtype), {}}, 1);

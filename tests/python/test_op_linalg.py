@@ -72,6 +72,15 @@ def test_hard_spectra(cpu, rng, n):
         check(cpu, "svd", np.array(x, float))
 
 
+@pytest.mark.parametrize("op", ["eigh", "qr", "svd"])
+def test_a_matrix_of_low_rank_whose_remainder_underflows(cpu, op):
+    check(cpu, op, np.ones((512, 512)))
+
+
+def test_empty_matrices_take_no_time(cpu):
+    assert cpu.one("eigvalsh", np.zeros((2**40, 0, 0))).shape == (2**40, 0)
+
+
 @pytest.mark.parametrize("dtype", "fdD")
 def test_the_ends_of_the_range(cpu, rng, dtype):
     info, x = np.finfo(dtype), ordinary(rng, np.dtype(dtype), (30, 30))

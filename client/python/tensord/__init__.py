@@ -19,6 +19,7 @@ from . import (
     _missing,
     _nan,
     _networks,
+    _overrides,
     _quantiles,
     _reductions,
     _resampling,
@@ -62,6 +63,7 @@ __array_api_version__ = API_VERSIONS[-1]
 
 if not TYPE_CHECKING:  # A type checker would then accept any name.
     __getattr__ = _missing.attribute
+_overrides.defer_all(globals())
 
 __all__ = [
     "Array", "ArrayLike", "Client", "Compiled", "DType", "Device", "DownloadWarning", "Explanation",

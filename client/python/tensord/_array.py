@@ -14,7 +14,7 @@ from ._dtypes import INEXACT, as_dtype, float64
 from ._holder import as_operand, is_integer
 from ._methods import Methods, namespace
 from ._values import Device, Value
-from ._views import View
+from ._views import Part, View
 from ._wire import Scalar
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -75,6 +75,18 @@ def _viewing(view: View) -> Array:
     return array
 
 
+def part(name: str, x: Any) -> Array:
+    """The "real" or the "imag" part, as a view where NumPy gives one."""
+    if not isinstance(x, Array) or x._is_scalar:
+        return apply(name, x)
+    if x.dtype.kind == "c":
+        return _viewing(View(Part(x._view, name)))
+    if name == "real":
+        return x
+    zeros: Array = namespace.broadcast_to(namespace.zeros((), x.dtype, device=x.device), x.shape)
+    return zeros
+
+
 def rearrange(
     op: str, x: Any, move: Callable[[NDArray[Any]], Any], /, **attributes: object
 ) -> Array:
@@ -90,9 +102,15 @@ _new = object.__new__
 _Operator: TypeAlias = Callable[["Array", "ArrayLike"], "Array"]
 
 
+# No number equals None or a string.
+_ANSWERS = {"equal": False, "not_equal": True}
+
+
 def _operator(op: str, *, reflected: bool = False) -> _Operator:
     def method(self: Array, other: ArrayLike, /) -> Array:
         if not isinstance(other, _OPERANDS):
+            if op in _ANSWERS and isinstance(other, str | None):
+                return apply("full_like", self, fill_value=_ANSWERS[op], dtype=bool)
             return NotImplemented  # type: ignore[no-any-return]
         if op == "multiply" and type(other) in (list, tuple) and is_integer(self):
             return NotImplemented  # type: ignore[no-any-return]  # So Python repeats it.

@@ -67,7 +67,7 @@ def real_if_close(a: ArrayLike, tol: float = 100) -> Array:
     if x.dtype.kind != "c":
         return x
     bound = tol * float(finfo(x.dtype).eps) if tol > 1 else tol
-    return asarray(apply("real", x)) if (abs(apply("imag", x)) < bound).all() else x
+    return x.real if (abs(apply("imag", x)) < bound).all() else x
 
 
 def _shifts(x: Array, axis: int, bitorder: str) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from . import _dispatch
 from ._array import Array, ArrayLike, apply, apply_many
-from ._dtypes import KIND_RANK, as_dtype
+from ._dtypes import KIND_RANK, as_dtype, truncated
 from ._export import DLPACK_HOST
 from ._holder import as_numpy, as_operand, holds_arrays
 from ._values import Device
@@ -194,7 +194,9 @@ def full(
         (spread,) = _dispatch.record("broadcast_to", [pattern], {"shape": shape})
         return Array(spread).copy(order)
     dtype = getattr(fill_value, "dtype", None) if dtype is None else dtype
-    return _make("full", device, order, shape=shape, fill_value=fill_value, dtype=dtype)
+    return _make(
+        "full", device, order, shape=shape, fill_value=truncated(fill_value, dtype), dtype=dtype
+    )
 
 
 def full_like(

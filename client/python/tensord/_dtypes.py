@@ -1,5 +1,6 @@
 """The dtypes, which are NumPy's own, and the facts about each alone. The server promotes them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -40,13 +41,24 @@ _GROUPS = {**KINDS, "integral": INTEGERS, "numeric": INTEGERS + INEXACT}
 _SUPPORTED = {dtype: dtype for dtype in KIND_RANK}
 
 
+class NotForTheServer(TypeError):
+    """NumPy may take the dtype or the option, but the server has no such thing."""
+
+
 def as_dtype(like: DTypeLike) -> DType:
     """Ours for anything that NumPy takes as a dtype, in either byte order."""
     dtype = np.dtype(like)
     found = _SUPPORTED.get(dtype if dtype.isnative else dtype.newbyteorder())
     if found is None:
-        raise TypeError(f"tensord has no dtype {dtype}; it has {', '.join(map(str, _SUPPORTED))}")
+        names = ", ".join(map(str, _SUPPORTED))
+        raise NotForTheServer(f"tensord has no dtype {dtype}; it has {names}")
     return found
+
+
+def truncated(x: Any, dtype: DTypeLike | None) -> Any:
+    """As in NumPy, a float that is put in an array of integers loses its fraction."""
+    is_cut = type(x) is float and dtype is not None and np.dtype(dtype).kind in "iu"
+    return math.modf(x)[1] + 0.0 if is_cut else x
 
 
 def dtype_of(x: Any) -> DType:

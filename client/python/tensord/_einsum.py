@@ -3,12 +3,13 @@
 import operator
 import string
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._array import Array, apply
+from ._array import Array, apply, rearrange
 from ._dtypes import as_dtype
 from ._inspection import result_type
 from ._out import written
@@ -57,6 +58,9 @@ def einsum(
         equation = ",".join(map(_subscripts, given[1::2]))
         if len(given) % 2:
             equation += f"->{_subscripts(given[-1])}"
+    if out is None and dtype is None and len(operands) == 1:
+        result = rearrange("einsum", operands[0], partial(np.einsum, equation), equation=equation)
+        return result if result.ndim else result[()]
     if out is not None and dtype is None:  # As in NumPy, a wide `out` widens the sums.
         dtype = result_type(*map(_dtype_of, operands), out.dtype)
     if dtype is not None:

@@ -5,7 +5,7 @@ from typing import Any, Literal, overload
 
 from numpy.typing import DTypeLike
 
-from ._array import Array, ArrayLike, apply, apply_unary
+from ._array import Array, ArrayLike, apply, apply_unary, part
 from ._creation import asarray
 from ._out import deliver
 from ._sorting import nonzero
@@ -45,7 +45,6 @@ exp = Unary("exp")
 exp2 = Unary("exp2")
 expm1 = Unary("expm1")
 floor = Unary("floor")
-imag = Unary("imag")
 isfinite = Unary("isfinite")
 isinf = Unary("isinf")
 isnan = Unary("isnan")
@@ -57,7 +56,6 @@ log2 = Unary("log2")
 logical_not = Unary("logical_not")
 negative = Unary("negative")
 positive = Unary("positive")
-real = Unary("real")
 reciprocal = Unary("reciprocal")
 relu = Unary("relu")
 rsqrt = Unary("rsqrt")
@@ -103,6 +101,16 @@ not_equal = Binary("not_equal")
 pow = Binary("pow")
 remainder = Binary("remainder")
 subtract = Binary("subtract")
+
+
+def real(val: ArrayLike) -> Array:
+    """The real part of each element, as a view."""
+    return part("real", val)
+
+
+def imag(val: ArrayLike) -> Array:
+    """The imaginary part of each element, as a view."""
+    return part("imag", val)
 
 
 def round(x: ArrayLike, /, decimals: int = 0, out: Any = None) -> Array:

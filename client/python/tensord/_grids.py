@@ -1,7 +1,7 @@
 """NumPy's ranges and grids of coordinates."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,10 @@ from ._rearranging import transpose
 from ._values import Device
 from ._wire import PYTHON_NUMBERS
 
-__all__ = ["c_", "fromfunction", "geomspace", "indices", "ix_", "logspace", "mgrid", "ogrid", "r_"]
+__all__ = [
+    "c_", "fromfunction", "geomspace", "indices", "ix_", "logspace", "mgrid", "ndenumerate",
+    "ogrid", "r_",
+]  # fmt: skip
 
 
 def logspace(
@@ -203,3 +206,9 @@ class _Joiner:
 
 r_ = _Joiner(0, 1, -1)
 c_ = _Joiner(-1, 2, 0)
+
+
+def ndenumerate(arr: ArrayLike) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """Each index with its element, in row-major order."""
+    x = as_array(arr)
+    return ((index, x[index]) for index in np.ndindex(x.shape))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _access, _dispatch, _elements, _indexing
+from ._dtypes import truncated
 from ._holder import Holder, as_numpy, as_operand, holds_arrays, is_integer
 from ._indexing import Entry
 from ._layouts import Layout
@@ -83,7 +84,7 @@ def assign(x: Holder, key: Key, values: Any) -> None:
             return  # `x[key] += y` ends with this, when the view has been updated already.
         _refuse_shuffle(key, place)
     is_list = isinstance(values, (list, tuple)) and not holds_arrays(values)
-    operand = as_numpy(values, x.dtype) if is_list else as_operand(values)
+    operand = as_numpy(values, x.dtype) if is_list else as_operand(truncated(values, x.dtype))
     if place is None:
         view.update(lambda old: _indexing.assign(old, entries, operand), can_fail=True)
     else:

@@ -23,15 +23,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _as_array(x: ArrayLike) -> Array:
-    """One that is no scalar, and so can have views."""
-    return (
-        x
-        if isinstance(x, Array) and not x._is_scalar
-        else Array(_dispatch.run("identity", as_operand(x)))
-    )
-
-
 def _for_numpy(axes: Axes | None) -> int | tuple[int, ...] | None:
     return tuple(axes) if isinstance(axes, Sequence) else axes
 
@@ -55,7 +46,7 @@ def reshape(x: ArrayLike, /, shape: Axes, order: str = "C", *, copy: bool | None
     if order not in ("C", "F", "A"):
         raise ValueError(f"order must be 'C', 'F' or 'A', and not {order!r}")
     if order != "C":
-        x = _as_array(x)
+        x = asarray(x)
         if order == "F" or (x.flags.f_contiguous and not x.flags.c_contiguous):
             return reshape(x.T, shape[::-1] if isinstance(shape, Sequence) else shape, copy=copy).T
     if copy:
@@ -114,12 +105,12 @@ def roll(x: ArrayLike, /, shift: Axes, axis: Axes | None = None) -> Array:
 
 def broadcast_to(x: ArrayLike, /, shape: Axes) -> Array:
     """x repeated to fill a shape, as a read-only view."""
-    return rearrange("broadcast_to", _as_array(x), lambda a: np.broadcast_to(a, shape), shape=shape)
+    return rearrange("broadcast_to", asarray(x), lambda a: np.broadcast_to(a, shape), shape=shape)
 
 
 def broadcast_arrays(*arrays: ArrayLike) -> tuple[Array, ...]:
     """Each tensor repeated to fill the shape of all."""
-    given = [_as_array(x) for x in arrays]
+    given = [asarray(x) for x in arrays]
     shape = np.broadcast_shapes(*(x.shape for x in given))
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in given)
 
@@ -142,7 +133,7 @@ def _repeated(x: Array, count: int, axis: int | None) -> Array:
 def repeat(x: ArrayLike, /, repeats: ArrayLike, axis: int | None = None) -> Array:
     """Each slice along an axis, or each element, as often as repeats says."""
     if isinstance(repeats, int | np.integer) and not isinstance(repeats, bool):
-        return _repeated(_as_array(x), int(repeats), axis)
+        return _repeated(asarray(x), int(repeats), axis)
     return apply("repeat", x, repeats, axis=axis)
 
 
@@ -209,7 +200,7 @@ def take(
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', and not {mode!r}")
     if mode != "raise":
-        x = _as_array(x)
+        x = asarray(x)
         given, extent = asarray(indices, np.int64, device=x.device), x.shape[axis]
         indices = given % extent if mode == "wrap" else given.clip(0, extent - 1)
     return written(apply("take", x, indices, axis=axis), out)

@@ -44,24 +44,13 @@ def _one_or_many(given: Sequence[Any]) -> Any:
     return given[0] if len(given) == 1 else given
 
 
-def _part(name: str, joined: Callable[[Any, Any], Any]) -> property:
-    def get(self: Any) -> Any:
-        if name == "real" and self.dtype.kind != "c":
-            return self
-        # It is a copy, so a write to it must not seem to succeed.
-        part = _functions[name](self)
-        return part if self._is_scalar else _functions["broadcast_to"](part, self.shape)
-
+def _part(name: str) -> property:
     def set(self: Any, values: ArrayLike) -> None:
         if name == "imag" and self.dtype.kind != "c":
             raise TypeError(f"an array of {self.dtype} has no imaginary part to set")
-        self[...] = joined(self, values) if self.dtype.kind == "c" else values
+        _functions[name](self)[...] = values
 
-    return property(get, set)
-
-
-def _complex(real: Any, imag: Any) -> Array:
-    return _functions["make_complex"](real, imag)
+    return property(_method(name), set)
 
 
 class Flat:
@@ -106,15 +95,14 @@ class Methods(Exporter):
     argmax, argmin = map(_method, ("argmax", "argmin"))
     sum, prod, cumsum, cumprod = map(_method, ("sum", "prod", "cumsum", "cumprod"))
     mean, std, var = map(_method, ("mean", "std", "var"))
-    clip, round, conj, conjugate = map(_method, ("clip", "round", "conj", "conjugate"))
+    clip, round = map(_method, ("clip", "round"))
     dot, trace, diagonal = map(_method, ("dot", "trace", "diagonal"))
     ravel, squeeze, swapaxes, repeat = map(_method, ("ravel", "squeeze", "swapaxes", "repeat"))
     take, put, choose = map(_method, ("take", "put", "choose"))
     argsort, argpartition, searchsorted = map(_method, ("argsort", "argpartition", "searchsorted"))
     sort, partition = map(_in_place, ("sort", "partition"))
 
-    real = _part("real", lambda z, values: _complex(values, z.imag))
-    imag = _part("imag", lambda z, values: _complex(z.real, values))
+    real, imag = map(_part, ("real", "imag"))
 
     @property
     def flat(self) -> Flat:
@@ -131,7 +119,17 @@ class Methods(Exporter):
             c_contiguous=layout.is_row_major(),
             f_contiguous=layout.reversed().is_row_major(),
             writeable=layout.is_writable,
+            owndata=self._own is not None or self._shared.layout is None,
         )
+
+    def conj(self: Any) -> Array:
+        conjugate: Array = _functions["conj"](self) if self.dtype.kind == "c" else self
+        return conjugate
+
+    conjugate = conj
+
+    def is_integer(self) -> bool:
+        return float(self._number()).is_integer()
 
     def nonzero(self) -> tuple[Array, ...]:
         return tuple(_functions["nonzero"](self))

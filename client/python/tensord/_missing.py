@@ -13,7 +13,7 @@ _HINTS = {
     "emath": "cast to complex first, as in sqrt(x.astype(complex))",
     "broadcast": "use broadcast_shapes or broadcast_arrays",
     "ma": "there are no masked arrays; use a bool mask with `where`, or NaN with nanmean",
-    "nditer ndenumerate": "use whole-array operations, or ndindex",
+    "nditer": "use whole-array operations, or ndenumerate",
     "frompyfunc": "use vectorize, or better whole-array operations",
     "longdouble clongdouble float128 complex256": "the widest floats are float64 and complex128",
     "object_ str_ bytes_ void character datetime64 timedelta64 rec recarray record char strings": (

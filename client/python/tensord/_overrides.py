@@ -1,5 +1,6 @@
-"""NumPy's own functions on our arrays. They run ours of the same name, or else download."""
+"""NumPy's own functions on our arrays, and ours on what only NumPy can take."""
 
+import functools
 import inspect
 import sys
 import warnings
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ._dtypes import NotForTheServer
 from ._holder import Holder
 from ._methods import namespace
 
@@ -44,19 +46,58 @@ def on_host(
         return type(x)(map(fetched, x)) if type(x) in (list, tuple) else x
 
     arguments, keywords = fetched(arguments), {key: fetched(x) for key, x in keywords.items()}
-    if tells and name not in _told:
+    if tells and sizes and name not in _told:
         _told.add(name)
         message = f"{name} cannot run on the server, so it has downloaded {sum(sizes):,} bytes"
-        warnings.warn(message, DownloadWarning, stacklevel=3)
+        frame, level = sys._getframe(), 1
+        while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, DownloadWarning, stacklevel=level)
     return function(*arguments, **keywords)
 
 
+@functools.cache
+def is_foreign(kind: type) -> bool:
+    """Whether NumPy leaves its functions to that type, as it does for pandas, xarray and Dask."""
+    return hasattr(kind, "__array_ufunc__") and not issubclass(kind, Holder | np.ndarray)
+
+
+def in_numpy(name: str, arguments: Any, keywords: Mapping[str, Any]) -> Any:
+    return on_host(f"numpy.{name}", getattr(np, name), arguments, keywords, tells=True)
+
+
+def deferring(name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
+    """Leaves to NumPy's function the arrays that have labels or rules of their own, and text."""
+
+    @functools.wraps(ours)
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        if not any(map(is_foreign, map(type, arguments))):
+            try:
+                return ours(*arguments, **keywords)
+            except NotForTheServer:
+                pass
+        return in_numpy(name, arguments, keywords)
+
+    function.__module__ = __package__  # So that pickle finds it.
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def defer_all(names: dict[str, Any]) -> None:
+    """For each of the package's functions that NumPy has too, but those that ask for an upload."""
+    for name in (names.keys() & np.__all__) - {"asarray", "astype", "from_dlpack"}:
+        if inspect.isfunction(ours := names[name]) and ours is not getattr(np, name):
+            names[name] = deferring(name, ours)
+
+
 def _run(ours: Callable[..., Any] | None, arguments: Any, keywords: Mapping[str, Any]) -> Any:
-    """NotImplemented if ours is missing, or lacks one of the parameters."""
+    """NotImplemented if ours is missing, or lacks one of the parameters or dtypes."""
     if ours is None:
         return NotImplemented
     try:
         return ours(*arguments, **keywords)
+    except NotForTheServer:
+        return NotImplemented
     except TypeError:
         try:
             inspect.signature(ours).bind(*arguments, **keywords)
@@ -91,9 +132,8 @@ def call_function(
 def call_ufunc(_: Holder, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
     """`ndarray += array`, and whatever else writes to a NumPy array, is NumPy's."""
     written = inputs[:1] if method == "at" else options.get("out", ())
-    for x in (*inputs, *written):
-        if hasattr(x, "__array_ufunc__") and not isinstance(x, Holder | np.ndarray):
-            return NotImplemented  # Another library's array, which may wrap ours.
+    if any(map(is_foreign, map(type, (*inputs, *written)))):
+        return NotImplemented  # It may wrap ours.
     name = ufunc.__name__
     is_numpys = getattr(np, name, None) is ufunc
     is_scipys = getattr(sys.modules.get("scipy.special._ufuncs"), name, None) is ufunc

@@ -85,6 +85,10 @@ def shares_memory(a: Any, b: Any, /, max_work: Any = -1) -> bool:
 
 def may_share_memory(a: Any, b: Any, /, max_work: Any = 0) -> bool:
     """Whether the two span overlapping parts of one base."""
+    for ours, theirs in (a, b), (b, a):
+        # It may be numpy.asarray of ours, which a library must copy before it writes.
+        if isinstance(ours, Array) and isinstance(theirs, np.ndarray):
+            return not theirs.flags.writeable
     try:
         return shares_memory(a, b, max_work or 0)
     except np.exceptions.TooHardError:

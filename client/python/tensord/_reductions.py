@@ -10,6 +10,7 @@ from ._array import Array, ArrayLike, Axes, apply
 from ._axes import all_if_none, flat_if_none, not_none
 from ._creation import asarray
 from ._out import written
+from ._sorting import is_complex
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum",
@@ -54,7 +55,11 @@ def reduce(
         if neutral is None:
             raise ValueError(f"{op} has no identity, so `where` needs `initial`")
         x = apply("where", where, x, neutral)
-    result = apply(op, x, axis=axis, dtype=dtype, keepdims=keepdims)
+    if step in ("maximum", "minimum") and is_complex(x):
+        parts = apply("real", x), _ordered(op, x, axis)
+        result = apply("make_complex", *(apply(op, y, axis=axis, keepdims=keepdims) for y in parts))
+    else:
+        result = apply(op, x, axis=axis, dtype=dtype, keepdims=keepdims)
     if initial is not None:
         result = apply(step, result, asarray(initial, device=result.device).astype(result.dtype))
     return result if out is None else written(result, out, casting="unsafe")
@@ -230,18 +235,29 @@ def std(
     return _statistic("std", x, axis, dtype, out, keepdims, where, correction=correction)
 
 
+def _ordered(op: str, x: ArrayLike, axis: _Axes) -> ArrayLike:
+    """Real numbers that have their "max" or "min" where x has. Of complex ones, as in NumPy, the
+    imaginary part decides between equal real parts."""
+    if not is_complex(x):
+        return x
+    real = apply("real", x)
+    is_beaten = apply("not_equal", real, apply(op, real, axis=axis, keepdims=True))
+    ties = apply("where", is_beaten, -math.inf if op == "max" else math.inf, apply("imag", x))
+    return apply("where", apply("isnan", real), real, ties)
+
+
 def argmax(
     x: ArrayLike, /, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Array:
     """The first index of the largest, or of a NaN, along an axis or in the flattened x."""
-    return written(apply("argmax", x, axis=axis, keepdims=keepdims), out)
+    return written(apply("argmax", _ordered("max", x, axis), axis=axis, keepdims=keepdims), out)
 
 
 def argmin(
     x: ArrayLike, /, axis: int | None = None, out: Any = None, *, keepdims: bool = False
 ) -> Array:
     """The first index of the smallest, or of a NaN, along an axis or in the flattened x."""
-    return written(apply("argmin", x, axis=axis, keepdims=keepdims), out)
+    return written(apply("argmin", _ordered("min", x, axis), axis=axis, keepdims=keepdims), out)
 
 
 def vector_norm(

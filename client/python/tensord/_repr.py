@@ -35,6 +35,8 @@ def elements(x: Holder, separator: str = " ", prefix: str = "") -> str:
 
 def describe(x: Holder) -> str:
     try:
+        if x._is_scalar:
+            return f"td.{x.dtype}({elements(x).strip('()')})"
         text = f"{elements(x, separator=', ', prefix='Array(')}, shape={x.shape}"
     except Exception as error:  # A debugger or a traceback must be able to show any array.
         text = f"<{type(error).__name__}: {error}>"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ._array import Array, ArrayLike, Axes, apply
+from ._dtypes import NotForTheServer
 
 __all__ = ["interpolate", "pad"]
 
@@ -94,12 +95,14 @@ def pad(array: ArrayLike, pad_width: Any, mode: str = "constant", **kwargs: Any)
     The modes are constant (with `constant_values`), edge, reflect, symmetric, wrap, empty, and
     maximum, minimum and mean (with `stat_length`).
     """
+    if callable(mode) or mode in ("median", "linear_ramp") or kwargs.get("reflect_type") == "odd":
+        raise NotForTheServer
     if mode not in _PAD_OPTIONS:
         raise ValueError(f"pad has no mode {mode!r}; it has: {', '.join(_PAD_OPTIONS)}")
     if unknown := kwargs.keys() - _PAD_OPTIONS[mode]:
         raise ValueError(f"the mode {mode!r} does not take {', '.join(sorted(unknown))}")
     if kwargs.get("reflect_type", "even") != "even":
-        raise ValueError("pad has only the reflect_type 'even'; 'odd' is 2 * edge - reflect")
+        raise ValueError(f"reflect_type must be 'even' or 'odd', not {kwargs['reflect_type']!r}")
     widths = _widths(pad_width, np.ndim(array))
     if mode in _COPYING:
         return apply("pad", array, pad_width=widths.ravel().tolist(), mode=mode)

@@ -36,6 +36,8 @@ BLOCK_BYTES = 64 << 10
 # server gets a larger array in such pieces, several at once.
 _PIECE_BYTES = 2 << 20
 _MOST_PIECES = 64
+# Up to this size, it is copied so that the program need not wait for its pieces.
+_COPIED_BYTES = 32 << 20
 _DISTANT_SECONDS = 0.003
 _LISTING_SECONDS = 1
 
@@ -59,8 +61,10 @@ class Session:
         self.devices = {info.name: Device(self, info.name) for info in connection.info.devices}
         self.device = self.find_device(device or connection.info.default_device)
         self.message_limit: int = connection.info.limits["max-message-size"]
-        # A larger NumPy operand is uploaded. Several may share a request.
-        self.inline_bytes = min(64 << 10, self.message_limit // 64)
+        self._is_distant = connection.latency > _DISTANT_SECONDS
+        # A larger NumPy operand is uploaded. Several may share a request, and only 60 KiB of
+        # requests are under way at once.
+        self.inline_bytes = min(4 << 10 if self._is_distant else 64 << 10, self.message_limit // 64)
         self.types = Types(connection)
         self.pipeline = Pipeline(self.lease, self.message_limit)
         # An update reads an array's value and then replaces it.
@@ -174,10 +178,13 @@ class Session:
             value.cell.content = _wire.tensor(own)["data"] if own.nbytes <= CACHED_BYTES else None
             self.pipeline.record(IDENTITY, [own], (value.cell,), own.nbytes)
             return value
-        if x.nbytes <= self._piece_bytes and not self.eager and mode.get() != "explaining":
+        may_go_ahead = not self.eager and mode.get() != "explaining"
+        if may_go_ahead and x.nbytes <= self._piece_bytes:
             return self._upload_ahead(
                 IDENTITY, [np.array(x, dtype)], Cell((dtype, x.shape), device)
             )
+        if may_go_ahead and self._is_distant and x.nbytes <= min(self._ahead_bytes, _COPIED_BYTES):
+            return self._upload_pieces(np.array(x, dtype, order="C"), self._empty_like(x, device))
         # A loop of uploads may be one step ahead of the ops that use them.
         is_large = x.nbytes > self._ahead_bytes
         self.pipeline.wait_through(
@@ -188,8 +195,9 @@ class Session:
         if not self.lease.has_begun:
             self.lease.begin()
         try:
-            if self.connection.latency > _DISTANT_SECONDS and mode.get() != "explaining":
-                return self._upload_pieces(x, device)
+            if self._is_distant and mode.get() != "explaining":
+                # If there is no room, it fails here and not later.
+                return self._await(self._upload_pieces(x, self._await(self._empty_like(x, device))))
             self.connection.count(round_trips=1)
             return hold(self._within(self._upload, x, device))
         except (MemoryError, ValueError) as error:
@@ -214,19 +222,23 @@ class Session:
         self.pipeline.record_upload(signature, inputs, result, upload, at_once)
         return value
 
-    def _upload_pieces(self, x: NDArray[Any], device: Device) -> Value:
+    def _empty_like(self, x: NDArray[Any], device: Device) -> Value:
+        value = hold(cell := Cell((as_dtype(x.dtype), x.shape), device))
+        empty = signature_of("empty", {"shape": x.shape, "dtype": value.dtype})
+        self.pipeline.record(empty, [], (cell,))
+        return value
+
+    def _upload_pieces(self, x: NDArray[Any], whole: Value) -> Value:
         flat = x.reshape(-1) if x.flags.c_contiguous else x.flat
-        dtype, step = as_dtype(x.dtype), self._piece_bytes // x.itemsize
-        whole = hold(Cell((dtype, x.shape), device))
-        empty = signature_of("empty", {"shape": x.shape, "dtype": dtype})
-        self.pipeline.record(empty, [], (whole.cell,))
-        whole = self._await(whole)  # If there is no room, it fails here and not later.
+        step = self._piece_bytes // x.itemsize
         for start in range(0, x.size, step):
             piece = flat[start : start + step]
             place = {"shape": piece.shape, "strides": (1,), "offset": start}
-            update = signature_of("update_strided", place)
-            whole = self._upload_ahead(update, [whole.cell, piece], Cell(whole.cell.type, device))
-        return self._await(whole)
+            result = Cell(whole.cell.type, whole.device)
+            whole = self._upload_ahead(
+                signature_of("update_strided", place), [whole.cell, piece], result
+            )
+        return whole
 
     # From the server
 

@@ -35,6 +35,10 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Array
 
 
+def is_complex(x: object) -> bool:
+    return isinstance(x, Array) and x.dtype.kind == "c"
+
+
 def sort(
     x: ArrayLike,
     /,
@@ -46,6 +50,8 @@ def sort(
 ) -> Array:
     """x in order along an axis, or flattened for None, with NaN last. It is always stable."""
     x, axis = flat_if_none(x, axis)
+    if is_complex(x):
+        return apply("take_along_axis", x, argsort(x, axis, descending=descending), axis=axis)
     return apply("sort", x, axis=axis, descending=descending, stable=stable)
 
 
@@ -60,6 +66,12 @@ def argsort(
 ) -> Array:
     """The indices that sort x along an axis, or the flattened x for None."""
     x, axis = flat_if_none(x, axis)
+    if is_complex(x):  # As in NumPy, by the real part and then by the imaginary part.
+        first = argsort(apply("imag", x), axis, descending=descending)
+        keys = apply("take_along_axis", apply("real", x), first, axis=axis)
+        return apply(
+            "take_along_axis", first, argsort(keys, axis, descending=descending), axis=axis
+        )
     return apply("argsort", x, axis=axis, descending=descending, stable=stable)
 
 

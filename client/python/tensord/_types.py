@@ -20,6 +20,8 @@ _INTEGER_BOUNDS = sorted(
     [0, 2, 2**64, *(bound for n in (8, 16, 32, 64) for bound in (-(2 ** (n - 1)), 2 ** (n - 1)))]
     + [2**8, 2**16, 2**32]
 )
+# The kinds of integers that have 64 bits, any of which is a seed.
+_SEEDS = range(1, len(_INTEGER_BOUNDS))
 
 
 class Typed(NamedTuple):
@@ -134,6 +136,9 @@ class Types:
             is_integer = x.__class__ is int and len(exact) == 1
             return range_of(x, exact[0]) if is_integer else kind_of(x)
 
+        outlines = list(map(outline, inputs, types))
+        if op.startswith("random_") and inputs and kind_of(inputs[-1]) in _SEEDS:
+            outlines[-1] = int
         key = (
             op,
             results,
@@ -143,7 +148,7 @@ class Types:
                     for name, x in attributes.items()
                 }
             ),
-            *map(outline, inputs, types),
+            *outlines,
         )
         if (remembered := self._dtypes.get(key)) is not None:
             shapes = [() if each is None else each[1] for each in types]

@@ -13,11 +13,14 @@ from numpy.typing import DTypeLike
 from . import _dispatch, _reductions
 from ._array import Array, ArrayLike, Axes, apply, apply_binary, apply_unary
 from ._creation import arange, asarray, full
+from ._dtypes import NotForTheServer
 from ._holder import as_operand
 from ._manipulation import broadcast_to, concat, expand_dims, moveaxis, stack
 from ._methods import namespace
 from ._out import deliver
+from ._overrides import in_numpy, is_foreign
 
+_PLAIN = frozenset((Array, float, int))
 # For each op that has them: its reduction, its running total, and how accumulate_index names it.
 _OPS_ALONG: dict[str, tuple[str | None, str | None, str | None]] = {
     "add": ("sum", "cumulative_sum", "add"),
@@ -38,10 +41,29 @@ class ufunc:
 
     nin: int
     nout = 1
+    _compute: Callable[..., Array]
 
     def __init__(self, name: str, doc: str | None = None) -> None:
         self.__name__ = self.__qualname__ = name
         self.__doc__ = doc or f"The op {name} on each element; `tensorctl ops {name}` describes it."
+
+    def _call(self, operands: Any, out: Any, where: Any, dtype: Any, casting: str) -> Array:
+        is_numpys = hasattr(np, self.__name__)
+        if not (is_numpys and any(map(is_foreign, map(type, operands)))):
+            # A comparison's dtype is that of its result alone.
+            common = None if np.dtype(dtype) == np.bool else dtype
+            try:
+                result = self._compute(*(_in(x, common) for x in operands))
+                return deliver(result, out, where, casting)
+            except NotForTheServer:
+                if not is_numpys:
+                    raise
+        options = {"out": out, "dtype": dtype, "where": None if where is True else where}
+        given = {name: x for name, x in options.items() if x is not None}
+        theirs: Array = in_numpy(
+            self.__name__, operands, given | {"casting": casting} if given else {}
+        )
+        return theirs
 
     def __repr__(self) -> str:
         return f"<ufunc {self.__name__!r}>"
@@ -74,9 +96,9 @@ class Unary(ufunc):
         casting: str = "same_kind",
         order: str = "K",
     ) -> Array:
-        if out is None and where is True and dtype is None:
+        if out is None and where is True and dtype is None and type(x) is Array:
             return self._compute(x)
-        return deliver(self._compute(_in(x, dtype)), out, where, casting)
+        return self._call((x,), out, where, dtype, casting)
 
 
 class Binary(ufunc):
@@ -108,11 +130,10 @@ class Binary(ufunc):
         casting: str = "same_kind",
         order: str = "K",
     ) -> Array:
-        if out is None and where is True and dtype is None:
+        is_plain = type(x1) in _PLAIN and type(x2) in _PLAIN
+        if out is None and where is True and dtype is None and is_plain:
             return self._compute(x1, x2)
-        # A comparison's dtype is that of its result alone.
-        operands = (x if np.dtype(dtype) == np.bool else _in(x, dtype) for x in (x1, x2))
-        return deliver(self._compute(*operands), out, where, casting)
+        return self._call((x1, x2), out, where, dtype, casting)
 
     def outer(self, a: ArrayLike, b: ArrayLike, /, **options: Any) -> Array:
         """Of each element of `a` with each of `b`."""

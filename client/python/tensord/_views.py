@@ -5,6 +5,7 @@ A read through a view is an op on its base, and a write through it gives the bas
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -58,8 +59,8 @@ class View:
     def check_writable(self) -> None:
         if self.layout is not None and not self.layout.is_writable:
             raise ValueError(
-                "the array is read-only, as a broadcast is, or a part of a complex array, or a "
-                "NumPy array that is passed to a compiled function; update a .copy() of it"
+                "the array is read-only, as a broadcast is, or a NumPy array that is passed to a "
+                "compiled function; update a .copy() of it"
             )
         if mode.get() == "explaining" and self.storage.value.cell.source is None:
             raise TypeError(
@@ -81,3 +82,30 @@ class View:
             # An eager client keeps the old value until it knows, although that costs a copy.
             self.storage.value = _dispatch.finish(result) if can_fail else result
         _dispatch.finish(result)
+
+
+class Part(Storage):
+    """The real or the imaginary parts of a view's complex elements."""
+
+    __slots__ = ("_name", "_parts", "_source", "_whole")
+
+    def __init__(self, whole: View, name: str) -> None:
+        self.layout, self._whole, self._name = None, whole, name
+        # The parts are read again whenever the storage of the whole has a new value.
+        self._source: Callable[[], Value | None] = lambda: None
+
+    @property
+    def value(self) -> Value:
+        if self._source() is not (source := self._whole.storage.value):
+            self._parts = _dispatch.run(self._name, self._whole.read())
+            self._source = weakref.ref(source)
+        return self._parts
+
+    @value.setter
+    def value(self, parts: Value) -> None:
+        def joined(old: Value) -> Value:
+            both = (parts if x == self._name else _dispatch.run(x, old) for x in ("real", "imag"))
+            return _dispatch.run("make_complex", *both)
+
+        self._whole.check_writable()
+        self._whole.update(joined, can_fail=False)

@@ -99,7 +99,7 @@ def plain(values: Attributes) -> dict[str, Any]:
             if x is not None:
                 converted[name] = _plain(name, x)
         except TypeError as error:
-            raise TypeError(f"{name} cannot be {x!r}: {error}") from None
+            raise type(error)(f"{name} cannot be {x!r}: {error}") from None
     return converted
 
 

@@ -84,7 +84,7 @@ def test_an_array_may_be_assigned_to_itself():
         ("x + td.ones(2)", ValueError, r"add: .*\[2, 3\].*\[2\]"),
         ("x & x", TypeError, "bitwise_and: .*float64"),
         ("x + 'a'", TypeError, "unsupported operand"),
-        ("td.sin('a')", TypeError, "no dtype <U1"),
+        ("td.erf('a')", TypeError, "no dtype <U1"),
         ("td.sin(None)", TypeError, "sin"),
         ("td.asarray([None])", TypeError, "no dtype object"),
         ("td.asarray(np.ma.masked_equal([1, 2], 1))", TypeError, "masked"),
@@ -172,7 +172,7 @@ def test_python_numbers():
     assert [each.item() for each in x] == [0, 1, 2, 3] and 3 in x and 4 not in x
     assert td.zeros((x[2], 1)).shape == (2, 1) and x[[]].shape == (0,)
     assert round(x[1] / 3, 2) == 0.33 and divmod(x[3], 2) == (1, 1) and not td.eye(2, k=2**70).any()
-    assert (x == None) is False  # noqa: E711
+    assert (x == object()) is False
     assert (x.astype(td.float32) * np.float64(2)).dtype == td.float64
 
 

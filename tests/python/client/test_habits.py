@@ -71,6 +71,8 @@ np.logaddexp2(v, v[::-1])
 np.logaddexp2(-v, -v), np.gcd(n, 30), np.lcm(n, n[::-1]), np.modf(v), np.divmod(a, 3)
 divmod(100, n[0])
 np.gcd(np.asarray(7540113804746346429), 4660046610375530309), np.cbrt(a), np.exp2(a), np.fmod(n, -4)
+a == None, n != "text", np.full(2, -2.5, int), np.sort(z * z), np.argsort(z * z), np.argmax(z * z)
+np.max(z[i] * 1j), np.argmin(np.stack([z, z.conj()]), 0), np.min(np.stack([z, z.conj()]), 0)
 np.float32(2) * n, np.float64(2) * a.astype("f4"), np.float64(2) * a, n.astype(np.intp)
 """
 
@@ -87,6 +89,9 @@ a.sort(0); n[0].sort(); v.fill(2); i.put([0, 1], 7)
 a.shape = 2, 6; b = n[:]; b.shape = -1; b[4] = 9
 z.real = 5; z.imag = [np.inf, 1, 2]; a.real = 1
 a.T.flat[[1, 5]] = 0; n.flat[::2] = 1; v.flat = [1, 2]
+n[0, 0] = 7 / 2; n[1] = -2.5; i[i > 0] = 1.9
+z.real[0] = 7; z.imag *= 2; r = z[::-1].real; z += 1; r[1:] -= r.mean(); np.imag(z)[2] = r[0]
+np.real(a)[0] = 1; a.conj()[1] = 2; np.einsum("ii->i", a[:, :3])[:] = 9; np.einsum("ji", n)[0] = 0
 a[0] = [v[0], 1, 2, n[0, 0]]
 """
 
@@ -150,6 +155,7 @@ def test_an_error_is_of_numpys_kind(code, kind):
         "[(x.flags.c_contiguous, x.flags['F'], x.flags.writeable) for x in (a, a.T, a[:, 1], i)]",
         "[x.strides for x in (np.zeros((2, 3), order='F'), a.copy('F'), np.copy(a, 'F'))]",
         "np.asarray(a.T, order='C').strides, np.full_like(a, [1, 2, 3, 4], order='F').strides",
+        "v[0].is_integer(), a.T.flags.owndata",
         "isinstance(a, np.ndarray), isinstance(a[0, 0], np.ndarray), isinstance([], np.ndarray)",
         "np.issubdtype(a.dtype, np.floating), np.dtype(np.int8).name, np.finfo(float).tiny",
         "np.can_cast(np.int64, np.int8, 'same_kind'), np.can_cast(n, np.int8), np.add.identity",
@@ -159,14 +165,22 @@ def test_what_an_array_says_of_itself(code):
     assert eval(code, named(td)) == eval(code, named(np))
 
 
-@pytest.mark.parametrize("code", ["z.real[0] = 1", "z.imag *= 2", "n.view('u4')[0] = 1"])
+@pytest.mark.parametrize("code", ["a.imag[0] = 1", "n.view('u4')[0] = 1"])
 def test_a_write_to_what_numpy_would_share_and_we_copy_raises(code):
     with pytest.raises(ValueError, match="read-only"):
         exec(code, named(td))
 
 
-def test_a_ufunc_can_be_pickled():
-    assert pickle.loads(pickle.dumps([td.add, td.fmax])) == [td.add, td.fmax]
+def test_a_function_can_be_pickled():
+    functions = [td.add, td.fmax, td.sum, td.amax, td.softmax]
+    assert pickle.loads(pickle.dumps(functions)) == functions
+
+
+def test_a_scalar_shows_its_dtype_and_all_its_digits():
+    x = td.asarray([1 / 3, 2])
+    assert repr([x[0], x.argmax(), x[1] * 1j]) == (
+        "[td.float64(0.3333333333333333), td.int64(1), td.complex128(2j)]"
+    )
 
 
 def test_a_missing_name_says_what_to_use():

@@ -59,9 +59,9 @@ def test_pads_other_forms_and_errors():
     assert_equal(td.pad(X[0, 0], {-1: (1, 2)}), np.pad(X[0, 0], [(0, 0), (1, 2)]))
     assert td.pad([1, 2], 1, constant_values=td.asarray(7)).tolist() == [7, 1, 2, 7]
     for error, message, width, options in [
-        (ValueError, "no mode 'median'", 1, {"mode": "median"}),
+        (ValueError, "no mode 'mirror'", 1, {"mode": "mirror"}),
         (ValueError, "does not take constant_values", 1, {"mode": "edge", "constant_values": 1}),
-        (ValueError, "only the reflect_type 'even'", 1, {"mode": "reflect", "reflect_type": "odd"}),
+        (ValueError, "'even' or 'odd'", 1, {"mode": "reflect", "reflect_type": "both"}),
         (ValueError, "a pair for each of 4 axes", (1, 2, 3), {}),
         (ValueError, "may not be negative", -1, {}),
         (TypeError, "must be integers", 1.5, {}),

@@ -3,9 +3,11 @@
 import warnings
 
 import numpy as np
+import pandas
 import pytest
 import scipy.special
 import xarray
+from sklearn.utils import check_array
 
 import tensord as td
 from tensord import _overrides
@@ -89,3 +91,36 @@ def test_xarray_stays_on_the_server(client, code):
     client.synchronize()
     assert client.stats().bytes_received - before < 5000
     assert_same(ours, run(HOST), 1e-12)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.mean(s), np.argmax(s), np.cumsum(s), np.sqrt(s), np.maximum(s, 2), s[np.isnan(s)]",
+        "np.mean(xarray.DataArray(s.values)), np.add(s, s[::-1], dtype='f4')",
+        "np.unique(['b', 'a', 'b']), np.array([None]), np.ravel([[len]]), np.zeros(1, object)",
+    ],
+)
+def test_what_has_labels_or_is_no_number_is_left_to_numpy(client, code):
+    names = {"xarray": xarray, "s": pandas.Series([4.0, np.nan, 1], [2, 0, 1])}
+    assert repr(eval(code, names | {"np": td})) == repr(eval(code, names | {"np": np}))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "np.where(x, 'a', 'b')",
+        "np.broadcast_arrays(x, None)[1]",
+        "np.datetime64('2020-01-01') + x",
+        "np.pad(x, 1, 'median')",
+    ],
+)
+def test_what_the_server_cannot_take_is_downloaded(client, monkeypatch, code):
+    monkeypatch.setattr(_overrides, "_told", set())
+    with pytest.warns(td.DownloadWarning, match="24 bytes"):
+        ours = eval(code, {"np": np, "x": td.arange(3)})
+    np.testing.assert_array_equal(ours, eval(code, {"np": np, "x": np.arange(3)}), strict=True)
+
+
+def test_a_library_that_wants_a_copy_gets_one_that_it_can_write(client):
+    assert check_array(td.ones((2, 2)), copy=True).flags.writeable

@@ -58,6 +58,18 @@ def test_a_distant_server_gets_an_upload_in_pieces(serve):
         assert td.asarray(x)[-1, -1] == kept[-1, -1] == x.size - 1
 
 
+@pytest.mark.parametrize("size", [500, 5000, 50_000, 400_000])
+def test_a_loop_of_uploads_to_a_distant_server_waits_for_none(address, size):
+    x = np.ones(size)
+    with closing(Relay(address, 0.01)) as relay, td.connect(relay.address) as client:
+        total = td.zeros(size) + td.asarray(x)
+        with round_trips(client, 0):
+            for _ in range(10):
+                x += 1
+                total = total + td.asarray(x)
+        assert_same(total, np.full(size, 66.0))
+
+
 def test_an_upload_that_fails_travels_with_its_op(address):
     x = np.arange(100_000.0)
     with closing(Relay(address, 0.05)) as relay, td.connect(relay.address) as client:

@@ -194,6 +194,11 @@ def test_each_name_is_tested():
     assert not [name for name in _wrappers.__all__ if not re.search(rf"\b{name}[(\[.]", text)]
 
 
+def test_ndenumerate():
+    x = np.arange(6).reshape(2, 3).T
+    assert list(td.ndenumerate(td.asarray(x))) == list(np.ndenumerate(x))
+
+
 def test_a_view_whose_place_is_on_the_server_shares_only_its_elements():
     x = td.zeros((3, 2))
     row = x[td.arange(3).argmax()]
