@@ -7,9 +7,11 @@ import random
 import re
 import threading
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -126,6 +128,15 @@ def _authorization(token: str) -> Metadata:
     return (("authorization", f"Bearer {token}"),) if token else ()
 
 
+def _unlock(interruption: BaseException) -> None:
+    """If Ctrl-C comes as gRPC enters or leaves a lock, that stays held and stops other calls."""
+    edges = threading.Condition.__enter__.__code__, threading.Condition.__exit__.__code__
+    for frame, _ in traceback.walk_tb(interruption.__traceback__):
+        if frame.f_code in edges:
+            with suppress(RuntimeError):  # It may not have been taken yet, or be free already.
+                frame.f_locals["self"].release()
+
+
 class Connection:
     """Thread-safe. A call that is interrupted, as by Ctrl-C, is cancelled on the server."""
 
@@ -234,46 +245,67 @@ class Connection:
                 may_pass = not session and kind_of(failure) is ConnectionError
                 if not may_pass or retry >= self._retries or (timeout is not None and timeout <= 0):
                     raise translate(failure, self.address) from None
+            except BaseException as interruption:
+                _unlock(interruption)
+                raise
             time.sleep(pause)
             retry += 1
 
     @contextmanager
-    def _under_way(self, call: Any) -> Iterator[Any]:
+    def _under_way(self, start: Callable[[], Any]) -> Iterator[Any]:
+        call = None
         try:
-            yield call
+            yield (call := start())
         except grpc.RpcError as failure:
             raise translate(failure, self.address) from None
+        except BaseException as interruption:
+            _unlock(interruption)
+            raise
         finally:
-            call.cancel()
+            if call is not None:
+                call.cancel()
 
     def _sent(self, messages: Iterator[bytes]) -> Iterator[bytes]:
         for message in messages:
             self.count(bytes_sent=len(message))
             yield message
 
-    def _received(self, call: Any) -> Generator[bytes, None, None]:
-        with self._under_way(call):
+    def _received(self, start: Callable[[], Any]) -> Generator[bytes, None, None]:
+        with self._under_way(start) as call:
             for message in call:
                 self.count(bytes_received=len(message))
                 yield message
 
     def upload(self, messages: Iterator[bytes], session: Metadata) -> Message:
-        method = self._open_method("Upload")
-        future = method.future(self._sent(messages), None, self.metadata + session)
-        with self._under_way(future):
-            return future.result()
+        method, metadata = self._open_method("Upload"), self.metadata + session
+        started: Future[Any] = Future()
+
+        def start() -> None:
+            try:
+                started.set_result(method.future(self._sent(messages), None, metadata))
+            except Exception as error:
+                started.set_exception(error)
+
+        try:
+            # If Ctrl-C came while gRPC starts such a call, it would lose count of its calls.
+            threading.Thread(target=start, name="tensord upload", daemon=True).start()
+            with self._under_way(started.result) as call:
+                return call.result()
+        finally:
+            started.add_done_callback(lambda x: x.exception() or x.result().cancel())
 
     def download(self, name: str, session: Metadata) -> Generator[bytes, None, None]:
         request = v1.DownloadRequest(name=name).SerializeToString()
         self.count(round_trips=1, bytes_sent=len(request))
-        return self._received(self._open_method("Download")(request, None, self.metadata + session))
+        method = self._open_method("Download")
+        return self._received(partial(method, request, None, self.metadata + session))
 
     def stream(self, requests: Iterator[bytes], session: Metadata) -> Any:
         """A call that can be cancelled, and whose replies `replies` gives."""
         return self._open_method("Stream")(self._sent(requests), None, self.metadata + session)
 
     def replies(self, stream: Any) -> Generator[Message, None, None]:
-        with closing(self._received(stream)) as messages:
+        with closing(self._received(lambda: stream)) as messages:
             yield from map(v1.StreamResponse.FromString, messages)
 
     def explain(self, graph: Message, inputs: Sequence[Any]) -> Message:

@@ -35,6 +35,33 @@ def interrupt(wait):
         signal.signal(signal.SIGALRM, previous)
 
 
+@pytest.mark.parametrize(
+    "call", ["np.asarray(x)", "td.asarray(np.ones(1 << 19))", "client.execute('sin', 1.0)"]
+)
+def test_ctrl_c_leaves_none_of_grpcs_locks_held(python, call):
+    script = f"""
+import faulthandler, itertools, sys, threading, numpy as np, tensord as td
+faulthandler.dump_traceback_later(20, exit=True)
+def interrupt(frame, *_):
+    is_leaving = frame.f_code is threading.Condition.__exit__.__code__
+    if is_leaving and frame.f_back.f_code.co_name != "cancel" and next(exits) == nth:
+        raise KeyboardInterrupt
+client, x, interrupted = td.connect(), td.ones(1 << 19), 0
+for nth in range(4):
+    td.synchronize()
+    exits = itertools.count()
+    try:
+        sys.settrace(interrupt)
+        {call}
+    except KeyboardInterrupt:
+        interrupted += 1
+    sys.settrace(None)
+    assert x.sum() == x.size
+print(interrupted > 0)
+"""
+    assert python("-c", script) == "True\n"
+
+
 def test_a_revived_op_keeps_its_operand_through_a_retry(serve):
     server = serve()
     with td.connect(server.address) as client:
