@@ -288,7 +288,10 @@ class Connection:
 
         try:
             # If Ctrl-C came while gRPC starts such a call, it would lose count of its calls.
-            threading.Thread(target=start, name="tensord upload", daemon=True).start()
+            if threading.current_thread() is threading.main_thread():
+                threading.Thread(target=start, name="tensord upload", daemon=True).start()
+            else:
+                start()
             with self._under_way(started.result) as call:
                 return call.result()
         finally:
