@@ -31,6 +31,7 @@ dependencies:
   - libprotobuf
   - libzip
   - nlohmann_json
+  - onednn =*=omp*
   - openblas =*=*pthreads*
   - openssl
   - prometheus-cpp

@@ -16,6 +16,8 @@ endif()
 find_package(gRPC CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
+# Its CMake config on Debian also asks for OpenCL's headers.
+find_library(DNNL_LIBRARY dnnl REQUIRED)
 # Its CMake config on Debian also asks for its tools.
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)

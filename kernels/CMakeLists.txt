@@ -20,7 +20,8 @@ if(TENSORD_SANITIZE STREQUAL thread)
 endif()
 add_library(tensord_cpu ${cpu_sources})
 target_link_libraries(tensord_cpu PUBLIC tensord_core
-  PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb)
+  PRIVATE hwy::hwy hwy::hwy_contrib PkgConfig::openblas PkgConfig::sleef TBB::tbb
+  ${DNNL_LIBRARY} gomp)
 # Kernels write over inputs of other types, and nothing reads the floating-point flags or errno.
 # Unless a short loop is aligned, its speed depends on where the linker happens to put it.
 target_compile_options(tensord_cpu PRIVATE

@@ -28,7 +28,10 @@ class Buffer {
         release_(std::move(release)) {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { release_(); }
+  ~Buffer() {
+    NoteChange();
+    release_();
+  }
 
   // Uninitialised.
   static BufferPtr OnHeap(size_t size);
@@ -48,12 +51,24 @@ class Buffer {
   // Whether it is, or has been, one of the operator's tensors.
   bool is_shared() const { return owner_ != Owner::kTenant; }
 
+  // Has `on_change` called once, before the buffer is next written or freed. Returns false if it
+  // has a watcher already.
+  bool Watch(std::function<void()> on_change);
+  // By one who is about to write.
+  void NoteChange() {
+    if (watcher_.load(std::memory_order_relaxed) != nullptr) CallWatcher();
+  }
+
  private:
+  void CallWatcher();
+
   std::byte* data_;
   size_t size_;
   Place place_;
   std::atomic<Owner> owner_ = Owner::kTenant;
   std::function<void()> release_;
+  // Owned.
+  std::atomic<std::function<void()>*> watcher_ = nullptr;
 };
 
 // Whether exactly so many pointers own the buffer. If the caller controls them all, it may write.

@@ -44,6 +44,8 @@ struct Addresses {
   // Each is null unless it needs one.
   std::byte* workspace = nullptr;
   uint64_t* status = nullptr;
+  // Those of the inputs, for a device that keeps what it derives from one. They may be left out.
+  std::span<Buffer* const> buffers;
 };
 
 // The work of one request, in order. One thread uses it at a time. Work may be deferred until
@@ -104,6 +106,8 @@ class Device {
 
   // Gives memory that was kept for reuse back to the system, now or soon: it never waits for a GPU.
   virtual void Trim() = 0;
+  // Also gives up what takes longer to make again, such as packed weights, since memory is short.
+  virtual void Evict() {}
 };
 
 // Where work happens, what ends it early, and who pays for its memory.

@@ -83,7 +83,7 @@ void BufferPool::KeepAtMost(size_t bytes) {
 }
 
 size_t BufferPool::SpareLimit() const {
-  return std::min({kMaxSpareBytes, limit_ / 4, limit_ - std::min(limit_, lent_bytes_.load())});
+  return std::min({kMaxSpareBytes, limit_ / 4, idle_bytes()});
 }
 
 std::string FormatBytes(size_t bytes) {

@@ -1,6 +1,7 @@
 // Paying for and reusing the memory that tensors live in. Everything here is thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <functional>
@@ -52,6 +53,9 @@ class BufferPool {
 
   // Frees every spare block.
   void Trim() { KeepAtMost(0); }
+
+  // How much of the limit no buffer has.
+  size_t idle_bytes() const { return limit_ - std::min(limit_, lent_bytes_.load()); }
 
  private:
   absl::StatusOr<void*> Take(size_t capacity);

@@ -1,10 +1,9 @@
 // Attention, a block of queries at a time. The block's scores for some keys stay in the cache while
 // they become weights and weigh the values, whose sums are kept in the result.
-#include <climits>
 #include <limits>
 
 #include "kernels/cpu/launch.h"
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/network_loops.h"
 #include "kernels/cpu/scratch.h"
 
@@ -14,36 +13,6 @@ namespace {
 constexpr int64_t kKeys = ScoreRow::kMostKeys;
 // Of a panel of an operand.
 constexpr int64_t kColumns = 256;
-
-// One matrix of an operand.
-struct Matrix {
-  const VectorKernels& kernels;
-  const MapInput& operand;
-  const std::byte* data;
-
-  Matrix(const Launch& launch, const MapInput& operand, int64_t index)
-      : kernels(launch.kernels), operand(operand), data(launch.buffers[operand.index]) {
-    const Shape& shape = operand.layout.shape;
-    data += operand.layout.OffsetOf(index * shape.end()[-2] * shape.back()) *
-            static_cast<int64_t>(SizeOf(operand.dtype));
-  }
-
-  int64_t row_stride() const { return operand.layout.strides.end()[-2]; }
-
-  // Row-major and in `dtype`: where it lies if it is that already, and else in `room`.
-  Panel Part(int64_t row, int64_t rows, int64_t column, int64_t columns, DType dtype,
-             std::byte* room) const {
-    const int64_t inner = operand.layout.strides.back();
-    const int64_t outer = rows > 1 ? row_stride() : columns;
-    const std::byte* const first =
-        data + (row * row_stride() + column * inner) * static_cast<int64_t>(SizeOf(operand.dtype));
-    if (operand.dtype == dtype && inner == 1 && outer >= columns && outer <= INT_MAX) {
-      return {first, outer, false};
-    }
-    Convert(kernels, first, operand.dtype, {{rows, columns}, {outer, inner}}, dtype, room);
-    return {room, columns, false};
-  }
-};
 
 template <class T>
 class Attention {
@@ -58,7 +27,7 @@ class Attention {
         batch_(ElementCount(operands_[0].layout.shape) / (queries_ * depth_)),
         // Blocks of equal height, in whole strips of our product.
         height_(DivideRoundingUp(queries_, 6 * DivideRoundingUp(queries_, 144)) * 6),
-        multiply_(kernels, kDType, std::min(queries_, keys_)),
+        multiplier_(PlainMultiplier(kernels, {kDType, kDType, kDType, queries_, depth_, keys_})),
         weigh_(NetworkLoopsAt(kernels.index).weigh[static_cast<size_t>(kDType)]) {}
 
   void operator()(const Launch& launch) const {
@@ -66,7 +35,7 @@ class Attention {
     launch.InParallel(batch_ * down, height_ * keys_ * (depth_ + width_) + 512,
                       [&](int64_t first, int64_t count) {
                         for (int64_t block = first; block < first + count; ++block) {
-                          RunBlock(launch, block / down, block % down * height_);
+                          RunBand(launch, block / down, block % down * height_);
                         }
                       });
   }
@@ -80,7 +49,7 @@ class Attention {
     T total = 0;
   };
 
-  struct Block {
+  struct Band {
     const Launch& launch;
     int64_t matrix;
     int64_t top;
@@ -88,27 +57,27 @@ class Attention {
     T* sums;
     T* scores;
     State* states;
-    // For a panel each.
-    std::array<std::byte*, 2> rooms;
+    // For part of the bias.
+    std::byte* room;
   };
 
-  void RunBlock(const Launch& launch, int64_t matrix, int64_t top) const {
-    constexpr size_t kPanelBytes = kKeys * kColumns * sizeof(T);
+  void RunBand(const Launch& launch, int64_t matrix, int64_t top) const {
     const int64_t rows = std::min(height_, queries_ - top);
-    std::byte* const room = Scratch(2 * kPanelBytes + rows * (kKeys * sizeof(T) + sizeof(State)));
+    const size_t bytes = rows * kKeys * sizeof(T);
+    std::byte* const room = Scratch(2 * bytes + rows * sizeof(State));
     T* const sums = reinterpret_cast<T*>(launch.output) + (matrix * queries_ + top) * width_;
-    T* const scores = reinterpret_cast<T*>(room + 2 * kPanelBytes);
+    T* const scores = reinterpret_cast<T*>(room + bytes);
     auto* const states = reinterpret_cast<State*>(scores + rows * kKeys);
     std::fill_n(states, rows, State());
-    const Block block{launch, matrix, top, rows, sums, scores, states, {room, room + kPanelBytes}};
+    const Band band{launch, matrix, top, rows, sums, scores, states, room};
 
     const int64_t seen = attend_.causal ? std::min(keys_, top + rows) : keys_;
     for (int64_t first = 0; first < seen; first += kKeys) {
       const int64_t keys = std::min(kKeys, seen - first);
-      Score(block, first, keys);
+      Score(band, first, keys);
       if (launch.stop.stop_requested()) return;
-      Weigh(block, first, keys);
-      AddValues(block, first, keys);
+      Weigh(band, first, keys);
+      AddValues(band, first, keys);
     }
     for (int64_t i = 0; i < rows; ++i) {
       const T total = states[i].total;
@@ -117,50 +86,51 @@ class Attention {
     }
   }
 
-  void Score(const Block& block, int64_t first, int64_t keys) const {
-    const Matrix query(block.launch, operands_[0], block.matrix);
-    const Matrix key(block.launch, operands_[1], block.matrix);
-    for (int64_t done = 0; done < depth_ && !block.launch.stop.stop_requested(); done += kColumns) {
+  void Score(const Band& band, int64_t first, int64_t keys) const {
+    const Block query = MatrixOf(band.launch, operands_[0], band.matrix);
+    const Block key = MatrixOf(band.launch, operands_[1], band.matrix).Transposed();
+    for (int64_t done = 0; done < depth_ && !band.launch.stop.stop_requested(); done += kColumns) {
       const int64_t depth = std::min(kColumns, depth_ - done);
-      const Panel left = query.Part(block.top, block.rows, done, depth, kDType, block.rooms[0]);
-      Panel right = key.Part(first, keys, done, depth, kDType, block.rooms[1]);
-      right.transposed = true;
-      multiply_(block.rows, depth, keys, left, right, block.scores, kKeys, /*adds=*/done > 0);
+      multiplier_->Multiply(query.Part(band.top, band.rows, done, depth),
+                            key.Part(done, depth, first, keys), nullptr,
+                            {reinterpret_cast<std::byte*>(band.scores), kKeys, done > 0});
     }
   }
 
-  void Weigh(const Block& block, int64_t first, int64_t keys) const {
+  void Weigh(const Band& band, int64_t first, int64_t keys) const {
     const bool has_bias = operands_.size() > 3;
     const DType dtype = has_bias && operands_[3].dtype == DType::kBool ? DType::kBool : kDType;
-    Panel bias{};
+    Block bias{};
     if (has_bias) {
-      const Matrix whole(block.launch, operands_[3], block.matrix);
-      const bool repeats = whole.row_stride() == 0;
-      bias = whole.Part(block.top, repeats ? 1 : block.rows, first, keys, dtype, block.rooms[0]);
-      bias.stride *= repeats ? 0 : static_cast<int64_t>(SizeOf(dtype));
+      const Block whole = MatrixOf(band.launch, operands_[3], band.matrix);
+      bias = whole.Part(band.top, whole.down == 0 ? 1 : band.rows, first, keys);
+      if (bias.dtype != dtype || bias.along != 1) {
+        bias = Converted(band.launch.kernels, bias, dtype, band.room);
+      }
+      if (whole.down == 0) bias.down = 0;
     }
-    for (int64_t i = 0; i < block.rows; ++i, bias.data += bias.stride) {
-      const int64_t reach = attend_.causal ? block.top + i + 1 - first : keys;
-      weigh_({.scores = block.scores + i * kKeys,
+    for (int64_t i = 0; i < band.rows; ++i, bias.data = bias.At(1, 0)) {
+      const int64_t reach = attend_.causal ? band.top + i + 1 - first : keys;
+      weigh_({.scores = band.scores + i * kKeys,
               .keys = keys,
               .visible = std::clamp<int64_t>(reach, 0, keys),
               .scale = attend_.scale,
               .bias = dtype == kDType ? bias.data : nullptr,
               .mask = dtype == kDType ? nullptr : reinterpret_cast<const bool*>(bias.data),
-              .state = block.states + i,
-              .sums = block.sums + i * width_,
+              .state = band.states + i,
+              .sums = band.sums + i * width_,
               .width = width_});
     }
   }
 
-  void AddValues(const Block& block, int64_t first, int64_t keys) const {
-    const Matrix value(block.launch, operands_[2], block.matrix);
-    const Panel weights{reinterpret_cast<const std::byte*>(block.scores), kKeys, false};
-    for (int64_t done = 0; done < width_ && !block.launch.stop.stop_requested(); done += kColumns) {
-      const int64_t width = std::min(kColumns, width_ - done);
-      multiply_(block.rows, keys, width, weights,
-                value.Part(first, keys, done, width, kDType, block.rooms[1]), block.sums + done,
-                width_, /*adds=*/first > 0);
+  void AddValues(const Band& band, int64_t first, int64_t keys) const {
+    const Block value = MatrixOf(band.launch, operands_[2], band.matrix);
+    const Block weights{reinterpret_cast<const std::byte*>(band.scores), kDType, band.rows, keys,
+                        kKeys};
+    for (int64_t done = 0; done < width_ && !band.launch.stop.stop_requested(); done += kColumns) {
+      multiplier_->Multiply(
+          weights, value.Part(first, keys, done, std::min(kColumns, width_ - done)), nullptr,
+          {reinterpret_cast<std::byte*>(band.sums + done), width_, first > 0});
     }
   }
 
@@ -171,9 +141,9 @@ class Attention {
   int64_t keys_;
   int64_t width_;
   int64_t batch_;
-  // Of a block.
+  // Of a band.
   int64_t height_;
-  PanelProduct multiply_;
+  MultiplierPtr multiplier_;
   void (*weigh_)(const ScoreRow& row);
 };
 

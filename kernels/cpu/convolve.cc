@@ -1,21 +1,15 @@
 // Convolution, as the product of each group's kernels and the matrix of gatherer.h.
-#include <climits>
 #include <numeric>
 
 #include "kernels/cpu/gatherer.h"
 #include "kernels/cpu/launch.h"
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/network_loops.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/walker.h"
 
 namespace tensord::cpu {
 namespace {
-
-// The size of the fewest equal parts of about `most` or less, rounded up to a multiple.
-int64_t Evenly(int64_t total, int64_t most, int64_t multiple) {
-  return DivideRoundingUp(total, DivideRoundingUp(total, most) * multiple) * multiple;
-}
 
 // The counts are those of one group. The kernels are row-major.
 struct Convolution {
@@ -60,11 +54,13 @@ class ByPanels : Convolution {
   ByPanels(const Convolution& convolution, const VectorKernels& vector_kernels)
       : Convolution(convolution),
         columns_(batch * plane),
-        multiply_(vector_kernels, convolve.dtype, std::min(4 * filters, columns_)),
-        // A panel and its packed copy stay in the L2 cache.
+        multiplier_(PlainMultiplier(vector_kernels, {convolve.dtype, convolve.dtype, convolve.dtype,
+                                                     filters, terms, columns_})),
+        // A panel stays in the L2 cache.
         height_(Evenly(filters, 528, 6)),
         width_(Evenly(columns_, 768 / sizeof(T), 16)),
-        depth_(Evenly(terms, kMostRecipes, 1)) {
+        depth_(Evenly(terms, kMostRecipes, 1)),
+        pitch_((DivideRoundingUp(width_ * sizeof(T), kCacheLine) | 1) * kCacheLine / sizeof(T)) {
     while (height_ > 132 && groups * down() * across() < 6) {
       height_ = Evenly(height_, height_ / 2, 6);
     }
@@ -112,13 +108,13 @@ class ByPanels : Convolution {
     }
   }
 
-  Panel PanelOf(Gatherer<T>& gatherer, const T* image, int64_t first, int64_t depth,
+  Block PanelOf(Gatherer<T>& gatherer, const T* image, int64_t first, int64_t depth, int64_t width,
                 T* room) const {
     const int64_t stride = images.layout.strides[2];
-    if (taps == 1 && stride >= width_ && stride <= INT_MAX) {
+    if (taps == 1 && stride >= width_) {
       if (const std::optional<int64_t> offset = gatherer.InPlace(0)) {
-        return {reinterpret_cast<const std::byte*>(image + first * stride + *offset), stride,
-                false};
+        return {reinterpret_cast<const std::byte*>(image + first * stride + *offset),
+                convolve.dtype, depth, width, stride};
       }
     }
     if (!keeps_recipes()) MakeRecipes(gatherer, first, depth);
@@ -129,29 +125,30 @@ class ByPanels : Convolution {
       if (tap == taps / 2 && channel + ahead < channels) {
         gatherer.Prefetch(image + (channel + ahead) * stride, recipe);
       }
-      gatherer.Gather(image + channel * stride, recipe, room + i * width_);
+      gatherer.Gather(image + channel * stride, recipe, room + i * pitch_);
       if (++tap < taps) continue;
       tap = 0;
       ++channel;
     }
-    return {reinterpret_cast<const std::byte*>(room), width_, false};
+    return {reinterpret_cast<const std::byte*>(room), convolve.dtype, depth, width, pitch_};
   }
 
   void RunTile(const Launch& launch, const Tile& tile, Gatherer<T>& gatherer) const {
     const auto results_at = [&](int64_t column) {
       return Results<T>(launch, column / plane, tile.group, tile.filter) + column % plane;
     };
-    T* const room = reinterpret_cast<T*>(Scratch((depth_ + tile.height) * width_ * sizeof(T)));
+    T* const room = reinterpret_cast<T*>(Scratch((depth_ + tile.height) * pitch_ * sizeof(T)));
     const bool in_one_image = tile.column % plane + tile.width <= plane;
-    T* const sums = in_one_image ? results_at(tile.column) : room + depth_ * width_;
+    T* const sums = in_one_image ? results_at(tile.column) : room + depth_ * pitch_;
     const int64_t stride = in_one_image ? plane : width_;
     const T* const weights = Weights<T>(launch, tile.group, tile.filter);
     for (int64_t done = 0; done < terms && !launch.stop.stop_requested(); done += depth_) {
       const int64_t depth = std::min(depth_, terms - done);
-      multiply_(tile.height, depth, tile.width,
-                {reinterpret_cast<const std::byte*>(weights + done), terms, false},
-                PanelOf(gatherer, Image<T>(launch, 0, tile.group), done, depth, room), sums, stride,
-                /*adds=*/done > 0);
+      multiplier_->Multiply(
+          {reinterpret_cast<const std::byte*>(weights + done), convolve.dtype, tile.height, depth,
+           terms},
+          PanelOf(gatherer, Image<T>(launch, 0, tile.group), done, depth, tile.width, room),
+          nullptr, {reinterpret_cast<std::byte*>(sums), stride, done > 0});
     }
     for (int64_t done = 0, length = 0; done < tile.width && !in_one_image; done += length) {
       length = std::min(tile.width - done, plane - (tile.column + done) % plane);
@@ -163,11 +160,13 @@ class ByPanels : Convolution {
   }
 
   int64_t columns_;
-  PanelProduct multiply_;
+  MultiplierPtr multiplier_;
   // Of a tile, and how many terms it takes at once.
   int64_t height_;
   int64_t width_;
   int64_t depth_;
+  // Of a panel: an odd number of cache lines, so that it need not be packed.
+  int64_t pitch_;
 };
 
 // Along one axis, a tap that is `period` after another reads what that one does `shift` windows

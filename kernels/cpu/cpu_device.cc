@@ -74,16 +74,16 @@ class CpuExecutable final : public Executable {
 
 class CpuStream final : public Stream {
  public:
-  CpuStream(const VectorKernels& kernels, ThreadTeam& team, BufferPool& pool, std::stop_token stop,
+  CpuStream(Device& device, const VectorKernels& kernels, ThreadTeam& team, std::stop_token stop,
             AccountPtr account)
-      : kernels_(kernels),
+      : device_(device),
+        kernels_(kernels),
         team_(team),
-        pool_(pool),
         stop_(std::move(stop)),
         account_(std::move(account)) {}
 
   absl::StatusOr<BufferPtr> Allocate(size_t size) override {
-    return pool_.Allocate(size, account_);
+    return device_.AllocateHost(size, account_);
   }
 
   absl::Status Copy(BufferPtr from, BufferPtr to) override {
@@ -115,9 +115,9 @@ class CpuStream final : public Stream {
  private:
   using Clock = std::chrono::steady_clock;
 
+  Device& device_;
   const VectorKernels& kernels_;
   ThreadTeam& team_;
-  BufferPool& pool_;
   std::stop_token stop_;
   AccountPtr account_;
   // Of the first kernel. Reading the clock for each would take as long as a small one.
@@ -127,12 +127,13 @@ class CpuStream final : public Stream {
 class CpuDevice final : public Device {
  public:
   CpuDevice(const Options& options, const VectorKernels& kernels)
-      : processor_{kernels, options.threads},
-        description_(fmt::format("{}, {}, {}", ProcessorName(), kernels.instruction_set,
+      : description_(fmt::format("{}, {}, {}", ProcessorName(), kernels.instruction_set,
                                  Counted(options.threads, "thread"))),
         memory_limit_(options.memory_limit),
         team_(options.threads, options.streams),
-        pool_(memory_limit_, {AllocatePages, FreePages, ResizePages}) {}
+        pool_(memory_limit_, {AllocatePages, FreePages, ResizePages}),
+        weights_(pool_),
+        processor_{kernels, options.threads, weights_} {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override { return description_; }
@@ -148,23 +149,26 @@ class CpuDevice final : public Device {
   }
 
   absl::StatusOr<BufferPtr> AllocateHost(size_t size, const AccountPtr& account) override {
+    weights_.MakeRoom(size);
     return pool_.Allocate(size, account);
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> OpenStream(std::stop_token stop,
                                                      AccountPtr account) override {
-    return std::make_unique<CpuStream>(processor_.kernels, team_, pool_, std::move(stop),
+    return std::make_unique<CpuStream>(*this, processor_.kernels, team_, std::move(stop),
                                        std::move(account));
   }
 
   void Trim() override { pool_.Trim(); }
+  void Evict() override { weights_.Clear(); }
 
  private:
-  Processor processor_;
   std::string description_;
   size_t memory_limit_;
   ThreadTeam team_;
   BufferPool pool_;
+  PackedWeights weights_;
+  Processor processor_;
 };
 
 }  // namespace

@@ -40,15 +40,41 @@ std::optional<WideSum> WideSum::In(const MapProgram& program, const Reduce& redu
   return sum;
 }
 
+std::optional<SumOfProducts> SumOfProducts::In(const MapProgram& program, const Reduce& reduce,
+                                               const VectorKernels& kernels) {
+  if (reduce.combine != Opcode::kAdd || program.instructions.empty() ||
+      program.instructions.back().opcode != Opcode::kMultiply) {
+    return std::nullopt;
+  }
+  const int inputs = static_cast<int>(program.inputs.size());
+  const auto factor = [&](int reg) -> const MapInput* {
+    if (reg >= inputs && program.instructions[reg - inputs].opcode == Opcode::kCast) {
+      reg = program.instructions[reg - inputs].operands[0];
+    }
+    const bool is_data = reg < inputs && program.inputs[reg].source != MapInput::Source::kPositions;
+    return is_data ? &program.inputs[reg] : nullptr;
+  };
+  const MapInput* a = factor(program.instructions.back().operands[0]);
+  const MapInput* b = factor(program.instructions.back().operands[1]);
+  if (a == nullptr || b == nullptr || a->dtype != b->dtype) return std::nullopt;
+  const Dots& loops = kernels.dots[static_cast<size_t>(a->dtype)];
+  if (loops.one == nullptr || loops.sum != program.result_dtype()) return std::nullopt;
+  // What is broadcast comes second.
+  if (std::ranges::count(a->layout.strides, 0) > 0) std::swap(a, b);
+  return SumOfProducts{a, b, &loops};
+}
+
 Folder::Folder(const Stage& stage, const VectorKernels& kernels)
     : reduce_(std::get<Reduce>(stage.primitive)),
       program_(stage.program),
       kernels_(kernels),
       wide_(WideSum::In(program_, reduce_)),
+      products_(SumOfProducts::In(program_, reduce_, kernels)),
       interpreted_(wide_ ? wide_->floats : program_),
       interpreter_(interpreted_, kernels) {}
 
 bool Folder::reads_in_place() const {
+  if (MultipliesRows()) return true;
   const MapInput& input = interpreted_.inputs[0];
   return interpreted_.instructions.empty() && input.in_memory() && input.layout.IsContiguous();
 }
@@ -62,9 +88,8 @@ void Folder::Fold(Buffers buffers, int64_t begin, int64_t rows, int64_t length, 
         .rows(out, interpreter_.Elements(buffers, begin, rows * length, room, band), rows, length,
               looks_ahead ? &band->lookahead : nullptr);
   }
-  if (reduce_.combine == Opcode::kAdd && width == 1 &&
-      SumProducts(buffers, begin, rows, length, out, band)) {
-    return;
+  if (MultipliesRows() && length >= Dots::kShortest) {
+    return SumProducts(buffers, begin, rows, length, out, band);
   }
   kernels_.loops.FoldsFor(reduce_.combine, program_.result_dtype())
       .rows(out, interpreter_.Elements(buffers, begin, rows * length * width, room, band), room,
@@ -104,14 +129,8 @@ void Folder::FoldLines(Buffers buffers, int64_t begin, int64_t length, int64_t w
 }
 
 bool Folder::AddWeightedLines(Buffers buffers, int64_t begin, int64_t width, std::byte* out) const {
-  const auto add = kernels_.loops.add_weighted[static_cast<size_t>(program_.result_dtype())];
-  if (add == nullptr || reduce_.combine != Opcode::kAdd || !IsOneProduct() ||
-      !std::ranges::all_of(program_.inputs, &MapInput::in_memory)) {
-    return false;
-  }
-  const MapInput* matrix = &program_.inputs[program_.instructions[0].operands[0]];
-  const MapInput* vector = &program_.inputs[program_.instructions[0].operands[1]];
-  if (matrix->layout.strides.back() == 0) std::swap(matrix, vector);
+  if (!products_) return false;
+  const auto [matrix, vector, loops] = *products_;
   Abreast lines{};
   Abreast weights{};
   for (int64_t i = 0; i < kAbreast; ++i, begin += reduce_.span.inner) {
@@ -120,36 +139,52 @@ bool Folder::AddWeightedLines(Buffers buffers, int64_t begin, int64_t width, std
     if (weight < 0 || lines[i] == nullptr) return false;
     weights[i] = buffers[vector->index] + weight * SizeOf(vector->dtype);
   }
-  add(out, lines, weights, width);
+  loops->add_weighted(out, lines, weights, width);
   return true;
 }
 
-bool Folder::IsOneProduct() const {
-  return program_.instructions.size() == 1 && program_.instructions[0].opcode == Opcode::kMultiply;
-}
-
-bool Folder::SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length,
-                         std::byte* out, const Band* band) const {
-  const auto dot = kernels_.loops.dot[static_cast<size_t>(program_.result_dtype())];
-  const auto has_whole_rows = [&](const MapInput& x) {
-    return x.source != MapInput::Source::kPositions && x.layout.strides.back() == 1 &&
-           x.layout.shape.back() % length == 0;
+bool Folder::MultipliesRows() const {
+  const Span& span = reduce_.span;
+  const auto has_whole_rows = [&](const MapInput* x) {
+    return x->layout.strides.back() == 1 && x->layout.shape.back() % span.length == 0;
   };
-  if (dot == nullptr || length < kShortestDot || begin % length != 0 || !IsOneProduct() ||
-      !std::ranges::all_of(program_.inputs, has_whole_rows)) {
-    return false;
+  return products_ && span.inner == 1 && span.chunk >= Dots::kShortest &&
+         has_whole_rows(products_->a) && has_whole_rows(products_->b);
+}
+
+void Folder::SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length,
+                         std::byte* out, const Band* band) const {
+  // Gives the rows of a factor in turn, from one of them on.
+  const auto rows_of = [&](const MapInput* x, int64_t first) {
+    const auto [data, position] = Interpreter::Locate(*x, buffers, band, begin);
+    return [data = data, length, walker = Walker(*x, position + first * length)]() mutable {
+      return walker.Borrow(data, length);
+    };
+  };
+  const auto side_by_side = [&](const MapInput* x, int64_t apart) {
+    return std::array{rows_of(x, 0), rows_of(x, apart), rows_of(x, 2 * apart),
+                      rows_of(x, 3 * apart)};
+  };
+  const auto [a, b, loops] = *products_;
+  const auto size = static_cast<int64_t>(SizeOf(loops->sum));
+  // Rows that have been fetched ahead gain nothing from going abreast.
+  const int64_t apart =
+      band != nullptr && band->lookahead.BytesFor(length) > 0 ? 0 : rows / kAbreast;
+  if (apart > 0) {
+    auto [a0, a1, a2, a3] = side_by_side(a, apart);
+    auto [b0, b1, b2, b3] = side_by_side(b, apart);
+    for (int64_t row = 0; row < apart; ++row) {
+      loops->several(out + row * size, apart, {a0(), a1(), a2(), a3()}, {b0(), b1(), b2(), b3()},
+                     length);
+    }
   }
-  const MapInput& first = program_.inputs[program_.instructions[0].operands[0]];
-  const MapInput& second = program_.inputs[program_.instructions[0].operands[1]];
-  const auto [a, a_position] = Interpreter::Locate(first, buffers, band, begin);
-  const auto [b, b_position] = Interpreter::Locate(second, buffers, band, begin);
-  Walker a_rows(first, a_position);
-  Walker b_rows(second, b_position);
-  for (int64_t row = 0; row < rows; ++row, out += a_rows.element_size()) {
+  if (kAbreast * apart == rows) return;
+  auto next_a = rows_of(a, kAbreast * apart);
+  auto next_b = rows_of(b, kAbreast * apart);
+  for (int64_t row = kAbreast * apart; row < rows; ++row) {
     if (band != nullptr) band->lookahead.Advance(length);
-    dot(out, a_rows.Borrow(a, length), b_rows.Borrow(b, length), length);
+    loops->one(out + row * size, next_a(), next_b(), length);
   }
-  return true;
 }
 
 }  // namespace tensord::cpu

@@ -22,6 +22,16 @@ struct WideSum {
   static std::optional<WideSum> In(const MapProgram& program, const Reduce& reduce);
 };
 
+// A sum of the products of two inputs, as in a product with a vector.
+struct SumOfProducts {
+  const MapInput* a;
+  const MapInput* b;
+  const Dots* loops;
+
+  static std::optional<SumOfProducts> In(const MapProgram& program, const Reduce& reduce,
+                                         const VectorKernels& kernels);
+};
+
 class Folder {
  public:
   using Buffers = Interpreter::Buffers;
@@ -45,17 +55,18 @@ class Folder {
   bool reads_in_place() const;
 
  private:
-  bool IsOneProduct() const;
-  // The next kAbreast lines, if the program is a matrix in memory times a number for each line.
+  // The next kAbreast lines, if the products are of a matrix in memory and a number for each line.
   bool AddWeightedLines(Buffers buffers, int64_t begin, int64_t width, std::byte* out) const;
-  // If the program is one product of rows that lie in memory.
-  bool SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length, std::byte* out,
+  // Whether each chunk's factors are rows that lie in memory.
+  bool MultipliesRows() const;
+  void SumProducts(Buffers buffers, int64_t begin, int64_t rows, int64_t length, std::byte* out,
                    const Band* band) const;
 
   const Reduce& reduce_;
   const MapProgram& program_;
   const VectorKernels& kernels_;
   std::optional<WideSum> wide_;
+  std::optional<SumOfProducts> products_;
   // What the interpreter runs: the program, or the wide sum's part of it.
   const MapProgram& interpreted_;
   Interpreter interpreter_;

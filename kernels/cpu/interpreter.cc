@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "kernels/core/buffer.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/walker.h"
 
@@ -13,6 +14,8 @@ namespace {
 // Large blocks make fewer calls, but ask memory for more at once than it takes without a wait.
 constexpr int64_t kMostRegisterBytes = 2048;
 constexpr int64_t kMostFetchedBytes = 1536;
+// Where nothing is fetched, registers may be twice as large, if all of them fit in this.
+constexpr int64_t kCachedBytes = 32 << 10;
 constexpr int64_t kPrefetchBytes = 2048;
 
 // As a scalar does, or a short row that is broadcast.
@@ -62,6 +65,12 @@ class Source {
     Pad(home_, count, padded);
   }
 
+  // The next elements are all the same.
+  void NextScalar(int64_t count) {
+    *place_ = data_ + walker_.Repeated(count) * walker_.element_size();
+    walker_.Advance(count);
+  }
+
   void Gather(const std::byte* offsets, std::byte* out, int64_t count, int64_t padded) {
     walker_.Gather(data_, reinterpret_cast<const int64_t*>(offsets), out, count);
     Pad(out, count, padded);
@@ -95,6 +104,7 @@ Interpreter::Interpreter(const MapProgram& program, const VectorKernels& kernels
       fetched_ += static_cast<int64_t>(SizeOf(input.dtype));
     }
   }
+  is_far_ = program.count > static_cast<int64_t>(kBeyondTheCache) / (fetched_ + result_size_);
 }
 
 const std::byte* Interpreter::Elements(Buffers buffers, int64_t begin, int64_t count,
@@ -119,8 +129,12 @@ std::pair<const std::byte*, int64_t> Interpreter::Locate(const MapInput& input, 
 }
 
 int64_t Interpreter::BlockFor(int64_t fetched_per_element) const {
-  const int64_t most = std::min(kMostRegisterBytes / widest_,
-                                kMostFetchedBytes / std::max<int64_t>(fetched_per_element, 1));
+  int64_t most = kMostRegisterBytes / widest_;
+  if (fetched_per_element > 0) {
+    most = std::min(most, kMostFetchedBytes / fetched_per_element);
+  } else if (2 * kMostRegisterBytes * routine_.place_count <= kCachedBytes) {
+    most *= 2;
+  }
   return static_cast<int64_t>(std::max(std::bit_floor<size_t>(most), kLaneMultiple));
 }
 
@@ -167,11 +181,14 @@ void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* 
     return;
   }
 
-  if (total == program_.count && total * widest_ <= kMostRegisterBytes && band == nullptr) {
+  if (total == program_.count && total * widest_ <= kMostRegisterBytes && band == nullptr &&
+      routine_.row == 0) {
     return RunAsOneBlock(buffers, result);
   }
 
-  const int64_t block = BlockFor(band != nullptr ? 0 : fetched_ + (streams_ ? 0 : result_size_));
+  const bool prefetches = is_far_ && band == nullptr;
+  const int64_t block = BlockFor(prefetches ? fetched_ + (streams_ ? 0 : result_size_) : 0);
+  const int64_t row = routine_.row;
   std::byte* const scratch = Scratch<Use::kRegisters>(routine_.place_count * block * widest_);
   const auto home = [=, room = block * widest_](size_t place) { return scratch + place * room; };
   SmallVector<const std::byte*> place_list;
@@ -188,21 +205,24 @@ void Interpreter::Run(Buffers buffers, int64_t begin, int64_t total, std::byte* 
     Source& source =
         sources.emplace_back(data, Walker(input, position), home(place), places[place]);
     if (input.source == MapInput::Source::kTable) continue;
-    if (RepeatsWithin(input.layout, block) && total >= block) {
+    if (std::ranges::count(routine_.scalars, place) > 0) continue;
+    if (RepeatsWithin(input.layout, row > 0 ? kLaneMultiple : block) && total >= block) {
       source.Next(block, block, /*prefetches=*/false, kernels_.loops);  // The same for every block.
     } else {
       changing.push_back(&source);
     }
   }
 
-  for (int64_t left = total; left > 0; left -= block, result += block * result_size_) {
+  int64_t in_row = row > 0 ? row - begin % row : total;
+  for (int64_t left = total, count = 0; left > 0; left -= count, result += count * result_size_) {
     // A short last block is padded in scratch memory, so that kernels see only whole vectors.
-    const int64_t count = std::min(left, block);
+    count = std::min({left, block, in_row});
+    if ((in_row -= count) == 0) in_row = row;
     const int64_t padded = Padded(count);
-    for (Source* source : changing)
-      source->Next(count, padded, /*prefetches=*/band == nullptr, kernels_.loops);
+    for (Source* source : changing) source->Next(count, padded, prefetches, kernels_.loops);
+    for (const int input : routine_.scalars) sources[input].NextScalar(count);
     if (band != nullptr) band->lookahead.Advance(count);
-    if (band == nullptr && !streams_) Prefetch(result + kPrefetchBytes, count * result_size_);
+    if (prefetches && !streams_) Prefetch(result + kPrefetchBytes, count * result_size_);
     const bool in_place = count == padded && streams_ == routine_.streams;
     if (!routine_.invocations.empty()) places.back() = in_place ? result : home(places.size() - 1);
     Invoke(routine_, places, padded, [&](int table, const std::byte* offsets, std::byte* out) {

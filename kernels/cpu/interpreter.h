@@ -58,6 +58,8 @@ class Interpreter {
   int64_t result_size_;
   // The bytes of an element in those inputs that are not broadcast.
   int64_t fetched_ = 0;
+  // Whether the elements are too many for the cache. Fetching those that it has only costs time.
+  bool is_far_;
 };
 
 }  // namespace tensord::cpu

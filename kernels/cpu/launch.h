@@ -8,6 +8,7 @@
 
 #include "kernels/core/device.h"
 #include "kernels/cpu/lookahead.h"
+#include "kernels/cpu/packed_weights.h"
 #include "kernels/cpu/thread_team.h"
 #include "kernels/cpu/vector_kernels.h"
 
@@ -72,6 +73,7 @@ struct Prepared {
 struct Processor {
   VectorKernels kernels;
   int threads;
+  PackedWeights& weights;
 };
 
 // Each takes a kernel whose only stage is that primitive.

@@ -15,8 +15,6 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/cpu/gemm-inl.h"
-
 HWY_BEFORE_NAMESPACE();
 namespace tensord::cpu::HWY_NAMESPACE {
 namespace {
@@ -42,18 +40,6 @@ HWY_FLATTEN void Lines(void* out, const Abreast& lines, int64_t count) {
   }
 }
 
-template <class T>
-void AddWeightedLoop(void* out, const Abreast& lines, const Abreast& weights, int64_t count) {
-  const auto at = [](const void* line, int64_t i) { return static_cast<const T*>(line)[i]; };
-  const auto [a, b, c, d] = lines;
-  const std::array w = {at(weights[0], 0), at(weights[1], 0), at(weights[2], 0), at(weights[3], 0)};
-  TENSORD_INDEPENDENT_ITERATIONS
-  for (int64_t i = 0; i < count; ++i) {
-    static_cast<T*>(out)[i] =
-        at(out, i) + at(a, i) * w[0] + at(b, i) * w[1] + at(c, i) * w[2] + at(d, i) * w[3];
-  }
-}
-
 // Lays the second half of the lines onto the first until one is left, which is a pairwise sum.
 template <class Fn, class T>
 void Halve(T* out, const T* in, T* room, int64_t length, int64_t width) {
@@ -72,18 +58,6 @@ void Halve(T* out, const T* in, T* room, int64_t length, int64_t width) {
   }
   if (length == 2) return Pairs<Fn, T>(out, in, in + width, width);
   std::copy_n(in, width, out);
-}
-
-template <class Fn, class T, size_t kLanes>
-HWY_INLINE T FoldLanes(const std::array<T, kLanes>& lanes) {
-  if constexpr (kLanes == 1) {
-    return lanes[0];
-  } else {
-    std::array<T, kLanes / 2> half;
-    TENSORD_KEEP_AS_A_LOOP
-    for (size_t i = 0; i < kLanes / 2; ++i) half[i] = Fn::Of(lanes[i], lanes[kLanes / 2 + i]);
-    return FoldLanes<Fn>(half);
-  }
 }
 
 // Folds a row for each of kRow, side by side. A row has at least kLanes elements, and `at(row, i)`
@@ -124,15 +98,6 @@ HWY_INLINE auto FoldRows(int64_t length, const auto& at, std::index_sequence<kRo
     return Fn::Of(FoldLanes<Fn>(lanes[row]), rest);
   };
   return std::array{total_of(kRow)...};
-}
-
-template <class T>
-HWY_FLATTEN void DotLoop(void* out, const void* a, const void* b, int64_t length) {
-  static_assert(kFoldLanes<T> <= kShortestDot);
-  const auto product = [a, b](size_t /*row*/, int64_t i) HWY_ATTR {
-    return static_cast<const T*>(a)[i] * static_cast<const T*>(b)[i];
-  };
-  *static_cast<T*>(out) = FoldRows<math::Add, T>(length, product, std::index_sequence<0>())[0];
 }
 
 // The processor's own maximum and minimum drop NaN, so that is looked for apart. A row has at least
@@ -249,37 +214,6 @@ constexpr Folds FoldsOf() {
   }
 }
 
-template <class T>
-void MultiplyAddLoop(void* c, const void* a, const void* b, int64_t m, int64_t k, int64_t n) {
-  for (int64_t i = 0; i < m; ++i) {
-    T* const sums = static_cast<T*>(c) + i * n;
-    for (int64_t p = 0; p < k; ++p) {
-      const T factor = static_cast<const T*>(a)[i * k + p];
-      const T* const row = static_cast<const T*>(b) + p * n;
-      TENSORD_INDEPENDENT_ITERATIONS
-      for (int64_t j = 0; j < n; ++j) sums[j] += factor * row[j];
-    }
-  }
-}
-
-template <class T>
-constexpr MultiplyAdd MultiplyAddOf() {
-  if constexpr (OneOf<T, uint32_t, uint64_t, float, double>) return MultiplyAddLoop<T>;
-  return nullptr;
-}
-
-template <class T>
-constexpr Dot DotOf() {
-  if constexpr (NativeFloat<T>) return DotLoop<T>;
-  return nullptr;
-}
-
-template <class T>
-constexpr AddWeighted AddWeightedOf() {
-  if constexpr (NativeFloat<T>) return AddWeightedLoop<T>;
-  return nullptr;
-}
-
 template <class T, int64_t kStride>
 HWY_INLINE void PickRow(T* __restrict picked, const T* __restrict all, int64_t count) {
   const hn::ScalableTag<T> tag;
@@ -314,14 +248,6 @@ template <class T>
 constexpr std::array<Pick, 5> kPicks = {PickLoop<T, 0>, PickLoop<T, 1>, PickLoop<T, 2>,
                                         PickLoop<T, 3>, PickLoop<T, 4>};
 
-template <class T>
-constexpr Gemm GemmOf() {
-#if HWY_TARGET == HWY_AVX2
-  if constexpr (NativeFloat<T>) return PackedProduct<T>::Run;
-#endif
-  return nullptr;
-}
-
 void Stream(void* out, const void* in, size_t bytes) {
   const hn::ScalableTag<uint64_t> tag;
 #pragma GCC unroll 4
@@ -339,11 +265,7 @@ Loops Tabulate(std::tuple<Ts...> /*types*/) {
             {FoldsOf<math::Multiply, Ts>()...},
             {FoldsOf<math::Maximum, Ts>()...},
             {FoldsOf<math::Minimum, Ts>()...}}},
-          {MultiplyAddOf<Ts>()...},
-          {DotOf<Ts>()...},
-          {AddWeightedOf<Ts>()...},
           {kPicks<uint8_t>, kPicks<uint16_t>, kPicks<uint32_t>, kPicks<uint64_t>},
-          {GemmOf<Ts>()...},
           Stream,
           EndStreaming};
 }

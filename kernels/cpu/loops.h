@@ -1,4 +1,4 @@
-// The inner loops of reductions and of products, built once per instruction set.
+// The inner loops of reductions and of copies, built once per instruction set.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +7,6 @@
 
 #include "kernels/core/dtype.h"
 #include "kernels/core/map_program.h"
-#include "kernels/cpu/gemm.h"
 
 // Hints for the loop that follows. GCC would unroll a short one before it thought of vectors.
 #ifdef __clang__
@@ -33,6 +32,18 @@ template <class T>
 inline constexpr int64_t kFoldLanes = std::min<size_t>(128 / sizeof(T), 32);
 inline constexpr int64_t kFoldDepth = 16;
 
+template <class Fn, class T, size_t kLanes>
+[[gnu::always_inline]] inline T FoldLanes(const std::array<T, kLanes>& lanes) {
+  if constexpr (kLanes == 1) {
+    return lanes[0];
+  } else {
+    std::array<T, kLanes / 2> half;
+    TENSORD_KEEP_AS_A_LOOP
+    for (size_t i = 0; i < kLanes / 2; ++i) half[i] = Fn::Of(lanes[i], lanes[kLanes / 2 + i]);
+    return FoldLanes<Fn>(half);
+  }
+}
+
 struct Folds {
   // Combines `a` and `b` element by element. `out` may be `a`.
   void (*pairs)(void* out, const void* a, const void* b, int64_t count);
@@ -42,18 +53,6 @@ struct Folds {
   void (*rows)(void* out, const void* in, void* room, int64_t rows, int64_t length, int64_t width);
 };
 
-// c[m, n] += a[m, k] @ b[k, n], all row-major with no gaps.
-using MultiplyAdd = void (*)(void* c, const void* a, const void* b, int64_t m, int64_t k,
-                             int64_t n);
-
-// The sum of a[i] * b[i], with the bits of the products' fold. They are at least kShortestDot.
-using Dot = void (*)(void* out, const void* a, const void* b, int64_t length);
-inline constexpr int64_t kShortestDot = 32;
-
-// Adds each line, times the number that its weight points to, to `out` in turn.
-using AddWeighted = void (*)(void* out, const Abreast& lines, const Abreast& weights,
-                             int64_t count);
-
 // Copies elements that are a small, fixed distance apart, such as one channel of an image: `length`
 // of them from each of `rows` places that are `step` apart.
 using Pick = void (*)(void* out, const void* in, int64_t length, int64_t rows, int64_t step);
@@ -61,15 +60,8 @@ using Pick = void (*)(void* out, const void* in, int64_t length, int64_t rows, i
 struct Loops {
   // For kAdd, kMultiply, kMaximum and kMinimum.
   std::array<std::array<Folds, kDTypeCount>, 4> folds;
-  // For uint32, uint64, float32 and float64.
-  std::array<MultiplyAdd, kDTypeCount> multiply_add;
-  // For float32 and float64.
-  std::array<Dot, kDTypeCount> dot;
-  std::array<AddWeighted, kDTypeCount> add_weighted;
   // For elements of 1, 2, 4 and 8 bytes, at strides of 0 to 4.
   std::array<std::array<Pick, 5>, 4> pick;
-  // For float32 and float64, if the instruction set has one.
-  std::array<Gemm, kDTypeCount> gemm;
   // Copies whole cache lines to an aligned place, past the cache. That saves reading them first.
   void (*stream)(void* out, const void* in, size_t bytes);
   // Before another thread may read what has been streamed.

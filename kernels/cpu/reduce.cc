@@ -12,10 +12,11 @@ void ReduceRows(const Span& span, const Folder& folder, const Launch& launch) {
   const MapProgram& program = launch.stage.program;
   const size_t size = SizeOf(program.result_dtype());
   const int64_t chunks = span.chunks();
-  const int64_t most =
-      std::max<int64_t>((folder.reads_in_place() ? kBandInPlace : kBand) / span.chunk, 1);
+  const bool in_place = folder.reads_in_place();
+  const int64_t most = std::max<int64_t>((in_place ? kBandInPlace : kBand) / span.chunk, 1);
   launch.InParallel(
-      span.outer * chunks, span.chunk * program.register_count(), [&](int64_t first, int64_t left) {
+      span.outer * chunks, span.chunk * (in_place ? 1 : program.register_count()),
+      [&](int64_t first, int64_t left) {
         while (left > 0) {
           const int64_t chunk = first % chunks;
           const int64_t alike = span.length % span.chunk == 0 ? left : chunks - 1 - chunk;

@@ -1,6 +1,7 @@
 #include "kernels/cpu/routine.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 namespace tensord::cpu {
@@ -20,7 +21,43 @@ struct Operation {
   // Filled up with repeats.
   std::array<int, 3> in;
   int operand_count;
+  // The kernel for one element of each operand but the first. It may be null.
+  VectorKernel with_scalars = nullptr;
 };
+
+// Shorter rows are copied together into blocks, and so are those that would need padding.
+int64_t CommonRow(const MapProgram& program) {
+  int64_t row = 0;
+  for (const MapInput& input : program.inputs) {
+    if (input.layout.shape.size() > 1) row = std::gcd(row, input.layout.shape.back());
+  }
+  return row >= 256 && row % kLaneMultiple == 0 ? row : 0;
+}
+
+int64_t UsesOf(const MapProgram& program, int reg) {
+  int64_t uses = 0;
+  for (const Instruction& each : program.instructions)
+    uses += std::ranges::count(each.operands, reg);
+  return uses;
+}
+
+// Whether it is an input that has one element for each row, and one use.
+bool IsScalarOfRow(const MapProgram& program, int64_t row, int reg) {
+  if (row == 0 || reg >= std::ssize(program.inputs)) return false;
+  const MapInput& input = program.inputs[reg];
+  return input.source != MapInput::Source::kPositions && input.layout.shape.size() > 1 &&
+         input.layout.strides.back() == 0 && UsesOf(program, reg) == 1;
+}
+
+// Whether two instructions compute exp(x - s) in float32 for such an s, as softmax does.
+bool IsShiftedExp(const MapProgram& program, int64_t row, size_t first) {
+  const std::span rest = std::span(program.instructions).subspan(first);
+  const auto difference = static_cast<int>(program.inputs.size() + first);
+  return rest.size() >= 2 && rest[0].opcode == Opcode::kSubtract &&
+         rest[0].dtype == DType::kFloat32 && rest[1].opcode == Opcode::kExp &&
+         rest[1].operands[0] == difference && IsScalarOfRow(program, row, rest[0].operands[1]) &&
+         UsesOf(program, difference) == 1;
+}
 
 // How many instructions from `first` on compute float((double(x) - centre) * factor), as layer_norm
 // does, or the same with no centre. It is 0 unless they do, and nothing else uses their steps.
@@ -38,15 +75,14 @@ size_t StandardizingFrom(const MapProgram& program, size_t first) {
   }
   for (size_t i = 0; i < last; ++i) {
     const auto reg = static_cast<int>(program.inputs.size() + first + i);
-    int64_t uses = 0;
-    for (const Instruction& later : rest) uses += std::ranges::count(later.operands, reg);
-    if (uses != 1 || rest[i + 1].operands[0] != reg) return 0;
+    if (UsesOf(program, reg) != 1 || rest[i + 1].operands[0] != reg) return 0;
   }
   return last + 1;
 }
 
 // Half types are widened before, and rounded after, each op.
-SmallVector<Operation> OperationsOf(const MapProgram& program, const VectorKernels& kernels) {
+SmallVector<Operation> OperationsOf(const MapProgram& program, int64_t row_length,
+                                    const VectorKernels& kernels) {
   const int input_count = static_cast<int>(program.inputs.size());
   SmallVector<Operation> operations;
   SmallVector<int> values;  // By register.
@@ -79,10 +115,20 @@ SmallVector<Operation> OperationsOf(const MapProgram& program, const VectorKerne
       ++at;
       values.resize(values.size() + count, add(kernels.wide.standardize[count - 3],
                                                Opcode::kMultiply, dtype, DType::kFloat32, in));
+      operations.back().with_scalars = kernels.wide.standardize_by_scalars[count - 3];
+      continue;
+    }
+    if (kernels.shifted_exp != nullptr && IsShiftedExp(program, row_length, at)) {
+      ++at;
+      values.resize(values.size() + 2, add(nullptr, Opcode::kExp, dtype, dtype, in));
+      operations.back().with_scalars = kernels.shifted_exp;
       continue;
     }
     if (opcode == Opcode::kGather || row[Index(given)] != nullptr) {
       values.push_back(add(row[Index(given)], opcode, given, dtype, in));
+      if (Index(given) == kFloat) {
+        operations.back().with_scalars = kernels.with_scalar[static_cast<size_t>(opcode)];
+      }
       continue;
     }
     const DType from = Widened(given);
@@ -131,10 +177,11 @@ bool CanBeLinked(const Operation& operation, const LinkCodes& codes) {
 
 }  // namespace
 
-Routine::Routine(const MapProgram& program, const VectorKernels& kernels, bool should_stream) {
+Routine::Routine(const MapProgram& program, const VectorKernels& kernels, bool should_stream)
+    : row(CommonRow(program)) {
   const LinkCodes& codes = kernels.links;
   const int input_count = static_cast<int>(program.inputs.size());
-  const SmallVector<Operation> operations = OperationsOf(program, kernels);
+  const SmallVector<Operation> operations = OperationsOf(program, row, kernels);
   const SmallVector<int> places = PlacesFor(operations, input_count, place_count);
   SmallVector<int> uses(places.size());
   for (const Operation& operation : operations) {
@@ -143,15 +190,20 @@ Routine::Routine(const MapProgram& program, const VectorKernels& kernels, bool s
 
   int held = -1;  // The value in the chain's registers.
   for (size_t i = 0; i < operations.size(); ++i) {
-    const auto& [kernel, opcode, from, to, in, operand_count] = operations[i];
+    const auto& [kernel, opcode, from, to, in, operand_count, with_scalars] = operations[i];
     const int result = input_count + static_cast<int>(i);
     const bool is_output = i + 1 == operations.size();
     const bool goes_on = !is_output && CanBeLinked(operations[i + 1], codes);
     // One operation by itself is faster as a plain loop.
     const bool is_alone = held < 0 && !goes_on;
     if (is_alone || !CanBeLinked(operations[i], codes)) {
-      invocations.push_back(
-          {kernel, places[result], {places[in[0]], places[in[1]], places[in[2]]}});
+      const std::span others = std::span(in).last(operand_count - 1);
+      const auto is_scalar = [&](int value) { return IsScalarOfRow(program, row, value); };
+      const bool takes_scalars = with_scalars != nullptr && std::ranges::all_of(others, is_scalar);
+      if (takes_scalars) scalars.insert(scalars.end(), others.begin(), others.end());
+      invocations.push_back({takes_scalars ? with_scalars : kernel,
+                             places[result],
+                             {places[in[0]], places[in[1]], places[in[2]]}});
       continue;
     }
     if (held < 0) {

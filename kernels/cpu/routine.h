@@ -30,6 +30,10 @@ struct Routine {
 
   SmallVector<Invocation> invocations;
   SmallVector<Link> links;
+  // Unless it is 0, no block crosses a multiple of this, so each lies within a row of every input.
+  int64_t row;
+  // The inputs that are then the same throughout a block, and of which one element is read.
+  SmallVector<int> scalars;
   int place_count = 0;
   bool streams = false;
 };

@@ -11,6 +11,9 @@
 namespace tensord::cpu {
 namespace {
 
+// Larger than kBand, since each band also sets out on the stages that have one value for each row.
+constexpr int64_t kBandOfRows = 2 * kBand;
+
 // Whether the rows only pass through a reduction, as long as its retries are masked out. Memory
 // serves that best many rows at a time, with no prefetching.
 bool PassesOnce(const Kernel& kernel, const VectorKernels& kernels) {
@@ -28,7 +31,7 @@ class Rows {
   Rows(const Kernel& kernel, const VectorKernels& kernels)
       : span_(kernel.reduction()->span),
         passes_once_(PassesOnce(kernel, kernels)),
-        band_(std::clamp<int64_t>((passes_once_ ? kBandInPlace : kBand) / span_.length, 1,
+        band_(std::clamp<int64_t>((passes_once_ ? kBandInPlace : kBandOfRows) / span_.length, 1,
                                   span_.outer)) {
     size_t widest = 0;
     for (const Stage& stage : kernel.stages) {

@@ -9,7 +9,7 @@
 
 namespace tensord::cpu {
 
-enum class Use { kRegisters, kTile, kPacked };
+enum class Use { kRegisters, kTile, kLeft, kRight, kPacked, kLibrary };
 
 // Aligned to a cache line, and good until the thread next asks for the same use.
 template <Use kUse = Use::kTile>

@@ -45,6 +45,14 @@ HWY_FLATTEN void Loop(void* out, const void* a, const void* b, const void* /*c*/
   ForEachElement<In>(count, [=](size_t i) HWY_ATTR { results[i] = Fn::Of(first[i], second[i]); });
 }
 
+template <class Fn>
+HWY_FLATTEN void LoopWithScalar(void* out, const void* a, const void* b, const void* /*c*/,
+                                size_t count) {
+  ForEachElement<float>(count, [=, scalar = *static_cast<const float*>(b)](size_t i) HWY_ATTR {
+    static_cast<float*>(out)[i] = Fn::Of(static_cast<const float*>(a)[i], scalar);
+  });
+}
+
 template <class T>
 HWY_FLATTEN void WhereLoop(void* out, const void* a, const void* b, const void* c, size_t count) {
   ForEachElement<T>(count, [=](size_t i) HWY_ATTR {
@@ -114,22 +122,27 @@ HWY_NOINLINE void MixedLoop(float* out, const float* in, size_t count) {
 }
 
 // Four vectors at a time, because one alone waits on each step of its polynomial.
-template <class Fn>
-TENSORD_INTERLEAVE void FastLoop(void* out, const void* a, const void* /*b*/, const void* /*c*/,
+template <class Fn, bool kShifted = false>
+TENSORD_INTERLEAVE void FastLoop(void* out, const void* a, const void* b, const void* /*c*/,
                                  size_t count) {
   const hn::ScalableTag<float> tag;
   const size_t lanes = hn::Lanes(tag);
+  const Floats shift = hn::Set(tag, kShifted ? *static_cast<const float*>(b) : 0);
+  const auto load = [&](size_t at) HWY_ATTR {
+    const Floats x = hn::LoadU(tag, static_cast<const float*>(a) + at);
+    return kShifted ? x - shift : x;
+  };
   for (size_t i = 0; i < count; i += 4 * lanes) {
-    const float* in = static_cast<const float*>(a) + i;
     float* results = static_cast<float*>(out) + i;
-    const Floats x0 = hn::LoadU(tag, in);
-    const Floats x1 = hn::LoadU(tag, in + lanes);
-    const Floats x2 = hn::LoadU(tag, in + 2 * lanes);
-    const Floats x3 = hn::LoadU(tag, in + 3 * lanes);
+    const Floats x0 = load(i);
+    const Floats x1 = load(i + lanes);
+    const Floats x2 = load(i + 2 * lanes);
+    const Floats x3 = load(i + 3 * lanes);
     const auto ordinary = hn::And(hn::And(IsOrdinary<Fn>(x0), IsOrdinary<Fn>(x1)),
                                   hn::And(IsOrdinary<Fn>(x2), IsOrdinary<Fn>(x3)));
     if (Fast<Fn>::kLimit != kNoLimit && HWY_UNLIKELY(!hn::AllTrue(tag, ordinary))) {
-      MixedLoop<Fn>(results, in, 4 * lanes);
+      for (size_t j = 0; j < 4 * lanes; j += lanes) hn::StoreU(load(i + j), tag, results + j);
+      MixedLoop<Fn>(results, results, 4 * lanes);
       continue;
     }
     hn::StoreU(Fast<Fn>::Of(x0), tag, results);
@@ -261,7 +274,15 @@ VectorKernels Tabulate(std::tuple<Ts...> /*types*/) {
   TENSORD_HEAVY_OPCODES(TENSORD_HEAVY)
 #undef TENSORD_LIGHT
 #undef TENSORD_HEAVY
+#define TENSORD_WITH_SCALAR(name) \
+  kernels.with_scalar[static_cast<size_t>(Opcode::k##name)] = LoopWithScalar<math::name>;
+  TENSORD_WITH_SCALAR(Add)
+  TENSORD_WITH_SCALAR(Subtract)
+  TENSORD_WITH_SCALAR(Multiply)
+  TENSORD_WITH_SCALAR(Divide)
+#undef TENSORD_WITH_SCALAR
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  kernels.shifted_exp = FastLoop<math::Exp, true>;
   chains::AddTo(kernels);
   row(Opcode::kRandomBits)[static_cast<size_t>(DType::kUint64)] = threefry::Loop;
 #endif
@@ -298,6 +319,8 @@ absl::StatusOr<VectorKernels> KernelsFor(std::string_view name) {
       kernels.index = index;
       kernels.loops = LoopsAt(index);
       kernels.wide = WideLoopsAt(index);
+      kernels.dots = DotsAt(index);
+      kernels.gemms = GemmsAt(index);
       return kernels;
     }
   }

@@ -12,6 +12,8 @@
 #include "kernels/core/dtype.h"
 #include "kernels/core/map_program.h"
 #include "kernels/cpu/chains.h"
+#include "kernels/cpu/dots.h"
+#include "kernels/cpu/gemm.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/cpu/wide_loops.h"
 
@@ -37,9 +39,15 @@ struct VectorKernels {
   std::array<ByDType, kDTypeCount> cast{};  // [from][to]
   // To float32, on the way to a half type.
   ByDType round_to_odd{};
+  // For float32, where `b` is one element: the commonest opcodes, and exp(a - b) if that is faster
+  // than its two steps.
+  std::array<VectorKernel, kOpcodeCount> with_scalar{};
+  VectorKernel shifted_exp = nullptr;
   LinkCodes links{};
   Loops loops{};
   WideLoops wide{};
+  std::array<Dots, kDTypeCount> dots{};
+  Gemms gemms{};
 };
 
 // Those that this processor has, best first, such as "AVX2".

@@ -139,14 +139,21 @@ struct Sums {
   static constexpr WideLoops::Sums kLoops = {Rows, Lines};
 };
 
-template <bool kCentred>
+template <bool kCentred, bool kScalars>
 void Standardize(void* out, const void* x, const void* centre, const void* factor, size_t count) {
   const hn::Rebind<float, Tag> floats;
+  const auto reader = [](const void* operand) HWY_ATTR {
+    const auto* const doubles = static_cast<const double*>(operand);
+    return [=, first = hn::Set(Tag(), *doubles)](size_t i)
+               HWY_ATTR { return kScalars ? first : hn::LoadU(Tag(), doubles + i); };
+  };
+  const auto centre_at = reader(kCentred ? centre : factor);
+  const auto factor_at = reader(factor);
 #pragma GCC unroll 8
   for (size_t i = 0; i < count; i += kLanes) {
     Doubles wide = Widened(static_cast<const float*>(x) + i);
-    if constexpr (kCentred) wide = wide - hn::LoadU(Tag(), static_cast<const double*>(centre) + i);
-    wide = wide * hn::LoadU(Tag(), static_cast<const double*>(factor) + i);
+    if constexpr (kCentred) wide = wide - centre_at(i);
+    wide = wide * factor_at(i);
     hn::StoreU(hn::DemoteTo(floats, wide), floats, static_cast<float*>(out) + i);
   }
 }
@@ -156,7 +163,8 @@ void Standardize(void* out, const void* x, const void* centre, const void* facto
 WideLoops AllWideLoops() {
   return {{Sums<Summand::kItself>::kLoops, Sums<Summand::kSquare>::kLoops,
            Sums<Summand::kBoth>::kLoops},
-          {Standardize<false>, Standardize<true>}};
+          {Standardize<false, false>, Standardize<true, false>},
+          {Standardize<false, true>, Standardize<true, true>}};
 }
 
 }  // namespace tensord::cpu::HWY_NAMESPACE

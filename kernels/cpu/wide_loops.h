@@ -29,6 +29,8 @@ struct WideLoops {
   std::array<Sums, 3> sums;
   // Without the centre, and with it.
   std::array<Standardize, 2> standardize;
+  // The same with one centre and one factor.
+  decltype(standardize) standardize_by_scalars;
 
   const Sums& SumsOf(Summand summand) const { return sums[static_cast<size_t>(summand)]; }
 };

@@ -137,11 +137,19 @@ class Executor {
   absl::Status Run(const Plan::Step& step) {
     inputs_.resize(step.reads.size());
     outputs_.resize(step.writes.size());
-    const auto address = [&](SlotId slot) { return slots_[slot]->data(); };
-    std::ranges::transform(step.reads, inputs_.begin(), address);
-    std::ranges::transform(step.writes, outputs_.begin(), address);
-    Addresses addresses{{inputs_.data(), inputs_.size()}, {outputs_.data(), outputs_.size()}};
-    if (step.workspace) addresses.workspace = address(*step.workspace);
+    buffers_.resize(step.reads.size());
+    for (size_t i = 0; i < step.reads.size(); ++i) {
+      buffers_[i] = slots_[step.reads[i]].get();
+      inputs_[i] = buffers_[i]->data();
+    }
+    for (size_t i = 0; i < step.writes.size(); ++i) {
+      slots_[step.writes[i]]->NoteChange();
+      outputs_[i] = slots_[step.writes[i]]->data();
+    }
+    Addresses addresses{.inputs = {inputs_.data(), inputs_.size()},
+                        .outputs = {outputs_.data(), outputs_.size()},
+                        .buffers = {buffers_.data(), buffers_.size()}};
+    if (step.workspace) addresses.workspace = slots_[*step.workspace]->data();
     if (step.status)
       addresses.status = reinterpret_cast<uint64_t*>(statuses_->data()) + *step.status;
     RETURN_IF_ERROR(stream_->Run(*step.executable, addresses));
@@ -221,6 +229,7 @@ class Executor {
   BufferPtr statuses_;
   BufferPtr statuses_on_host_;
   absl::InlinedVector<const std::byte*, 8> inputs_;
+  absl::InlinedVector<Buffer*, 8> buffers_;
   absl::InlinedVector<std::byte*, 2> outputs_;
   bool profiles_ = false;
   std::vector<std::chrono::nanoseconds> step_ends_;

@@ -37,6 +37,9 @@ void Runtime::TrimIfTight(size_t coming) const {
   // Trimming costs page faults later, so not for the sake of a little.
   if (expected > limit && expected > admission.Snapshot().memories[kHostMemory].used + limit / 8) {
     Trim();
+    if (ResidentBytes() + coming <= limit) return;
+    for (const auto& device : devices.all()) device->Evict();
+    Trim();
   }
 }
 
