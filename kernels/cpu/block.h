@@ -34,6 +34,16 @@ struct Block {
   Block AsItLies() const { return is_column_major() ? Transposed() : *this; }
 };
 
+// A matrix whose element (i, j) lies `corners[i] + offsets[j]` bytes into `data`, as the windows of
+// a convolution do.
+struct Windows {
+  const std::byte* data;
+  int64_t rows;
+  int64_t columns;
+  const int64_t* corners;
+  const int64_t* offsets;
+};
+
 // Where a product goes: rows that are `stride` elements apart, which it replaces or adds to.
 struct Sums {
   std::byte* data;

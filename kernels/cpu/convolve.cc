@@ -1,8 +1,7 @@
 // Convolution, as the product of each group's kernels and the matrix of gatherer.h.
 #include <numeric>
 
-#include "kernels/cpu/gatherer.h"
-#include "kernels/cpu/launch.h"
+#include "kernels/cpu/convolution.h"
 #include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/network_loops.h"
 #include "kernels/cpu/scratch.h"
@@ -11,43 +10,8 @@
 namespace tensord::cpu {
 namespace {
 
-// The counts are those of one group. The kernels are row-major.
-struct Convolution {
-  const Convolve& convolve;
-  const MapInput& images;
-  const MapInput& kernels;
-  int64_t batch = images.layout.shape[0];
-  int64_t groups = kernels.layout.shape[0];
-  int64_t filters = kernels.layout.shape[1];
-  int64_t channels = kernels.layout.shape[2];
-  Triple window = LastThree(kernels.layout.shape);
-  int64_t taps = CountOf(window);
-  int64_t terms = channels * taps;
-  // The results of one filter and image.
-  int64_t plane = CountOf(convolve.extents);
-
-  template <class T>
-  const T* Image(const Launch& launch, int64_t image, int64_t group) const {
-    const Layout& layout = images.layout;
-    return reinterpret_cast<const T*>(launch.buffers[images.index]) +
-           (layout.offset + image * layout.strides[0] + group * layout.strides[1]);
-  }
-
-  template <class T>
-  const T* Weights(const Launch& launch, int64_t group, int64_t filter) const {
-    return reinterpret_cast<const T*>(launch.buffers[kernels.index]) + kernels.layout.offset +
-           (group * filters + filter) * terms;
-  }
-
-  template <class T>
-  T* Results(const Launch& launch, int64_t image, int64_t group, int64_t filter) const {
-    return reinterpret_cast<T*>(launch.output) +
-           ((image * groups + group) * filters + filter) * plane;
-  }
-};
-
-// For many filters: panels are gathered for a matrix product. A tile may cover several images. As
-// in matmul.cc, the tiles do not depend on the threads.
+// For other cases with many filters: panels are gathered for a matrix product. A tile may cover
+// several images. The tiles do not depend on the threads.
 template <class T>
 class ByPanels : Convolution {
  public:
@@ -366,6 +330,7 @@ class BySharedRows : Convolution {
 Prepared Prepare(const Convolve& convolve, const Kernel& kernel, const Processor& processor) {
   const Convolution convolution{convolve, kernel.stages[0].operands[0],
                                 kernel.stages[0].operands[1]};
+  if (std::optional<Prepared> direct = PrepareDirectly(convolution, processor)) return *direct;
   const bool suits_rows = !IsComplex(convolve.dtype) && convolution.plane >= 64;
   const bool by_panels = IsInexact(convolve.dtype) && convolution.filters >= (suits_rows ? 12 : 4);
   Prepared prepared;

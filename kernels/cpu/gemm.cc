@@ -77,8 +77,8 @@ class Product {
   }
 
   // A last few rows are shared out so that none is alone.
-  template <class Stored>
-  static void Multiply(const Block& a, const Strip& b, const Sums& c, Fetcher& fetcher) {
+  template <class Stored, class Left = Block>
+  static void Multiply(const Left& a, const Strip& b, const Sums& c, Fetcher& fetcher) {
     for (int64_t row = 0; row < a.rows;) {
       const int64_t left = a.rows - row;
       if (left > 8 || left == 5 || left == 6) {
@@ -188,6 +188,22 @@ class Product {
     }
   }
 
+  static HWY_INLINE const std::byte* RowOf(const Block& a, int64_t row) {
+    return a.data + row * a.down * static_cast<int64_t>(sizeof(T));
+  }
+  static HWY_INLINE const std::byte* RowOf(const Windows& a, int64_t row) {
+    return a.data + a.corners[row];
+  }
+
+  // Each call of the result gives where the next step's factors lie in the rows.
+  static HWY_INLINE auto StepsOf(const Block& a) {
+    const int64_t along = a.along * static_cast<int64_t>(sizeof(Sum));
+    return [along, at = -along]() mutable { return at += along; };
+  }
+  static HWY_INLINE auto StepsOf(const Windows& a) {
+    return [next = a.offsets]() mutable { return *next++; };
+  }
+
   template <class Stored>
   static HWY_INLINE auto Load(const std::byte* step, int64_t vector) {
     const hn::Rebind<Stored, FactorTag> tag;
@@ -217,33 +233,32 @@ class Product {
   template <class Stored, int64_t kRows, size_t... kSum>
   struct Rows<Stored, kRows, std::index_sequence<kSum...>> {
     // Returns how many rows it has done. Where one is lacking, the last is done twice.
-    static HWY_INLINE int64_t Run(const Block& a, int64_t row, const Strip& b, const Sums& c,
+    static HWY_INLINE int64_t Run(const auto& a, int64_t row, const Strip& b, const Sums& c,
                                   Fetcher& fetcher) {
       const int64_t rows = std::min(kRows, a.rows - row);
-      const int64_t down = a.down * static_cast<int64_t>(sizeof(T));
-      const int64_t along = a.along * static_cast<int64_t>(sizeof(Sum));
       std::array<const std::byte*, kRows> left;
       Sum* const out = reinterpret_cast<Sum*>(c.data) + row * c.stride;
       for (int64_t i = 0; i < kRows; ++i) {
-        left[i] = a.data + (row + std::min(i, rows - 1)) * down;
+        left[i] = RowOf(a, row + std::min(i, rows - 1));
         __builtin_prefetch(out + i * c.stride, 1);
       }
 
       std::array sums = {(static_cast<void>(kSum), hn::Zero(Tag()))...};
       const std::byte* right = b.data;
       const int64_t pitch = b.pitch;
-      for (int64_t steps = DivideRoundingUp(a.columns, kTerms), at = 0; steps > 0;
+      auto next_step = StepsOf(a);
+      for (int64_t steps = DivideRoundingUp(a.columns, kTerms); steps > 0;
            steps -= Fetcher::kSteps) {
         fetcher.Advance();
 #pragma GCC unroll 4
         for (int64_t i = std::min(steps, Fetcher::kSteps); i > 0; --i) {
+          const int64_t at = next_step();
           const auto factor = [&](size_t line) HWY_ATTR {
             return hn::BitCast(FactorTag(), hn::Set(Tag(), Read<Sum>(left[line] + at)));
           };
           ((sums[kSum] = MultiplyAdd(Tag(), factor(kSum / kVectors),
                                      Load<Stored>(right, kSum % kVectors), sums[kSum])),
            ...);
-          at += along;
           right += pitch;
         }
       }
@@ -277,6 +292,7 @@ void Add(Gemms& gemms) {
     gemm.beats_blas = HWY_TARGET == HWY_AVX2;
     gemm.pack = P::Pack;
     gemm.multiply[kIndex] = P::template Multiply<T>;
+    if constexpr (NativeFloat<T>) gemm.multiply_windows = P::template Multiply<T, Windows>;
   }
   if constexpr (kSame<T, int16_t>) {
     gemm.multiply[static_cast<size_t>(DType::kInt8)] = P::template Multiply<int8_t>;

@@ -83,6 +83,9 @@ struct Gemm {
   // By the dtype of the strip, which is the factors' or one that is widened as it is loaded.
   std::array<void (*)(const Block& a, const Strip& b, const Sums& c, Fetcher& fetcher), kDTypeCount>
       multiply{};
+  // For floats.
+  void (*multiply_windows)(const Windows& a, const Strip& b, const Sums& c,
+                           Fetcher& fetcher) = nullptr;
   // For `count` matrices that follow each other, all row-major and too small for strips. It reads
   // up to kOverrun bytes past `b`, and writes as many past `c`.
   static constexpr int64_t kOverrun = 32;

@@ -1,14 +1,10 @@
 // Matrix products, a tile of the result at a time. No operand is ever widened whole.
-#include "kernels/cpu/launch.h"
-#include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/onednn.h"
-#include "kernels/cpu/scratch.h"
+#include "kernels/cpu/own_multiplier.h"
+#include "kernels/cpu/product_tiles.h"
 
 namespace tensord::cpu {
 namespace {
-
-// A smaller weight stays in the cache, where packing it costs little.
-constexpr int64_t kWorthKeeping = 1 << 14;
 
 // Integers wrap, so the low bits of a wider sum are right. For bools it must not come round to 0.
 DType SumDType(DType dtype, int64_t k) {
@@ -36,7 +32,7 @@ struct Product : Factors {
 
   // Whether the right operand is one matrix that is worth packing ahead.
   bool has_weight() const {
-    return ElementCount(right.layout.shape) == k * n && k * n >= kWorthKeeping;
+    return ElementCount(right.layout.shape) == k * n && k * n >= ProductTiles::kWorthKeeping;
   }
 };
 
@@ -68,94 +64,38 @@ void MultiplySmall(const Product& x, const Launch& launch) {
 MultiplierPtr MultiplierFor(const Product& x, const VectorKernels& kernels) {
   MultiplierPtr best;
   if (HasDotProducts(kernels, x)) best = OneDnnMultiplier(kernels, x);
-  if (!best && x.has_weight() && x.m <= 128 && x.n >= 64) best = OwnMultiplier(kernels, x);
+  if (!best && x.has_weight() && x.m <= 128 && x.n >= 64) best = OwnMultiplier::For(kernels, x);
   return best ? best : PlainMultiplier(kernels, x);
 }
 
-class Tiles : Product {
+class TiledProduct : Product {
  public:
-  Tiles(const Product& product, const Processor& processor)
+  TiledProduct(const Product& product, const Processor& processor)
       : Product(product),
-        weights_(processor.weights),
         multiplier_(MultiplierFor(product, processor.kernels)),
-        tiling_(multiplier_->tiling()),
-        height_(Evenly(m, tiling_.height, tiling_.rows)),
-        width_(Evenly(n, tiling_.width, tiling_.columns)) {
-    // Threads end together if each has several tiles.
-    const bool is_short = static_cast<double>(m) * k * n * batch < 1 << 21;
-    while (!is_short && batch * down() * across() < 4 * processor.threads) {
-      const int64_t height = height_ > 48 ? Evenly(m, height_ / 2, tiling_.rows) : height_;
-      const int64_t width = width_ > 48 ? Evenly(n, width_ / 2, tiling_.columns) : width_;
-      if (height < height_ && (height_ > 2 * width_ || width >= width_)) {
-        height_ = height;
-      } else if (width < width_) {
-        width_ = width;
-      } else {
-        break;
-      }
-    }
-  }
+        tiles_(product, multiplier_, multiplier_->tiling(), processor) {}
 
   void operator()(const Launch& launch) const {
-    const BufferPtr packed = Packed(launch);
-    launch.InParallel(batch * down() * across(), height_ * width_ * k / 4 + 64,
-                      [&](int64_t first, int64_t count) {
-                        for (int64_t tile = first; tile < first + count; ++tile) {
-                          RunTile(launch, packed.get(), tile / across() / down(),
-                                  tile / across() % down() * height_, tile % across() * width_);
-                        }
-                      });
+    const BufferPtr packed =
+        has_weight() ? tiles_.Packed(launch, right, MatrixOf(launch, right, 0)) : nullptr;
+    tiles_.ForEach(launch, [&](const auto& tile) { RunTile(launch, tile, packed); });
   }
 
  private:
-  int64_t down() const { return DivideRoundingUp(m, height_); }
-  int64_t across() const { return DivideRoundingUp(n, width_); }
-
-  // Of a block in the packed weight.
-  int64_t PlaceOf(int64_t row, int64_t column) const {
-    return (row / tiling_.depth * DivideRoundingUp(n, tiling_.columns) + column / tiling_.columns) *
-           multiplier_->packing().bytes;
-  }
-
-  BufferPtr Packed(const Launch& launch) const {
-    const auto [bytes, format] = multiplier_->packing();
-    if (bytes == 0 || !has_weight() || launch.addresses.buffers.empty()) return nullptr;
-    const int64_t layers = DivideRoundingUp(k, tiling_.depth);
-    const auto pack = [&](std::byte* out) {
-      const Block whole = MatrixOf(launch, right, 0);
-      launch.InParallel(layers * across(), tiling_.depth * width_,
-                        [&](int64_t first, int64_t count) {
-                          for (int64_t block = first; block < first + count; ++block) {
-                            const int64_t row = block / across() * tiling_.depth;
-                            const int64_t column = block % across() * width_;
-                            multiplier_->Pack(whole.Part(row, std::min(tiling_.depth, k - row),
-                                                         column, std::min(width_, n - column)),
-                                              out + PlaceOf(row, column));
-                          }
-                        });
-      return !launch.stop.stop_requested();
-    };
-    return weights_.Find(*launch.addresses.buffers[right.index],
-                         {b, right.layout, format, tiling_.depth},
-                         PlaceOf(layers * tiling_.depth, 0), pack);
-  }
-
-  void RunTile(const Launch& launch, const Buffer* packed, int64_t matrix, int64_t row,
-               int64_t column) const {
-    const int64_t rows = std::min(height_, m - row);
-    const int64_t columns = std::min(width_, n - column);
+  void RunTile(const Launch& launch, const ProductTiles::Tile& tile,
+               const BufferPtr& packed) const {
+    const auto [matrix, row, rows, column, columns] = tile;
     const auto size = static_cast<int64_t>(SizeOf(dtype));
     std::byte* const out = launch.output + ((matrix * m + row) * n + column) * size;
     const bool in_place = HasTheBitsOf(dtype, sum);
     std::byte* const sums = in_place ? out : Scratch(rows * columns * SizeOf(sum));
     const Block first = MatrixOf(launch, left, matrix);
     const Block second = MatrixOf(launch, right, matrix);
-    for (int64_t done = 0; done < k && !launch.stop.stop_requested(); done += tiling_.depth) {
-      const int64_t depth = std::min(tiling_.depth, k - done);
-      multiplier_->Multiply(first.Part(row, rows, done, depth),
-                            second.Part(done, depth, column, columns),
-                            packed != nullptr ? packed->data() + PlaceOf(done, column) : nullptr,
-                            {sums, in_place ? n : columns, done > 0});
+    for (int64_t done = 0; done < k && !launch.stop.stop_requested(); done += tiles_.depth()) {
+      const int64_t depth = std::min(tiles_.depth(), k - done);
+      multiplier_->Multiply(
+          first.Part(row, rows, done, depth), second.Part(done, depth, column, columns),
+          tiles_.BlockOf(packed, second, done, column), {sums, in_place ? n : columns, done > 0});
     }
     if (in_place) return;
     const bool is_whole = columns == n;
@@ -166,12 +106,8 @@ class Tiles : Product {
     }
   }
 
-  PackedWeights& weights_;
   MultiplierPtr multiplier_;
-  Multiplier::Tiling tiling_;
-  // Of a tile.
-  int64_t height_;
-  int64_t width_;
+  ProductTiles tiles_;
 };
 
 }  // namespace
@@ -181,7 +117,7 @@ Prepared Prepare(const Matmul& matmul, const Kernel& kernel, const Processor& pr
   if (!IsComplex(x.sum) && (std::max({x.m, x.k, x.n}) <= 16 || x.m * x.k * x.n <= 128)) {
     return {std::bind_front(MultiplySmall, x)};
   }
-  return {Tiles(x, processor)};
+  return {TiledProduct(x, processor)};
 }
 
 }  // namespace tensord::cpu

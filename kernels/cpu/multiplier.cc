@@ -5,6 +5,7 @@
 #include <cblas.h>
 
 #include "kernels/cpu/interpreter.h"
+#include "kernels/cpu/own_multiplier.h"
 
 namespace tensord::cpu {
 namespace {
@@ -70,7 +71,8 @@ class Blas final : public Multiplier {
 MultiplierPtr PlainMultiplier(const VectorKernels& kernels, const Factors& factors) {
   const Gemm& gemm = kernels.gemms[static_cast<size_t>(factors.sum)];
   const bool is_ours = !IsInexact(factors.sum) || (gemm.beats_blas && factors.n >= gemm.columns);
-  return is_ours ? OwnMultiplier(kernels, factors) : std::make_shared<Blas>(kernels, factors);
+  return is_ours ? MultiplierPtr(OwnMultiplier::For(kernels, factors))
+                 : std::make_shared<Blas>(kernels, factors);
 }
 
 Block MatrixOf(const Launch& launch, const MapInput& operand, int64_t index) {

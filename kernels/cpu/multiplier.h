@@ -60,9 +60,7 @@ class Multiplier {
 
 using MultiplierPtr = std::shared_ptr<const Multiplier>;
 
-// Null if the instruction set has no loop for such factors.
-MultiplierPtr OwnMultiplier(const VectorKernels& kernels, const Factors& factors);
-// That or OpenBLAS, whichever is the faster for operands that are not packed ahead.
+// Our own or OpenBLAS, whichever is the faster for operands that are not packed ahead.
 MultiplierPtr PlainMultiplier(const VectorKernels& kernels, const Factors& factors);
 
 // Integers wrap, so the sign makes no difference to a sum that is no wider.

@@ -11,9 +11,6 @@
 namespace tensord::cpu {
 namespace {
 
-// Larger than kBand, since each band also sets out on the stages that have one value for each row.
-constexpr int64_t kBandOfRows = 2 * kBand;
-
 // Whether the rows only pass through a reduction, as long as its retries are masked out. Memory
 // serves that best many rows at a time, with no prefetching.
 bool PassesOnce(const Kernel& kernel, const VectorKernels& kernels) {
@@ -26,13 +23,24 @@ bool PassesOnce(const Kernel& kernel, const VectorKernels& kernels) {
          Folder(first, kernels).reads_in_place();
 }
 
+// Each band sets out anew on the stages that have one value for each row, so it is as large as the
+// cache allows. That is less if a stage keeps all its elements for a later one.
+int64_t ElementsOfABand(const Kernel& kernel) {
+  const auto keeps_all = [&](const Stage& stage) {
+    return std::holds_alternative<Map>(stage.primitive) &&
+           stage.program.count > kernel.reduction()->span.outer;
+  };
+  return std::any_of(kernel.stages.begin(), kernel.stages.end() - 1, keeps_all) ? kBand : 2 * kBand;
+}
+
 class Rows {
  public:
   Rows(const Kernel& kernel, const VectorKernels& kernels)
       : span_(kernel.reduction()->span),
         passes_once_(PassesOnce(kernel, kernels)),
-        band_(std::clamp<int64_t>((passes_once_ ? kBandInPlace : kBandOfRows) / span_.length, 1,
-                                  span_.outer)) {
+        band_(std::clamp<int64_t>(
+            (passes_once_ ? kBandInPlace : ElementsOfABand(kernel)) / span_.length, 1,
+            span_.outer)) {
     size_t widest = 0;
     for (const Stage& stage : kernel.stages) {
       widest = std::max(widest, SizeOf(stage.program.result_dtype()));

@@ -1,5 +1,7 @@
 // Copies a stack of column-major matrices a tile at a time. Memory is read and written in long
 // runs, and the tile is turned in the cache.
+#include "kernels/cpu/transpose.h"
+
 #include <array>
 #include <cstring>
 #include <utility>
@@ -102,6 +104,19 @@ void TransposeTiles(bool may_stream, const Launch& launch) {
 }
 
 }  // namespace
+
+void WriteTransposed(const Block& x, std::byte* out, int64_t stride) {
+  VisitSize(x.element_size(), [&]<class T>(T) {
+    const T* const in = reinterpret_cast<const T*>(x.data);
+    T* const turned = reinterpret_cast<T*>(out);
+    if (std::min(x.rows, x.columns) >= kSide<T>) {
+      return Turn(in, x.down, turned, stride, x.columns, x.rows);
+    }
+    for (int64_t j = 0; j < x.columns; ++j) {
+      for (int64_t i = 0; i < x.rows; ++i) turned[j * stride + i] = in[i * x.down + j];
+    }
+  });
+}
 
 bool IsTransposition(const MapProgram& program) {
   const Layout& layout = program.inputs[0].layout;

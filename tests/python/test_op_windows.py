@@ -87,7 +87,30 @@ def test_random_geometries(remote, rng):
         )
 
 
-@pytest.mark.parametrize("filters", [2, 8])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_random_geometries_with_many_filters(cpu, rng, dtype):
+    for _ in range(60):
+        axes, groups, batch = map(int, rng.integers(1, [4, 3, 4]))
+        window, stride, dilation = rng.integers(1, [[4], [4], [3]], (3, axes))
+        padding = rng.integers(0, 3, (axes, 2))
+        extents = (window - 1) * dilation + rng.integers(1, 40 // axes**2 + 1, axes)
+        channels, filters = int(rng.integers(300, 600) // window.prod()), int(rng.choice([16, 48]))
+        images = whole(rng, batch, groups * channels, *extents, dtype=dtype)
+        kernels = whole(rng, groups * filters, channels, *window, dtype=dtype)
+        steps = {"stride": stride.tolist(), "dilation": dilation.tolist(), "groups": groups}
+        steps["padding"] = padding.ravel().tolist()
+        want = windows.conv(images, kernels, **steps)
+        graph = Graph()
+        cpu.store("kernels", "copy", kernels)
+        result = graph.add("conv", graph.strided(images), graph.input("kernels"), **steps)
+        for _ in range(3):  # From the second on, the kernels are packed.
+            assert_same(cpu.run(graph, [result])[0], want)
+        if groups == 1:
+            small, steps = want[:, :, :3], {"stride": steps["stride"]}
+            assert_exact(cpu, "conv_transpose", small, kernels[:, :16].copy(), **steps)
+
+
+@pytest.mark.parametrize("filters", [2, 8, 16])
 def test_long_sums_are_added_in_blocks(cpu, filters):
     # Added one by one, these terms would come to a hundredth too much.
     x, weight = np.full((1, 1024, 1026), 0.1, np.float32), np.ones((filters, 1024, 1024), bool)
