@@ -72,9 +72,18 @@ def test_hard_spectra(cpu, rng, n):
         check(cpu, "svd", np.array(x, float))
 
 
-@pytest.mark.parametrize("op", ["eigh", "qr", "svd"])
-def test_a_matrix_of_low_rank_whose_remainder_underflows(cpu, op):
-    check(cpu, op, np.ones((512, 512)))
+def test_a_matrix_of_low_rank_whose_remainder_underflows(cpu):
+    n = 512
+    x = np.ones((n, n))
+    check(cpu, "eigh", x)
+    (q, r), (u, s, vh) = cpu.all("qr", x), cpu.all("svd", x)
+    # Equal elements all round the same way, so the errors grow with n and not with its root, as
+    # they do in LAPACK.
+    bound = n * np.finfo(float).eps
+    for basis in q, u, vh:
+        assert abs(basis.T @ basis - np.eye(n)).max() <= bound
+    for product in q @ r, u * s @ vh:
+        assert np.linalg.norm(product - x) <= bound * np.linalg.norm(x)
 
 
 def test_empty_matrices_take_no_time(cpu):
