@@ -44,6 +44,6 @@ struct Convolution {
 };
 
 // Nothing unless that way suits it.
-std::optional<Prepared> PrepareDirectly(const Convolution& convolution, const Processor& processor);
+std::optional<Prepared> PrepareDirectly(const Convolution& x, const Processor& processor);
 
 }  // namespace tensord::cpu

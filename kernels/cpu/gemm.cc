@@ -50,7 +50,7 @@ class Product {
   using FactorTag = hn::ScalableTag<T>;
   static constexpr int64_t kLanes = hn::MaxLanes(Tag());
   static constexpr int64_t kColumns = kVectors * kLanes;
-  static constexpr int64_t kTerms = sizeof(Sum) / sizeof(T);
+  static constexpr int64_t kTerms = kSame<T, Sum> ? 1 : 2;
 
   static void Pack(const Block& b, std::byte* strips) {
     const int64_t steps = DivideRoundingUp(b.rows, kTerms);

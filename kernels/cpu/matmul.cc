@@ -27,7 +27,8 @@ struct Product : Factors {
         left(left),
         right(right),
         dtype(dtype) {
-    batch = ElementCount(left.layout.shape) / (m * k);
+    const Shape& shape = left.layout.shape;
+    batch = ElementCount(Shape(shape.begin(), shape.end() - 2));
   }
 
   // Whether the right operand is one matrix that is worth packing ahead.

@@ -200,12 +200,13 @@ class OneDnn final : public Multiplier {
 
 }  // namespace
 
-bool HasDotProducts(const VectorKernels& kernels, const Factors& x) {
+bool HasDotProducts(const VectorKernels& kernels, const Factors& factors) {
   using enum DType;
-  const bool is_bytes = (x.a == kInt8 || x.a == kUint8) && x.b == kInt8 && x.sum == kUint32;
-  const bool is_halves = x.a == kBFloat16 && x.b == kBFloat16 && x.sum == kFloat32;
+  const auto [a, b, sum] = std::tuple(factors.a, factors.b, factors.sum);
+  const bool is_bytes = (a == kInt8 || a == kUint8) && b == kInt8 && sum == kUint32;
+  const bool is_halves = a == kBFloat16 && b == kBFloat16 && sum == kFloat32;
   if (!(is_bytes || is_halves) || !kernels.instruction_set.starts_with("AVX3") ||
-      std::min(x.k, x.n) < 32) {
+      std::min(factors.k, factors.n) < 32) {
     return false;
   }
   // Each of its instruction sets has the bits of those that it includes.
