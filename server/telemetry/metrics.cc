@@ -98,6 +98,12 @@ struct Metrics::Counts {
                          .Help("Waits for a worker or for memory.")
                          .Register(registry)
                          .Add({}, Buckets());
+  Counter& received = Total("tensord_received_bytes_total", "Of requests and of uploads.");
+  Counter& sent = Total("tensord_sent_bytes_total", "Of replies and of downloads.");
+
+  Counter& Total(const char* name, const char* help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry).Add({});
+  }
 
   // Finding a series by its labels would cost a small call a microsecond.
   Mutex mutex;
@@ -125,6 +131,12 @@ void Metrics::RecordCall(const char* method, const absl::Status& status,
 void Metrics::RecordWait(std::chrono::nanoseconds duration) {
   counts_->waits.Observe(Seconds(duration));
 }
+
+void Metrics::RecordReceived(size_t bytes) {
+  counts_->received.Increment(static_cast<double>(bytes));
+}
+
+void Metrics::RecordSent(size_t bytes) { counts_->sent.Increment(static_cast<double>(bytes)); }
 
 std::string Metrics::Scrape() const {
   const prometheus::TextSerializer text;

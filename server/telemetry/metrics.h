@@ -21,6 +21,9 @@ class Metrics {
   void RecordCall(const char* method, const absl::Status& status,
                   std::chrono::nanoseconds duration);
   void RecordWait(std::chrono::nanoseconds duration);
+  // The size of a message.
+  void RecordReceived(size_t bytes);
+  void RecordSent(size_t bytes);
 
   // In the text format.
   std::string Scrape() const;

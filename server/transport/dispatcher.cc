@@ -247,6 +247,7 @@ Dispatcher::Flow Dispatcher::ReadOnlyRequest(Rpc& rpc, Call& call) {
 // coroutine may come back on either thread.
 Dispatcher::Flow Dispatcher::Handle(Rpc& rpc, Call& call, Handler handler) {
   if (rpc.connection != nullptr) rpc.connection->NoteMessage(call.request_bytes.Length());
+  if (parts_.metrics != nullptr) parts_.metrics->RecordReceived(call.request_bytes.Length());
   call.ticket =
       std::make_shared<Ticket>(call.runtime.admission, call.tenant, call.request_bytes.Length());
   call.stop = rpc.done.get_token();
@@ -318,6 +319,7 @@ Outcome<> Dispatcher::Try(Call& call, Handler handler) {
 Task<bool> Dispatcher::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
   const grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
   const Stalls::Watch watch(stalls_, rpc->context, call.tenant, Stalls::Cause::kReply);
+  if (parts_.metrics != nullptr) parts_.metrics->RecordSent(reply.Length());
   bool sent = false;
   if (is_last) {
     sent = co_await rpc->Finish(reply);
