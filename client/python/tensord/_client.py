@@ -55,15 +55,18 @@ class Client:
     def devices(self) -> tuple[Device, ...]:
         return tuple(self._session.devices.values())
 
-    def store(self, name: str, x: ArrayLike) -> None:
-        """Keeps the present value of `x` until it is released or the session's lease runs out."""
+    def store(self, name: str, x: ArrayLike, *, wait: bool = True) -> None:
+        """Keeps the present value of `x` until it is released or the session's lease runs out.
+
+        Without `wait`, it sends the ops so far and returns, and an error comes later.
+        """
         if not name or name.startswith(TEMPORARY):
             raise ValueError(f"a name may not be empty or begin with {TEMPORARY}, as {name!r} does")
         value = x._value if isinstance(x, Array) else asarray(x, device=self.device)._value
         if value.session is not self._session:
             _dispatch.check_device(value, self.device)
         self._session.lease.outlives_client = True
-        self._session.store(name, value)
+        self._session.store(name, value, waits=wait)
 
     def load(self, name: str) -> Array:
         """A stored or "shared/" array. It costs no memory, and updates do not write back."""

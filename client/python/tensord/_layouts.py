@@ -14,6 +14,7 @@ from ._wire import MAX_RANK, Shape
 
 # Its elements have no bytes, so NumPy can rearrange it with any strides, and touches no memory.
 _ORIGIN = np.empty(1, np.dtype([]))
+_ADDRESS = _ORIGIN.ctypes.data
 # Faster than a named tuple's own constructor.
 _new = tuple.__new__
 
@@ -88,18 +89,20 @@ class Layout(NamedTuple):
 
     def rearranged(self, move: Callable[[NDArray[Any]], NDArray[Any]]) -> "Layout | None":
         """By a function of NumPy's, which so decides what is a view. None if it refuses."""
-        strides = [stride * (n > 1) for n, stride in zip(self.shape, self.strides, strict=True)]
+        shape, strides, offset, is_writable, shift = self
         try:
-            moved = move(as_strided(_ORIGIN, self.shape, strides, writeable=self.is_writable))
+            moved = move(_stand_in(shape, strides, is_writable))
         except (TypeError, ValueError, IndexError, OverflowError):
             return None
-        offset = self.offset + _address(moved) - _address(_ORIGIN)
-        layout = Layout(moved.shape, moved.strides, offset, moved.flags.writeable, self.shift)
+        offset += moved.ctypes.data - _ADDRESS
+        layout = _new(Layout, (moved.shape, moved.strides, offset, moved.flags.writeable, shift))
         return layout if moved.ndim <= MAX_RANK else None
 
 
-def _address(x: NDArray[Any]) -> int:
-    return int(x.__array_interface__["data"][0])
+@functools.lru_cache(1024)
+def _stand_in(shape: Shape, strides: Shape, is_writable: bool) -> NDArray[Any]:
+    steps = [stride * (n > 1) for n, stride in zip(shape, strides, strict=True)]
+    return as_strided(_ORIGIN, shape, steps, writeable=is_writable)
 
 
 @functools.lru_cache(1024)

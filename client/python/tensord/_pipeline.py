@@ -109,10 +109,12 @@ class Pipeline:
         results: tuple[Cell, ...],
         inline_bytes: int = 0,
         depth: int = 2,
+        sends: bool = False,
     ) -> None:
         """The caller holds the values of the inputs and of the results.
 
         The program's frame is at least `depth` calls up. Each one that is looked at takes time.
+        With `sends`, the op ends its batch.
         """
         frame = _getframe(depth)
         while frame.f_globals.get("__package__") == __package__ and frame.f_back is not None:
@@ -139,7 +141,7 @@ class Pipeline:
                 self._tape_bytes += inline_bytes
                 if self._tape_bytes > _BATCH_BYTES * (_FUSING_FACTOR if how else 1):
                     most = 0
-            if len(tape) >= most and (line == self._last_cut or len(tape) >= 2 * most):
+            if sends or len(tape) >= most and (line == self._last_cut or len(tape) >= 2 * most):
                 self._last_cut = line
                 self._cut()
                 self._wait(lambda: len(self._backlog.runs) + len(self._in_flight) < _MOST_BATCHES)
@@ -202,6 +204,11 @@ class Pipeline:
         with self._lock:
             self._cut()
             self._wait(partial(self._has_run, number), counts=True)
+
+    def has_run(self, number: int) -> bool:
+        """Of an op that has left the tape."""
+        with self._lock:
+            return self._has_run(number)
 
     def _has_run(self, number: int) -> bool:
         runs = itertools.chain((batch.nodes for batch in self._in_flight), self._backlog.runs)

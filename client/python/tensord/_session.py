@@ -73,6 +73,8 @@ class Session:
         self._ahead_bytes = min(each.memory_limit for each in connection.info.devices) // 64
         self._piece_bytes = min(_PIECE_BYTES, self._ahead_bytes, self.message_limit // 4)
         self._recorded_at_last_upload = 0
+        # The number of the last op that stores under a name without a wait.
+        self._last_store = 0
         self._preloaded: dict[str, Message] = {}
         self._listed = -math.inf
 
@@ -101,6 +103,9 @@ class Session:
             raise
 
     def call(self, method: str, request: Message) -> Message:
+        """It sees all the names that have been stored."""
+        if not self.pipeline.has_run(self._last_store):
+            self.pipeline.wait_through(self._last_store)
         return self._within(self.connection.call, method, request, self.header)
 
     # Waiting
@@ -131,8 +136,14 @@ class Session:
 
     # Named tensors
 
-    def store(self, name: str, x: Value) -> None:
-        self._await(x, name=name)
+    def store(self, name: str, x: Value, *, waits: bool) -> None:
+        if waits or self.eager or x.cell.failure is not None:
+            self._await(x, name=name)
+            return
+        cell = Cell(x.cell.type, x.device)
+        cell.handle = Handle(name)
+        self.pipeline.record(IDENTITY, [x.cell], (cell,), sends=True)
+        self._last_store = self.pipeline.recorded
 
     def load(self, name: str) -> Value:
         handle = self.lease.new_handle()

@@ -96,6 +96,15 @@ def _matmul(shapes: Sequence[Shape], _: Attributes) -> Shape:
     return (*_broadcast([a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
+def _attention(shapes: Sequence[Shape], _: Attributes) -> Shape:
+    query, key, value, *mask = shapes
+    _require(query[-1] == key[-1] and key[-2] == value[-2])
+    batch = _broadcast([shape[:-2] for shape in shapes])
+    scores = _fitting_the_first([(*batch, query[-2], key[-2]), *mask])
+    _require(math.prod(scores) * (query[-1] + value[-1]) < 2**58)
+    return (*batch, query[-2], value[-1])
+
+
 def _concat(shapes: Sequence[Shape], attributes: Attributes) -> Shape:
     axis = attributes.get("axis", 0)
     _require(len({_with(shape, axis) for shape in shapes}) == 1)
@@ -237,6 +246,7 @@ _RULES: dict[str, Rule] = {
     "reshape": _reshaped,
     "tensordot": _tensordot,
     "matmul": _matmul,
+    "attention": _attention,
     "select_index": _selected,
     "stack": _stack,
     "take": _take,
