@@ -13,8 +13,8 @@ from ctypes import byref, c_float, c_size_t, c_void_p
 from pathlib import Path
 
 from harness import Harness, short
-from kernels import KERNEL, race
 from peers import OURS
+from race import KERNEL, race
 from workloads import WORKLOADS
 
 import tensord as td
@@ -65,13 +65,13 @@ def main() -> None:
     print(f"| 2^{arguments.power} float32 | Kernels, µs | GB/s | Of a copy | Whole call, µs |")
     print("|---|---|---|---|---|")
     print(f"| copy | {short(copied * 1e6)} | {short(ceiling / 1e9)} | 100% | |", flush=True)
-    titles = [workload.title for workload in WORKLOADS]
+    workloads = {workload.title: workload for workload in WORKLOADS}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         harness = Harness(arguments.build, Path(folder), len(os.sched_getaffinity(0)), rounds=1)
         server = harness.tensord(stack, {})
         stack.enter_context(td.connect(server.address))
         for title in TITLES:
-            row = race(harness, server, "cuda", [], titles.index(title), size)
+            row = race(harness, server, "cuda", [], workloads[title], size)
             computed, called = (short(row.seconds[name] * 1e6) for name in (KERNEL, OURS))
             rate = row.bytes / row.seconds[KERNEL]
             cells = f"`{title}`", computed, short(rate / 1e9), f"{rate / ceiling:.0%}", called

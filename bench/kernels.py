@@ -1,124 +1,15 @@
 """Races the libraries on each kernel row, and lays out the result."""
 
-import math
-import signal
-import statistics
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from harness import HERE, MALLOC_SETTINGS, Harness, Server, short, table_head, table_row
-from libraries import NumPy, Tensord
-from peers import COPY, FROM_PYTHON, LIBRARIES, OURS, TURN_SECONDS, check
+from harness import Harness, table_head, table_row
+from peers import FROM_PYTHON, LIBRARIES, OURS, PIPELINED_FROM_PYTHON
+from race import KERNEL, PIPELINED, Row, means, race, start_peers
 from workloads import HEADLINE, SIZES, WORKLOADS, Workload
 
 import tensord as td
-
-# After its first turn, a peer that is this much slower than the best peer gets no more.
-HOPELESS = 2.5
-KERNEL = "its kernels"
-NO_PEERS = OURS, KERNEL, FROM_PYTHON, COPY
-
-
-class Peer:
-    """It is stopped between its turns, so that no thread of it spins in another's."""
-
-    def __init__(
-        self, harness: Harness, stack: ExitStack, device: str, name: str, env: Mapping[str, str]
-    ) -> None:
-        self.name = name
-        command = [sys.executable, HERE / "peers.py", device, name, harness.threads, harness.folder]
-        self.start = partial(harness.spawn, stack, command, {"GLOG_v": "3", **env}, quiet=False)
-        self.process = self.start()
-
-    def turn(self, index: int, size: int) -> list[float]:
-        if self.process.poll() is not None:
-            print(f"{self.name} has died between its turns", file=sys.stderr)
-            self.process = self.start()
-        assert self.process.stdin and self.process.stdout
-        self.process.send_signal(signal.SIGCONT)
-        self.process.stdin.write(f"{index} {size}\n")
-        line = self.process.stdout.readline()
-        if not line:
-            print(f"{self.name} crashes on {WORKLOADS[index].title}", file=sys.stderr)
-            self.process = self.start()
-        elif self.name != FROM_PYTHON:  # Which must keep its session.
-            self.process.send_signal(signal.SIGSTOP)
-        return [float(word) for word in line.split()]
-
-
-@dataclass
-class Row:
-    title: str
-    size: int
-    # Of the inputs and the result, each once.
-    bytes: int
-    # By library, without those that did not run.
-    seconds: Mapping[str, float]
-
-    @property
-    def best_peer(self) -> str | None:
-        peers = [name for name in self.seconds if name not in NO_PEERS]
-        return min(peers, key=self.seconds.__getitem__, default=None)
-
-    def speed_up_of(self, ours: str) -> float:
-        return self.seconds[self.best_peer] / self.seconds[ours] if self.best_peer else math.nan
-
-    @property
-    def speed_up(self) -> float:
-        return self.speed_up_of(OURS)
-
-    @property
-    def of_copy(self) -> float:
-        """Its bandwidth over a copy's."""
-        copy = 8 * self.size / self.seconds.get(COPY, math.nan)
-        return self.bytes / self.seconds[OURS] / copy
-
-
-def write_inputs(harness: Harness, workload: Workload, size: int) -> list[Any]:
-    """Also the expected result, from double precision."""
-    inputs = workload.make_inputs(size)
-    for i, x in enumerate(inputs):
-        np.save(harness.folder / f"{i}.npy", x)
-    wide = [
-        x.astype(np.promote_types(x.dtype, float)) if x.dtype.kind in "fc" else x for x in inputs
-    ]
-    np.save(harness.folder / "expected.npy", NumPy(1, size).prepare(workload.function, wide)())
-    return inputs
-
-
-def race(
-    harness: Harness, server: Server, device: str, peers: Sequence[Peer], index: int, size: int
-) -> Row:
-    workload = WORKLOADS[index]
-    inputs = write_inputs(harness, workload, size)
-    work = workload.eager_op or Tensord(1, size).graph(workload.function, inputs)
-    files = [str(i) for i in range(len(inputs))]
-    our_turn = partial(harness.run_probe, server, device, f"resident {work}", files)
-    repeat = max(2, int(TURN_SECONDS / our_turn(2)[1, 0]))
-    result = np.load(harness.folder / "result.npy")
-    check(result, workload, harness.folder)
-
-    samples = {peer: peer.turn(index, size) for peer in peers}
-    samples = {peer: times for peer, times in samples.items() if times}
-    best = min((min(x) for peer, x in samples.items() if peer.name not in NO_PEERS), default=0)
-    ours = [our_turn(repeat)[1:]]
-    for _ in range(harness.rounds - 1):
-        for peer, times in samples.items():
-            if peer.name in NO_PEERS or min(times) <= HOPELESS * best:
-                times += peer.turn(index, size)
-        ours.append(our_turn(repeat)[1:])
-
-    called, computed = np.median(np.concatenate(ours), axis=0)
-    seconds = {OURS: called, KERNEL: computed}
-    for peer, times in samples.items():  # Of its malloc settings, the better counts.
-        seconds[peer.name] = min(statistics.median(times), seconds.get(peer.name, math.inf))
-    return Row(workload.title, size, sum(x.nbytes for x in (*inputs, result)), seconds)
 
 
 def peak_memory(harness: Harness, workload: Workload) -> float:
@@ -139,18 +30,20 @@ def peak_memory(harness: Harness, workload: Workload) -> float:
         return (server.resident_bytes("VmHWM") - idle) / sum(x.nbytes for x in (*inputs, result))
 
 
-def means(rows: Sequence[Row]) -> Iterator[str]:
-    """A table of the geometric means of the speed-ups."""
-    names = [name for name in (OURS, KERNEL, FROM_PYTHON) if name in rows[0].seconds]
+def groups(rows: Sequence[Row]) -> dict[str, Sequence[Row]]:
     headline = [row for row in rows if any(row.title == each.title for each in HEADLINE)]
-    groups = (
-        {f"The {len(HEADLINE)} headline rows": headline} if len(headline) == len(HEADLINE) else {}
-    )
-    groups[f"All {len(rows)} rows"] = list(rows)
-    yield from table_head("Geometric mean of the speed-ups", *names)
-    for title, group in groups.items():
-        logs = ([math.log(row.speed_up_of(name)) for row in group] for name in names)
-        yield table_row(title, *(f"{math.exp(statistics.fmean(each)):.2f}" for each in logs))
+    whole = {f"All {len(rows)} rows": rows}
+    if len(headline) < len(HEADLINE):
+        return whole
+    return {f"The {len(HEADLINE)} headline rows": headline, **whole}
+
+
+def pipelined(rows: Sequence[Row], label: str) -> Iterator[str]:
+    speed_ups = (f"Speed-up, {name.removeprefix('pipelined ')}" for name in PIPELINED)
+    yield from table_head(f"cpu, {label}, ms a call", *PIPELINED, "Fastest peer", *speed_ups)
+    for row in rows:
+        times = row.milliseconds(*PIPELINED, row.best_peer or "")
+        yield table_row(f"`{row.title}`", *times, *(f"{row.speed_up_of(x):.2f}" for x in PIPELINED))
 
 
 def draw(rows: Sequence[Row], path: Path) -> None:
@@ -184,22 +77,23 @@ def report(
     with ExitStack() as stack:
         server = harness.tensord(stack, {})
         stack.enter_context(td.connect(server.address))
-        peers = [
-            Peer(harness, stack, device, name, {"TENSORD_SERVER": server.address, **malloc})
-            for name in libraries
-            for malloc in (MALLOC_SETTINGS if device == "cpu" and name not in NO_PEERS else [{}])
-        ]
+        extra = [PIPELINED_FROM_PYTHON] * (device == "cpu")
+        peers = start_peers(harness, stack, server, device, [*libraries, *extra])
         for label in sizes:
             size = SIZES[label]
+            # With larger tensors, the wait between calls hardly matters.
+            pipelines = device == "cpu" and size == min(SIZES.values())
             yield from table_head(f"{device}, {label}, ms", *names, "Speed-up", "Of a copy")
             rows = []
-            for index in chosen:
-                rows.append(row := race(harness, server, device, peers, index, size))
-                cells = (short(1e3 * row.seconds[x]) if x in row.seconds else "-" for x in names)
-                yield table_row(
-                    f"`{row.title}`", *cells, f"{row.speed_up:.2f}", f"{row.of_copy:.0%}"
-                )
-            yield from ("", *means(rows), "")
+            for workload in (WORKLOADS[i] for i in chosen):
+                row = race(harness, server, device, peers, workload, size, pipelines=pipelines)
+                rows.append(row)
+                ratios = f"{row.speed_up:.2f}", f"{row.of_copy:.0%}"
+                yield table_row(f"`{row.title}`", *row.milliseconds(*names), *ratios)
+            ours = [name for name in (OURS, KERNEL, FROM_PYTHON) if name in names]
+            yield from ("", *means(groups(rows), ours), "")
+            if pipelines:
+                yield from (*pipelined(rows, label), "", *means(groups(rows), PIPELINED), "")
             if chart and device == "cpu" and size == max(SIZES.values()):
                 draw(rows, chart)
     for workload in (WORKLOADS[i] for i in chosen if WORKLOADS[i].is_chain and device == "cpu"):

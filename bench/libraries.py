@@ -6,19 +6,31 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from workloads import BFLOAT16
 
 Work = Callable[[], Any]
+
+
+def _windows(images: Any, window: int, stride: int, padding: float) -> Any:
+    padded = np.pad(images, [(0, 0)] * 2 + [(window // 2,) * 2] * 2, constant_values=padding)
+    return sliding_window_view(padded, (window, window), (2, 3))[:, :, ::stride, ::stride]
 
 
 class NumPy:
     """The others override what they spell differently. Functions along no axis take the last."""
 
     module = "numpy"
+    # In what is timed.
+    calls = 1
 
-    def __init__(self, threads: int, size: int, *, eager: bool = False) -> None:
-        """With `eager`, a library that would trace the function calls it directly."""
+    def __init__(self, threads: int, size: int, *, eager: bool = False, weights: int = 0) -> None:
+        """With `eager`, a library that would trace the function calls it directly.
+
+        `weights` says how many of the last inputs stay the same from call to call.
+        """
         self.xp: Any = importlib.import_module(self.module)
-        self.threads, self.size, self.eager = threads, size, eager
+        self.threads, self.size, self.eager, self.weights = threads, size, eager, weights
 
     def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
         """What is timed: a call on inputs that the library already holds, until it has ended."""
@@ -77,9 +89,9 @@ class NumPy:
         power = self.xp.exp(x - x.max(-1, keepdims=True))
         return power / power.sum(-1, keepdims=True)
 
-    def layer_norm(self, x: Any, weight: Any, bias: Any) -> Any:
+    def layer_norm(self, x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Any:
         x = x - x.mean(-1, keepdims=True)
-        return x * ((x * x).mean(-1, keepdims=True) + 1e-5) ** -0.5 * weight + bias
+        return x * ((x * x).mean(-1, keepdims=True) + eps) ** -0.5 * weight + bias
 
     def gelu(self, x: Any) -> Any:
         return x * importlib.import_module("scipy.special").ndtr(x)
@@ -87,16 +99,46 @@ class NumPy:
     def top_k(self, x: Any, k: int) -> Any:
         return self.xp.sort(self.xp.partition(x, -k)[-k:])[::-1]
 
+    def product(self, a: Any, b: Any) -> Any:
+        """Of int8, in int32."""
+        return self.xp.matmul(a, b, dtype=np.int32) if a.dtype == np.int8 else a @ b
+
+    def linear(self, x: Any, weight: Any, bias: Any) -> Any:
+        return x @ weight.T + bias
+
+    def relu(self, x: Any) -> Any:
+        return self.xp.maximum(x, 0)
+
+    def attention(self, query: Any, key: Any, value: Any) -> Any:
+        return self.softmax(query @ key.mT * query.shape[-1] ** -0.5) @ value
+
+    def multi_head_attention(self, query: Any, key: Any, value: Any, heads: int) -> Any:
+        """Each is [batch, length, width]."""
+        split = (x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (query, key, value))
+        return self.attention(*split).swapaxes(1, 2).reshape(query.shape)
+
+    def conv(self, x: Any, weight: Any, bias: Any, stride: int) -> Any:
+        """With half a window of padding, as `max_pool` has too."""
+        windows = _windows(x, weight.shape[-1], stride, 0)
+        return np.moveaxis(np.tensordot(windows, weight, ((1, 4, 5), (1, 2, 3))) + bias, 3, 1)
+
+    def max_pool(self, x: Any, window: int, stride: int) -> Any:
+        return _windows(x, window, stride, -np.inf).max((4, 5))
+
 
 class PyTorch(NumPy):
     module, device = "torch", "cpu"
 
     def array(self, x: Any) -> Any:
         self.xp.set_num_threads(self.threads)
-        return self.xp.from_numpy(x).to(self.device, copy=True)
+        if x.dtype == BFLOAT16:
+            return self.array(x.astype(np.float32)).bfloat16()
+        array = self.xp.from_numpy(x).to(self.device, copy=True)
+        is_convolved = self.weights and x.ndim == 4
+        return array.to(memory_format=self.xp.channels_last) if is_convolved else array
 
     def to_numpy(self, x: Any) -> Any:
-        return x.cpu().numpy()
+        return (x.float() if x.dtype == self.xp.bfloat16 else x).cpu().numpy()
 
     def cast(self, x: Any, dtype: str) -> Any:
         return x.to(getattr(self.xp, dtype))
@@ -127,8 +169,8 @@ class PyTorch(NumPy):
     def softmax(self, x: Any) -> Any:
         return x.softmax(-1)
 
-    def layer_norm(self, x: Any, weight: Any, bias: Any) -> Any:
-        return self.xp.nn.functional.layer_norm(x, x.shape[-1:], weight, bias)
+    def layer_norm(self, x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Any:
+        return self.xp.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
     def gelu(self, x: Any) -> Any:
         return self.xp.nn.functional.gelu(x)
@@ -138,6 +180,28 @@ class PyTorch(NumPy):
 
     def top_k(self, x: Any, k: int) -> Any:
         return x.topk(k)[0]
+
+    def product(self, a: Any, b: Any) -> Any:
+        if a.dtype != self.xp.int8:
+            return a @ b
+        if a.ndim > 2:
+            return a.int() @ b.int()
+        return self.xp._int_mm(a.view(-1, len(b)), b.view(len(b), -1)).squeeze()
+
+    def linear(self, x: Any, weight: Any, bias: Any) -> Any:
+        return self.xp.nn.functional.linear(x, weight, bias)
+
+    def relu(self, x: Any) -> Any:
+        return x.relu_()
+
+    def attention(self, query: Any, key: Any, value: Any) -> Any:
+        return self.xp.nn.functional.scaled_dot_product_attention(query, key, value)
+
+    def conv(self, x: Any, weight: Any, bias: Any, stride: int) -> Any:
+        return self.xp.conv2d(x, weight, bias, stride, weight.shape[-1] // 2)
+
+    def max_pool(self, x: Any, window: int, stride: int) -> Any:
+        return self.xp.max_pool2d(x, window, stride, window // 2)
 
 
 class Jax(NumPy):
@@ -165,6 +229,9 @@ class Jax(NumPy):
 
     def top_k(self, x: Any, k: int) -> Any:
         return self.jax.lax.top_k(x, k)[0]
+
+    def product(self, a: Any, b: Any) -> Any:
+        return self.xp.matmul(a, b, preferred_element_type=np.int32 if a.dtype == np.int8 else None)
 
 
 class MindSpore(NumPy):
@@ -199,8 +266,8 @@ class MindSpore(NumPy):
     def softmax(self, x: Any) -> Any:
         return self.xp.softmax(x)
 
-    def layer_norm(self, x: Any, weight: Any, bias: Any) -> Any:
-        return self.xp.LayerNorm(1, 1, 1e-5)(x, weight, bias)[0]
+    def layer_norm(self, x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Any:
+        return self.xp.LayerNorm(1, 1, eps)(x, weight, bias)[0]
 
     def gelu(self, x: Any) -> Any:
         return self.xp.gelu(x)
@@ -256,14 +323,48 @@ class Tensord(NumPy):
     def softmax(self, x: Any) -> Any:
         return self.xp.softmax(x)
 
-    def layer_norm(self, x: Any, weight: Any, bias: Any) -> Any:
-        return self.xp.layer_norm(x, weight, bias)
+    def layer_norm(self, x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Any:
+        return self.xp.layer_norm(x, weight, bias, eps=eps)
 
     def gelu(self, x: Any) -> Any:
         return self.xp.gelu(x)
 
     def top_k(self, x: Any, k: int) -> Any:
         return self.xp.top_k(x, k).values
+
+    def relu(self, x: Any) -> Any:
+        return self.xp.relu(x)
+
+    def attention(self, query: Any, key: Any, value: Any) -> Any:
+        return self.xp.attention(query, key, value)
+
+    def conv(self, x: Any, weight: Any, bias: Any, stride: int) -> Any:
+        return self.xp.conv(x, weight, bias, stride, weight.shape[-1] // 2)
+
+    def max_pool(self, x: Any, window: int, stride: int) -> Any:
+        return self.xp.max_pool(x, window, stride, window // 2)
+
+
+class PipelinedTensord(Tensord):
+    """Makes many calls, and only then waits. Each is a request that stores its result."""
+
+    calls = 100
+
+    def prepare(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Work:
+        arrays = [self.xp.asarray(x, device="cpu") for x in inputs]
+        client = self.xp.current_client()
+
+        def work() -> Any:
+            before = client.stats().graphs
+            for _ in range(self.calls):
+                client.store("result", function(self, *arrays), wait=False)
+            client.synchronize()
+            assert client.stats().graphs - before >= self.calls, "calls were merged or dropped"
+
+        return work
+
+    def to_numpy(self, x: Any) -> Any:
+        return np.asarray(self.xp.current_client().load("result"))
 
 
 class OnGpu(NumPy):

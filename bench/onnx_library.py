@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from libraries import NumPy, Work
 
+OWN_OPS = "com.microsoft"
+
 
 def _operator(op: str) -> Callable[["Symbol", Any], "Symbol"]:
     return lambda a, b: a.model.add(op, a, b)
@@ -37,15 +39,18 @@ class OnnxRuntime(NumPy):
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.count = inputs[0].size
-        feed = {f"x{i}": x for i, x in enumerate(inputs)}
-        result = function(self, *(Symbol(self, name, x.shape) for name, x in feed.items()))
+        self.dtype = inputs[0].dtype
+        feed = {f"x{i}": x for i, x in enumerate(inputs[: len(inputs) - self.weights])}
+        symbols = (Symbol(self, name, x.shape) for name, x in feed.items())
+        result = function(self, *symbols, *inputs[len(feed) :])
         types = [
             helper.make_tensor_value_info(name, self.code(x.dtype), x.shape)
             for name, x in feed.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(result.name)]
         graph = helper.make_graph(self.nodes, "work", types, outputs, self.constants)
-        model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+        opsets = [helper.make_opsetid("", 20), helper.make_opsetid(OWN_OPS, 1)]
+        model = helper.make_model(graph, ir_version=9, opset_imports=opsets)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = self.threads
         session = onnxruntime.InferenceSession(
@@ -70,7 +75,7 @@ class OnnxRuntime(NumPy):
         return Symbol(self, names[0])
 
     def __getattr__(self, name: str) -> Any:
-        """sin, exp, tanh, atan and tile."""
+        """sin, exp, tanh, atan, tile and reshape."""
         return lambda *operands: self.add(name.title(), *operands)
 
     def cast(self, x: Any, dtype: str) -> Any:
@@ -117,8 +122,8 @@ class OnnxRuntime(NumPy):
     def softmax(self, x: Any) -> Any:
         return self.add("Softmax", x)
 
-    def layer_norm(self, x: Any, weight: Any, bias: Any) -> Any:
-        return self.add("LayerNormalization", x, weight, bias)
+    def layer_norm(self, x: Any, weight: Any, bias: Any, eps: float = 1e-5) -> Any:
+        return self.add("LayerNormalization", x, weight, bias, epsilon=eps)
 
     def gelu(self, x: Any) -> Any:
         return self.add("Gelu", x)
@@ -128,3 +133,20 @@ class OnnxRuntime(NumPy):
 
     def top_k(self, x: Any, k: int) -> Any:
         return self.add("TopK", x, [k], results=2)
+
+    def product(self, a: Any, b: Any) -> Any:
+        return self.add("MatMulInteger" if self.dtype == np.int8 else "MatMul", a, b)
+
+    def relu(self, x: Any) -> Any:
+        return self.add("Relu", x)
+
+    def multi_head_attention(self, query: Any, key: Any, value: Any, heads: int) -> Any:
+        return self.add("MultiHeadAttention", query, key, value, num_heads=heads, domain=OWN_OPS)
+
+    def conv(self, x: Any, weight: Any, bias: Any, stride: int) -> Any:
+        pads = [weight.shape[-1] // 2] * 4
+        return self.add("Conv", x, weight, bias, strides=[stride] * 2, pads=pads)
+
+    def max_pool(self, x: Any, window: int, stride: int) -> Any:
+        pads = [window // 2] * 4
+        return self.add("MaxPool", x, kernel_shape=[window] * 2, strides=[stride] * 2, pads=pads)

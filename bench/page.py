@@ -12,6 +12,9 @@ PACKAGES = {
     "kernels": ["numpy", "torch", "onnxruntime", "jax", "mindspore"],
     "programs": ["numpy", "numba"],
     "numerics": ["numpy", "torch"],
+    "products": ["numpy", "torch", "onnxruntime", "jax"],
+    "models": ["numpy", "torch", "onnxruntime"],
+    "cliffs": ["numpy"],
     "calls": ["numpy", "grpcio"],
 }
 

@@ -1,25 +1,30 @@
 """Runs one library's kernels, in a process of its own so that it can have its own malloc settings.
 
-Usage: peers.py DEVICE NAME THREADS FOLDER. Each line of input, "WORKLOAD SIZE", is answered with a
-line of seconds, which is empty if the library cannot do that or gets it wrong.
+Usage: peers.py DEVICE NAME THREADS FOLDER. Each line of input, "ROW SIZE OPERANDS", is answered
+with a line of seconds, which is empty if the library cannot do that or gets it wrong.
 """
 
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import libraries
 import numpy as np
 from libraries import NumPy, Work
+from networks import MODELS
 from onnx_library import OnnxRuntime
-from workloads import WORKLOADS, Workload
+from workloads import BFLOAT16, PRODUCTS, WORKLOADS, Workload
 
 OURS, FROM_PYTHON, COPY = "tensord", "from Python", "copy"
+PIPELINED_FROM_PYTHON = "pipelined from Python"
 TURN_SECONDS = 0.1
+ROWS = [*WORKLOADS, *(row for rows in PRODUCTS.values() for row in rows), *MODELS]
+
+Timer = Callable[[], float]
 
 
 def host_seconds(work: Work) -> float:
@@ -64,22 +69,32 @@ LIBRARIES: dict[str, dict[str, type[NumPy]]] = {
 }
 
 
+def load(path: Path) -> Any:
+    """The format has no bfloat16, which it saves as raw bytes."""
+    x = np.load(path)
+    return x.view(BFLOAT16) if x.dtype.kind == "V" else x
+
+
 def check(got: Any, workload: Workload, folder: Path) -> None:
     assert got.flags.c_contiguous or got.size <= 10, "it is a view"
     workload.check(got, np.load(folder / "expected.npy"))
 
 
-def timer(library: NumPy, workload: Workload, folder: Path) -> Callable[[], float]:
+def timer(library: NumPy, workload: Workload, operands: int, folder: Path) -> Timer:
     """Also makes the first call, which warms the library up, and checks its result."""
-    count = len(workload.inputs(library.size))
-    work = library.prepare(workload.function, [np.load(folder / f"{i}.npy") for i in range(count)])
-    result = work()
+    work = library.prepare(workload.function, [load(folder / f"{i}.npy") for i in range(operands)])
+    # The alarm ends the process, since nothing else can stop a library's loop.
+    signal.setitimer(signal.ITIMER_REAL, workload.patience)
+    try:
+        result = work()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
     if not isinstance(library, WarmCopy | DeviceCopy):
         check(library.to_numpy(result), workload, folder)
-    return partial(host_seconds, work)
+    return lambda: host_seconds(work) / library.calls
 
 
-def turn(measure: Callable[[], float]) -> list[float]:
+def turn(measure: Timer) -> list[float]:
     """The first of several calls finds the threads asleep, and does not count."""
     times = []
     end = time.perf_counter() + TURN_SECONDS
@@ -90,17 +105,19 @@ def turn(measure: Callable[[], float]) -> list[float]:
 
 def main() -> None:
     device, name, threads, folder = sys.argv[1:]
+    kind = {**LIBRARIES[device], PIPELINED_FROM_PYTHON: libraries.PipelinedTensord}[name]
     current, measure = None, None
     for line in sys.stdin:
-        index, size = map(int, line.split())
+        index, size, count = map(int, line.split())
         if current != line:
             current, measure = line, None
-            workload = WORKLOADS[index]
+            workload = ROWS[index]
+            weights = count - len(workload.inputs(size))
             try:
-                library = LIBRARIES[device][name](int(threads), size, eager=bool(workload.eager_op))
-                measure = timer(library, workload, Path(folder))
+                library = kind(int(threads), size, eager=bool(workload.eager_op), weights=weights)
+                measure = timer(library, workload, count, Path(folder))
             except Exception as error:
-                if name == FROM_PYTHON:
+                if issubclass(kind, libraries.Tensord):
                     raise
                 why = str(error).strip().partition("\n")[0][:120]
                 print(f"{name} does not run {workload.title}: {why}", file=sys.stderr)

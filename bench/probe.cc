@@ -7,8 +7,8 @@
 // bytes and does no more, for bench_echo; so does a method's path, for any server. With "16x"
 // before it, so many clients call at once, and the second number is the time since they began.
 // With "resident " before an op or a graph, its inputs and its result stay on the server, and a
-// graph is called by its id. With "cold " before any, each call follows a pass over 64 MiB, as a
-// large kernel's does.
+// graph is called by its id. With "pipelined " before that, the time is per call of a hundred on a
+// stream. With "cold " before any, each call follows a pass over 64 MiB, as a large kernel's does.
 #include <chrono>
 #include <cstdio>
 #include <functional>
@@ -29,6 +29,7 @@ namespace tensord {
 namespace {
 
 constexpr int kPipelined = 5000;
+constexpr int kPipelinedResident = 100;
 
 using Outcome = absl::StatusOr<Result>;
 
@@ -77,11 +78,10 @@ Outcome Bare(const std::string& work, const detail::Connection& connection,
   return expect(came, up ? 0 : down ? bytes.size() : kPipelined * bytes.size());
 }
 
-Outcome Pipelined(const Client& client, const std::vector<Operand>& inputs,
-                  const CallOptions& options) {
-  Pipeline pipeline = client.OpenPipeline();
-  std::vector<Pipeline::Reply> replies(kPipelined);
-  for (Pipeline::Reply& reply : replies) reply = pipeline.Execute("sin", inputs, {}, options);
+Outcome Pipelined(Pipeline pipeline, int calls,
+                  const std::function<Pipeline::Reply(Pipeline&)>& send) {
+  std::vector<Pipeline::Reply> replies(calls);
+  for (Pipeline::Reply& reply : replies) reply = send(pipeline);
   replies.back().wait();
   Outcome last;
   for (Pipeline::Reply& reply : replies) RETURN_IF_ERROR((last = reply.get()).status());
@@ -91,6 +91,14 @@ Outcome Pipelined(const Client& client, const std::vector<Operand>& inputs,
 Outcome Downloaded(const Session& session) {
   ASSIGN_OR_RETURN(Tensor tensor, session.Download({"x"}));
   return Result{{std::move(tensor)}};
+}
+
+absl::StatusOr<Tensor> ReadInput(const std::string& path) {
+  ASSIGN_OR_RETURN(const BufferPtr file, MapFile(path));
+  absl::StatusOr<Tensor> mapped = ParseNpy(file);
+  if (!mapped.ok()) mapped = ParseNpy(file, DType::kBFloat16);
+  RETURN_IF_ERROR(mapped.status());
+  return Tensor::FromBytes(mapped->type(), mapped->bytes());
 }
 
 void FillTheCaches() {
@@ -109,13 +117,13 @@ void FillTheCaches() {
 absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd) {
   absl::string_view rest = arguments[4];
   const bool cold = absl::ConsumePrefix(&rest, "cold ");
+  const bool pipelined = absl::ConsumePrefix(&rest, "pipelined ");
   const bool resident = absl::ConsumePrefix(&rest, "resident ");
   const std::string work(rest);
   std::vector<Operand> inputs;
   for (size_t i = 6; i < arguments.size(); ++i) {
-    ASSIGN_OR_RETURN(const Tensor mapped, ReadNpy(arguments[i]));
-    ASSIGN_OR_RETURN(Tensor in_memory, Tensor::FromBytes(mapped.type(), mapped.bytes()));
-    inputs.emplace_back(std::move(in_memory));
+    ASSIGN_OR_RETURN(Tensor input, ReadInput(arguments[i]));
+    inputs.emplace_back(std::move(input));
   }
   const Tensor first = std::get<Tensor>(inputs[0]);
   grpc::ChannelArguments settings;
@@ -139,10 +147,21 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
   }
   const CallOptions replacing{.store_as = {"x"}, .release = {"x"}};
   std::string graph_id;
+  const int calls = work.ends_with("pipeline") ? kPipelined : pipelined ? kPipelinedResident : 1;
+  if (pipelined && graph.ok()) {
+    ASSIGN_OR_RETURN(const Result first_run, session->Run(*graph, inputs, replacing));
+    graph_id = first_run.graph_id;
+  }
+  const auto send = [&](Pipeline& pipeline) {
+    if (!resident) return pipeline.Execute("sin", inputs, {}, options);
+    return graph.ok() ? pipeline.RunById(graph_id, inputs, replacing)
+                      : pipeline.Execute(work, inputs, {}, replacing);
+  };
   const auto call = [&]() -> Outcome {
     if (work.starts_with("bare-") || work.starts_with('/'))
       return Bare(work, connection, first.bytes());
-    if (work == "pipeline") return Pipelined(client, inputs, options);
+    if (work == "pipeline") return Pipelined(client.OpenPipeline(), calls, send);
+    if (pipelined) return Pipelined(session->OpenPipeline(), calls, send);
     if (work == "download") return Downloaded(*session);
     if (work == "upload") {
       RETURN_IF_ERROR(session->Upload(first, "x", options).status());
@@ -170,7 +189,7 @@ absl::Status Probe(const std::vector<std::string>& arguments, std::latch* crowd)
     ASSIGN_OR_RETURN(Result result, call());
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     const auto& computed = result.stats.computed();
-    std::printf("%.9f %.9f\n", elapsed.count() / (work.ends_with("pipeline") ? kPipelined : 1),
+    std::printf("%.9f %.9f\n", elapsed.count() / calls,
                 crowd != nullptr
                     ? (start - kBegan + elapsed) / std::chrono::seconds(1)
                     : static_cast<double>(computed.seconds()) + computed.nanos() * 1e-9);

@@ -10,10 +10,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import calls
+import cliffs
 import compare
 import kernels
+import models
 import numerics
 import page
+import products
 import programs
 from harness import Harness
 from peers import LIBRARIES
@@ -26,12 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("build", type=Path, help="the folder that holds bin/ and share/")
-    add(
-        "part",
-        nargs="?",
-        choices=["kernels", "calls", "programs", "numerics", "compare"],
-        help="default: all but compare",
-    )
+    add("part", nargs="?", choices=[*page.PACKAGES, "compare"], help="default: all but compare")
     add("old", nargs="?", type=Path, help="for compare: the other build's folder")
     add("--only", nargs="+", default=[""], help="rows, by part of the title; not for calls")
     add("--device", choices=["cpu", "cuda"], help="for the kernels; default: both")
@@ -52,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     narrowing = "only", "device", "sizes", "without"
     is_partial = any(getattr(arguments, name) != parser.get_default(name) for name in narrowing)
     if arguments.publish and (comparing or is_partial):
-        parser.error("--publish needs a whole run of kernels, calls, programs or numerics")
+        parser.error("--publish needs a whole run of a part other than compare")
     return arguments
 
 
@@ -99,9 +97,12 @@ def run(harness: Harness, arguments: argparse.Namespace) -> None:
                 chart,
             )
         ),
+        "products": products.report(harness, arguments.only, arguments.without),
+        "models": models.report(harness, arguments.only, arguments.without),
         "calls": calls.report(harness),
         "programs": programs.report(harness, arguments.only),
         "numerics": numerics.report(harness, arguments.only),
+        "cliffs": cliffs.report(harness, arguments.only),
     }
     for part in [arguments.part] if arguments.part else reports:
         lines = show(reports[part])

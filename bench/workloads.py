@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 SIZES = {"2^24": 2**24, "2^20": 2**20}
 GRAPH_NODES = 1000
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,13 @@ class Workload:
     is_chain: bool = False
     # The one op that tensord runs in place of a graph, as a caller with one op would.
     eager_op: str = ""
+    # Operands after the inputs, which a library may take to be constants.
+    weights: Callable[[], Sequence[Any]] = list
+    # A peer that needs more seconds than this for a call is left out. With 0, none is.
+    patience: float = 0
 
     def make_inputs(self, size: int) -> list[Any]:
-        return [each.make(seed) for seed, each in enumerate(self.inputs(size))]
+        return [*(each.make(seed) for seed, each in enumerate(self.inputs(size))), *self.weights()]
 
     def check(self, got: Any, expected: Any) -> None:
         assert got.shape == expected.shape, f"{self.title} has the shape {got.shape}"
@@ -70,6 +76,31 @@ def pairs(count: int = 1) -> Callable[[int], list[Input]]:
 def rank_8(n: int) -> list[Input]:
     """The extents are powers of two, as nearly equal as they can be."""
     return [Input(tuple(2 ** ((n.bit_length() - 1 + axis) // 8) for axis in range(8)))]
+
+
+def product(title: str, a: Input, b: Input, *, is_weight: bool = False) -> Workload:
+    return Workload(
+        f"{title}, {a.dtype}",
+        lambda _: [a] if is_weight else [a, b],
+        lambda xp, a, b: xp.product(a, b),
+        PRODUCT_TOLERANCES[a.dtype],
+        weights=(lambda: [b.make(1)]) if is_weight else list,
+        patience=2,
+    )
+
+
+def products(dtype: str) -> list[Workload]:
+    def of(*shape: int) -> Input:
+        return Input(shape, dtype, below=256 if dtype == "int8" else 0)
+
+    return [
+        product("square, 2048³", of(2048, 2048), of(2048, 2048), is_weight=True),
+        product("few rows, 32 x 384 x 1536", of(32, 384), of(384, 1536), is_weight=True),
+        product("matrix by vector, 4096²", of(4096, 4096), of(4096)),
+        product("vector by matrix, 4096²", of(4096), of(4096, 4096)),
+        product("heads, 96 of 128 x 32 x 128", of(96, 128, 32), of(96, 32, 128)),
+        product("tiny, 200,000 of 4³", of(200_000, 4, 4), of(200_000, 4, 4)),
+    ]
 
 
 def cosine_top_10(xp: Any, rows: Any, query: Any) -> Any:
@@ -172,6 +203,9 @@ WORKLOADS = [
         eager_op="select_mask",
     ),
 ]
+
+PRODUCT_TOLERANCES = dict(float32=1e-5, float64=1e-13, float16=2e-3, bfloat16=1e-2, int8=0)
+PRODUCTS = {dtype: products(dtype) for dtype in PRODUCT_TOLERANCES}
 
 # Their tensors are small at any size, so they show what each node of a cached plan costs.
 SMALL_GRAPHS = [
