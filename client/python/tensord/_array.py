@@ -158,7 +158,10 @@ class Array(Methods):
 
     @property
     def T(self) -> Array:
-        return rearrange("permute_dims", self, np.transpose, axes=()) if self.ndim else self
+        if not self.ndim:
+            return self
+        view = self._view
+        return _viewing(View(view.storage, view.full_layout().reversed()))
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         if api_version not in (None, *API_VERSIONS):

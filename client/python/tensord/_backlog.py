@@ -31,7 +31,7 @@ def shelve(nodes: Iterable[Node]) -> None:
 def shelved_behind(cells: Iterable[Cell]) -> list[Node]:
     """The shelved ops that the cells need, in running order."""
     found: dict[int, Node] = {}
-    waiting = list(cells)
+    waiting = [cell for cell in cells if cell.source is not None]
     while waiting:
         cell = waiting.pop()
         if cell.source is not None and cell.source.number not in found:
@@ -80,7 +80,7 @@ class Backlog:
         """Of the first run. None if that has no effect, or had to be put back in another form."""
         nodes = self.runs.popleft()
         wiring = Wiring(nodes)
-        inputs = list(cells_in(wiring.inputs))
+        inputs = cells_in(wiring.inputs)
         if revived := shelved_behind(inputs):
             _unshelve(revived, nodes[-1][0])
             self._put_back(*runs_of([*revived, *nodes]))

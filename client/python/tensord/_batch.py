@@ -39,6 +39,11 @@ def _as_input(operand: Fields) -> bytes:
     return encoded
 
 
+@functools.lru_cache(1 << 12)
+def _named_input(name: str) -> bytes:
+    return _as_input({"name": name})
+
+
 _FLOAT_PREFIX = _as_input(_wire.operand(1.0))[:-8]
 _INTEGER_PREFIX = _as_input(_wire.operand(1 << 27))[:-4]
 
@@ -79,8 +84,8 @@ def is_spent(cell: Cell, last: int) -> bool:
     return cell.value() is None and cell.last_use <= last and not cell.pins
 
 
-def cells_in(inputs: Iterable[Input]) -> Iterable[Cell]:
-    return (x for x in inputs if type(x) is Cell)
+def cells_in(inputs: Iterable[Input]) -> list[Cell]:
+    return [x for x in inputs if type(x) is Cell]
 
 
 def _can_fail(node: Node) -> bool:
@@ -174,10 +179,11 @@ class Batch:
             remember(graphs, key, graph := Graph(wiring.graph(self.outputs)), 64)
         self.graph = graph
 
+        last = self.nodes[-1][0]
         spent = [
             cell
             for cell in cells_in(wiring.inputs)
-            if is_spent(cell, self.nodes[-1][0]) and cell.handle and cell.handle.is_temporary
+            if is_spent(cell, last) and cell.handle and cell.handle.is_temporary
         ]
         spent.sort(key=size_of)
         self._named = [x for x in self.outputs if x.handle is None and not x.is_fetched]
@@ -229,6 +235,6 @@ def _encoded(x: Input) -> bytes:
         )
     if isinstance(x, Cell):
         assert x.handle is not None
-        return _as_input({"name": x.handle.name})
+        return _named_input(x.handle.name)
     assert isinstance(x, np.ndarray | int | complex)
     return _as_input(_wire.operand(x))

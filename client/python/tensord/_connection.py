@@ -200,7 +200,8 @@ class Connection:
 
     def count(self, **amounts: int) -> None:
         with self._counting:
-            self._counts.update(amounts)
+            for name, amount in amounts.items():
+                self._counts[name] += amount
 
     def stats(self) -> Stats:
         with self._counting:

@@ -98,7 +98,13 @@ def _keyed(**attributes: object) -> tuple[Attributes, object]:
     return plain, key_of(plain) or None
 
 
-# Equal attributes of one of these types mean the same, unlike 0.0 and -0.0.
+def _is_simple(x: object) -> bool:
+    """Whether all that equal it and have its type mean the same, unlike 0.0 and -0.0."""
+    if type(x) is tuple:
+        return all(type(each) is int for each in x)
+    return type(x) in _SIMPLE or (type(x) is float and x != 0)
+
+
 _SIMPLE = frozenset((bool, int, str, type(None)))
 _keyed_simple = functools.lru_cache(1024, typed=True)(_keyed)
 
@@ -113,7 +119,7 @@ def record(
     """Raises what the op would, unless that depends on data or on memory."""
     key: list[object] = [op, results, None]
     if attributes:
-        is_simple = _SIMPLE.issuperset(map(type, attributes.values()))
+        is_simple = all(map(_is_simple, attributes.values()))
         attributes, key[2] = (_keyed_simple if is_simple else _keyed)(**attributes)
     inputs: list[Input] = []
     inline_bytes = 0

@@ -36,7 +36,7 @@ class Layout(NamedTuple):
         return math.prod(self.shape)
 
     def reversed(self) -> "Layout":
-        return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
+        return _new(Layout, (self[0][::-1], self[1][::-1], *self[2:]))
 
     def is_row_major(self) -> bool:
         steps = zip(self.shape, self.strides, row_major(self.shape).strides, strict=True)
