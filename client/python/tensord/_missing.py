@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 _HINTS = {
+    "dask": "import tensord.dask first",
     "matrix asmatrix bmat": "use arrays of two axes, @ for their product, and block to join them",
     "memmap": "use load and save, or asarray of a numpy.memmap",
     "polynomial": "use polyfit, polyval and roots, whose coefficients start with the highest power",

@@ -20,7 +20,7 @@ _FROM_SCIPY = {
     **{"expit": "sigmoid", "gammaln": "lgamma", "psi": "digamma"},
 }
 # These write to their first argument.
-_WRITERS = frozenset(("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"))
+WRITERS = frozenset(("copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"))
 _told: set[str] = set()
 
 
@@ -63,6 +63,8 @@ def is_foreign(kind: type) -> bool:
 
 
 def in_numpy(name: str, arguments: Any, keywords: Mapping[str, Any]) -> Any:
+    if name.endswith("_like") and arguments and isinstance(x := arguments[0], Holder):
+        arguments = np.empty(x.shape, x.dtype), *arguments[1:]  # Its elements do not matter.
     return on_host(f"numpy.{name}", getattr(np, name), arguments, keywords, tells=True)
 
 
@@ -116,7 +118,7 @@ def call_function(
     if not all(issubclass(each, Holder | np.ndarray) for each in types):
         return NotImplemented
     name, module = function.__name__, _MODULES.get(function.__module__)
-    written = arguments[0] if name in _WRITERS and arguments else keywords.get("out")
+    written = arguments[0] if name in WRITERS and arguments else keywords.get("out")
     writes_here = isinstance(written, np.ndarray)
     if module is not None and not writes_here:
         ours = vars(getattr(namespace, module) if module else namespace).get(name)

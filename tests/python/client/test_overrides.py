@@ -122,5 +122,13 @@ def test_what_the_server_cannot_take_is_downloaded(client, monkeypatch, code):
     np.testing.assert_array_equal(ours, eval(code, {"np": np, "x": np.arange(3)}), strict=True)
 
 
+def test_an_array_that_gives_only_its_shape_is_not_downloaded(client):
+    x = td.ones((2, 3))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        dates = np.zeros_like(x, "M8[s]")
+    np.testing.assert_array_equal(dates, np.zeros((2, 3), "M8[s]"), strict=True)
+
+
 def test_a_library_that_wants_a_copy_gets_one_that_it_can_write(client):
     assert check_array(td.ones((2, 2)), copy=True).flags.writeable
