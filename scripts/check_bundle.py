@@ -155,9 +155,10 @@ def stages(rehearsal: bool) -> dict[str, Stage]:
     large = "--sizes=2^20" if rehearsal else "--sizes=2^24"
     return {
         "first": Stage(
-            "the founding cases, four kernels' bandwidth, and one call of each op",
+            "the founding cases, tensor cores and radix sort, bandwidth, and one call of each op",
             [
                 gtests("The founding cases", "integration_tests", "Founding.*/gpu"),
+                op_tests("What the emulator cannot prove", "test_op_launches.py"),
                 Benchmark("bandwidth.py", ["--power=16"] * rehearsal),
                 op_tests("One call of each op", "test_ops.py", TENSORD_TEST_SAMPLE="1"),
             ],

@@ -78,6 +78,25 @@ struct Scatter {
   bool operator==(const Scatter&) const = default;
 };
 
+// Copies several parts to places of their own, and leaves the rest of the result alone. The
+// operands are pairs: a part, which has the result's dtype, and the positions of its places.
+struct Concatenate {
+  static constexpr Traits kTraits{"concatenate", Reads::kOperands, Writes::kIntoBase,
+                                  Fails::kNever};
+  static double Work(MapInputs operands) {
+    double work = 0;
+    for (const MapInput& x : operands) work += static_cast<double>(ElementCount(x.layout.shape));
+    return work / 2;
+  }
+
+  // Bounds on the parts, and on each one's axes, that keep a kernel's arguments within CUDA's
+  // limit.
+  static constexpr size_t kMaxParts = 128;
+  static constexpr size_t kMaxAxes = 3;
+
+  bool operator==(const Concatenate&) const = default;
+};
+
 // Combines rows of elements with rows of its base, which may repeat. Its operands, positions and
 // int64 offsets that are not negative, have an element for each row, which starts at their sum.
 // Those of one place are combined one by one in their order, so a sum has the same bits on every
@@ -157,6 +176,8 @@ struct Sort {
 
   Span span;
   int64_t keep;
+  // Promises that the records come from Join, with low halves that ascend along the span.
+  bool indexed = false;
   bool operator==(const Sort&) const = default;
 };
 
@@ -295,16 +316,21 @@ struct Attend {
   bool operator==(const Attend&) const = default;
 };
 
-using Primitive = std::variant<Map, Scatter, Accumulate, Check, Reduce, Scan, Sort, Merge, Matmul,
-                               Factor, Substitute, Fourier, Convolve, Attend>;
+using Primitive = std::variant<Map, Scatter, Concatenate, Accumulate, Check, Reduce, Scan, Sort,
+                               Merge, Matmul, Factor, Substitute, Fourier, Convolve, Attend>;
 
 // What an op's lowering needs to know of its device.
 struct Abilities {
-  // The longest chunk that a Sort may have.
+  // The longest chunk that a Sort may have, but for one by radix.
   int64_t sorted_at_once;
   // Whether any Accumulate may be one that is not grouped. Otherwise only sums, maxima and minima
   // of integers of 32 and 64 bits may.
   bool accumulates_in_order = false;
+  // Whether a Sort may take whole rows of any length, if it keeps all their records. It then makes
+  // a pass for each byte of the keys.
+  bool sorts_by_radix = false;
+  // How many rows keep it busy. With fewer, a reduction cuts long rows into chunks.
+  int64_t rows_at_once = 16;
 };
 
 inline const Traits& TraitsOf(const Primitive& primitive) {

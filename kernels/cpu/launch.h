@@ -79,6 +79,7 @@ struct Processor {
 // Each takes a kernel whose only stage is that primitive.
 Prepared Prepare(const Map& map, const Kernel& kernel, const Processor& processor);
 Prepared Prepare(const Scatter& scatter, const Kernel& kernel, const Processor& processor);
+Prepared Prepare(const Concatenate& concatenate, const Kernel& kernel, const Processor& processor);
 Prepared Prepare(const Check& check, const Kernel& kernel, const Processor& processor);
 Prepared Prepare(const Reduce& reduce, const Kernel& kernel, const Processor& processor);
 Prepared Prepare(const Scan& scan, const Kernel& kernel, const Processor& processor);

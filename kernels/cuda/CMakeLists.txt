@@ -1,8 +1,8 @@
 if(CUDAToolkit_FOUND)
-  set(device_headers kernels/cuda/accumulate_kernel.h
+  set(device_headers kernels/cuda/accumulate_kernel.h kernels/cuda/byte_matmul_kernel.h
     kernels/core/elements.h kernels/core/complex_math.h kernels/core/real_math.h
     kernels/core/scalar_math.h kernels/core/tiles.h kernels/cuda/map_kernel.h kernels/cuda/tile_kernels.h
-    kernels/cuda/network_kernels.h)
+    kernels/cuda/network_kernels.h kernels/cuda/radix_kernel.h)
   list(JOIN device_headers "," header_names)
   list(TRANSFORM device_headers PREPEND ${PROJECT_SOURCE_DIR}/)
   add_custom_command(OUTPUT device_headers.cc

@@ -39,6 +39,7 @@
   X(cuStreamSynchronize)            \
   X(cuEventCreate)                  \
   X(cuEventRecord)                  \
+  X(cuEventSynchronize)             \
   X(cuEventElapsedTime)             \
   X(cuModuleLoadData)               \
   X(cuModuleGetFunction)            \

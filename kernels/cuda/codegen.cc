@@ -5,10 +5,13 @@
 #include <bit>
 #include <numeric>
 #include <string_view>
+#include <utility>
 
 #include <fmt/ranges.h>
 
+#include "kernels/cuda/byte_matmul_kernel.h"
 #include "kernels/cuda/network_kernels.h"
+#include "kernels/cuda/radix_kernel.h"
 #include "kernels/cuda/tile_kernels.h"
 
 namespace tensord::cuda {
@@ -103,6 +106,15 @@ Axis MakeAxis(int64_t extent, int64_t stride) {
   return {extent, stride, static_cast<uint32_t>(multiplier), shift};
 }
 
+// A Strided, a Table or a Positions. The first two have an address in place of the offset.
+std::string BytesOfWalk(const Layout& layout) {
+  std::string bytes = BytesOf(layout.offset);
+  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    bytes += BytesOf(MakeAxis(layout.shape[axis], layout.strides[axis]));
+  }
+  return bytes;
+}
+
 // How a source is read: in packs of `lanes`, which may or may not start at multiples of that.
 struct Reading {
   int64_t lanes;
@@ -112,6 +124,9 @@ struct Reading {
 std::string_view AccessName(const Layout& layout, Reading reading) {
   if (layout.IsUniform()) return "kSplat";
   const int64_t lanes = reading.lanes;
+  if (layout.IsContiguous()) {
+    return lanes == 1 || (reading.aligned && layout.offset % lanes == 0) ? "kVector" : "kShifted";
+  }
   if (!reading.aligned || (layout.shape.size() > 1 && layout.shape.back() % lanes != 0))
     return "kGather";
   const bool rows_are_aligned = layout.offset % lanes == 0 &&
@@ -129,7 +144,7 @@ int64_t LanesOf(const Stage& stage) {
   for (const MapInput& input : stage.program.inputs) {
     const std::string_view access = AccessName(input.layout, {lanes, true});
     loaded += access == "kSplat" ? 1 : lanes;
-    gathers |= access == "kGather";
+    gathers |= access == "kGather" || access == "kShifted";
   }
   return gathers || loaded > kMostLoadedElements ? std::min(lanes, kFewLanes) : lanes;
 }
@@ -144,6 +159,18 @@ bool HasSmallOffsets(const Layout& layout) {
 
 uint32_t BitsFor(int64_t count, uint32_t most) {
   return std::min<uint32_t>(std::bit_width(static_cast<uint64_t>(count - 1)), most);
+}
+
+// Whether sums of 32 bits give the result, and the matrices fill enough of a tile.
+bool SuitsTensorCores(const Matmul& matmul, const MapInput& a, const MapInput& b) {
+  constexpr int64_t kTermsThatNeverWrap = INT32_MAX / (255 * 255);
+  const auto is_bytes = [](const MapInput& x) {
+    return IsInteger(x.dtype) && SizeOf(x.dtype) == 1;
+  };
+  const int64_t k = a.layout.shape.back();
+  return is_bytes(a) && is_bytes(b) && IsInteger(matmul.dtype) &&
+         (SizeOf(matmul.dtype) <= 4 || k <= kTermsThatNeverWrap) &&
+         a.layout.shape.end()[-2] * b.layout.shape.back() >= 32 * 32;
 }
 
 class Writer {
@@ -191,6 +218,45 @@ class Writer {
     const std::string places = Pass(last_.operands[0], reading);
     Line("RunScatter<{}>(out, count, {}, {}, {});", reading.lanes, values, places,
          last_.operands.size() > 1 ? Pass(last_.operands[1], reading) : "Immediate<int64_t>{0}");
+  }
+
+  // The parts are a table, so that the source does not grow with them. They all get the same rank.
+  void Write(const Concatenate& /*concatenate*/) {
+    std::vector<MapInput> pairs = last_.operands;
+    const std::string_view type = TypeName(pairs[0].dtype);
+    const auto size = static_cast<int64_t>(SizeOf(pairs[0].dtype));
+    const int64_t most_lanes = static_cast<int64_t>(kLoadBytes) / size;
+    size_t rank = 1;
+    for (const MapInput& x : pairs) rank = std::max(rank, x.layout.shape.size());
+    bool vectors = true;
+    for (MapInput& x : pairs) {
+      x.layout = x.layout.WithAxesReplaced(0, 0, Shape(rank - x.layout.shape.size(), 1));
+      vectors &= IsOnHost(x) || AccessName(x.layout, {most_lanes, true}) == "kVector";
+      small_ &= ElementCount(x.layout.shape) < kSmallCount;
+    }
+    const int64_t lanes = vectors ? most_lanes : std::min(most_lanes, kFewLanes);
+
+    PassOutput(type);
+    const size_t room = std::bit_ceil(pairs.size() / 2);
+    Pass(fmt::format("Parts<Part<{}, {}, Access::{}>, {}>", type, rank,
+                     vectors ? "kVector" : "kGather", room),
+         "parts", "");
+    int64_t blocks = 0;
+    for (size_t i = 0; i < 2 * room; i += 2) {
+      const bool is_spare = i >= pairs.size();
+      MapInput values = pairs[is_spare ? 0 : i];
+      const int64_t offset = std::exchange(values.layout.offset, 0);
+      const int64_t count = is_spare ? 0 : ElementCount(values.layout.shape);
+      if (!is_spare && !IsOnHost(values)) LeaveBlank(kInputAddress, values.index, offset * size);
+      code_.arguments += BytesOfWalk(values.layout) +
+                         BytesOfWalk(pairs[is_spare ? 1 : i + 1].layout) + BytesOf(count) +
+                         BytesOf(blocks);
+      if (!is_spare && IsOnHost(values)) LeaveBlank(kInputValue, values.index, size);
+      code_.arguments.append(std::max<size_t>(size, sizeof(int64_t)), '\0');
+      blocks += DivideRoundingUp(count, lanes * kBlockThreads);
+    }
+    code_.blocks = {blocks};
+    Line("RunConcatenate<{}, Index>(out, parts);", lanes);
   }
 
   void Write(const Accumulate& accumulate) {
@@ -263,16 +329,50 @@ class Writer {
   }
 
   void Write(const Sort& sort) {
+    if (sort.span.chunk > kSortedAtOnce) return WriteRadixSort(sort);
     const Reading reading = InTeams(sort.span, /*packs_each=*/1);
     PassOutput(TypeName(last_.program.result_dtype()));
     Pass("int", "keep", BytesOf(static_cast<int>(sort.keep)));
     Line("RunSort(out, tiling, team, keep, {});", SourceOf(last_, reading));
   }
 
+  void WriteRadixSort(const Sort& sort) {
+    // Enough to fill a GPU. A row's first tile adds up their counts while the others wait.
+    constexpr int64_t kCountingBlocks = 512;
+    const DType dtype = last_.program.result_dtype();
+    const auto size = static_cast<int64_t>(SizeOf(dtype));
+    const int64_t passes = size / (sort.indexed ? 2 : 1);
+    const int64_t rows = sort.span.outer;
+    RadixSort shape{sort.span.length, DivideRoundingUp(sort.span.length, RadixTile(size))};
+    shape.tiles_per_part = DivideRoundingUp(shape.tiles, DivideRoundingUp(kCountingBlocks, rows));
+    shape.parts = DivideRoundingUp(shape.tiles, shape.tiles_per_part);
+    const auto reserve = [&](int64_t count, int64_t bytes) {
+      const auto at = static_cast<int64_t>(code_.workspace_bytes);
+      code_.workspace_bytes += DivideRoundingUp(count * bytes, kLoadBytes) * kLoadBytes;
+      return at;
+    };
+    reserve(rows * shape.length, size);
+    shape.reports_at = reserve(rows * shape.tiles * kDigits, sizeof(uint64_t));
+    shape.counts_at = reserve(rows * shape.parts * passes * kDigits, sizeof(uint32_t));
+    shape.tickets_at = reserve(passes, sizeof(uint32_t));
+    code_.blocks = {rows * shape.parts};
+    code_.blocks.resize(1 + passes, rows * shape.tiles);
+
+    header_ = "radix_kernel.h";
+    PassOutput(TypeName(dtype));
+    PassAddress("char*", "workspace", kWorkspaceAddress, 0);
+    Pass("RadixSort", "shape", BytesOf(shape));
+    LeaveBlank(kLaunchNumber, 0, sizeof(int));
+    Pass("int", "launch", BytesOf(0));
+    const Reading reading{kRowLanes, rows == 1 || shape.length % kRowLanes == 0};
+    Line("RadixSorter<{}, Index, {}>(out, workspace, shape).Run<{}>(launch, {}, {});", sort.indexed,
+         TypeName(dtype), reading.lanes, SourceOf(last_, reading), reading.aligned);
+  }
+
   void Write(const Merge& merge) {
     const std::string_view record = TypeName(last_.operands[0].dtype);
     const int64_t pieces = merge.span.chunks() * DivideRoundingUp(merge.keep, kMergedByAThread);
-    code_.blocks = DivideRoundingUp(merge.span.outer * pieces, kBlockThreads);
+    code_.blocks = {DivideRoundingUp(merge.span.outer * pieces, kBlockThreads)};
     PassOutput(record);
     Pass("Span", "span", BytesOf(merge.span));
     Pass("int64_t", "keep", BytesOf(merge.keep));
@@ -281,14 +381,22 @@ class Writer {
   }
 
   void Write(const Matmul& matmul) {
-    const Shape& shape = last_.operands[0].layout.shape;
+    const MapInput& a = last_.operands[0];
+    const MapInput& b = last_.operands[1];
+    const bool of_bytes = SuitsTensorCores(matmul, a, b);
+    const int64_t side = of_bytes ? kByteTileSide : kMatmulSide;
+    const Shape& shape = a.layout.shape;
     const int64_t m = shape.end()[-2];
-    code_.blocks = ElementCount(shape) / (m * shape.back()) * DivideRoundingUp(m, kMatmulSide) *
-                   DivideRoundingUp(last_.operands[1].layout.shape.back(), kMatmulSide);
+    code_.blocks = {ElementCount(shape) / (m * shape.back()) * DivideRoundingUp(m, side) *
+                    DivideRoundingUp(b.layout.shape.back(), side)};
     small_ = false;
     PassOutput(TypeName(matmul.dtype));
-    const std::string a = Pass(last_.operands[0], {1, false});
-    Line("RunMatmul(out, {}, {});", a, Pass(last_.operands[1], {1, false}));
+    const std::string left = Pass(a, {1, false});
+    const std::string right = Pass(b, {1, false});
+    if (!of_bytes) return Line("RunMatmul(out, {}, {});", left, right);
+    header_ = "byte_matmul_kernel.h";
+    Line("RunByteMatmul<{}, {}>(out, {}, {});", a.layout.strides.back() == 1,
+         b.layout.strides.back() == 1, left, right);
   }
 
   void Write(const Convolve& convolve) {
@@ -302,7 +410,7 @@ class Writer {
     }
     header_ = "network_kernels.h";
     small_ = std::max(shape.results(), shape.terms()) < kSmallCount;
-    code_.blocks = shape.blocks();
+    code_.blocks = {shape.blocks()};
     PassOutput(TypeName(convolve.dtype));
     Pass("Convolution", "shape", BytesOf(shape));
     const std::string image_starts = PassStarts(last_.operands[0], 2);
@@ -318,7 +426,7 @@ class Writer {
                     values.back(),     attend.scale,   attend.causal ? 0 : values.end()[-2]};
     header_ = "network_kernels.h";
     small_ = false;
-    code_.blocks = ElementCount(queries) / (shape.queries * shape.depth) * shape.blocks_each();
+    code_.blocks = {ElementCount(queries) / (shape.queries * shape.depth) * shape.blocks_each()};
     code_.longest_loop = values.end()[-2] * std::max<int64_t>(shape.depth, 16);
     PassOutput(TypeName(Widened(operands[0].dtype)));
     std::vector<std::string> starts;
@@ -339,7 +447,7 @@ class Writer {
 
   Reading PacksOf(int64_t lanes) {
     const MapProgram& program = last_.program;
-    code_.blocks = DivideRoundingUp(program.count, lanes * kBlockThreads);
+    code_.blocks = {DivideRoundingUp(program.count, lanes * kBlockThreads)};
     Pass("Index", "count",
          small_ ? BytesOf(static_cast<uint32_t>(program.count)) : BytesOf(program.count));
     return {lanes, true};
@@ -354,7 +462,7 @@ class Writer {
         BitsFor(DivideRoundingUp(span.chunk, lanes * packs_each), kBlockBits - column_bits);
     const int64_t across = DivideRoundingUp(span.inner, 1 << column_bits);
     const int64_t tiles = span.outer * span.chunks() * across;
-    code_.blocks = DivideRoundingUp(tiles, kBlockThreads >> (column_bits + team_bits));
+    code_.blocks = {DivideRoundingUp(tiles, kBlockThreads >> (column_bits + team_bits))};
     Pass("Tiling", "tiling",
          BytesOf(Tiling{span, tiles, MakeAxis(across, 0), MakeAxis(span.chunks(), 0), column_bits,
                         team_bits}));
@@ -372,6 +480,10 @@ class Writer {
         ProgramAsLambda(stage.program, inline_all_), loads);
   }
 
+  bool IsOnHost(const MapInput& input) const {
+    return input.in_memory() && std::ranges::count(inputs_on_host_, input.index) > 0;
+  }
+
   // Returns the name of the source.
   std::string Pass(const MapInput& input, Reading reading) {
     using enum MapInput::Source;
@@ -379,22 +491,18 @@ class Writer {
     std::string name = fmt::format("in{}", parameters_.size());
     const std::string_view element = TypeName(input.dtype);
     const auto size = static_cast<int64_t>(SizeOf(input.dtype));
-    if (input.in_memory() && std::ranges::count(inputs_on_host_, input.index) > 0) {
+    if (IsOnHost(input)) {
       LeaveBlank(kInputValue, input.index, size);
       Pass(fmt::format("Immediate<{}>", element), name, std::string(size, '\0'));
       return name;
     }
     const Layout& layout = input.layout;
     if (input.in_memory()) LeaveBlank(kInputAddress, input.index, layout.offset * size);
-    std::string bytes = BytesOf(layout.offset);  // Positions start there.
-    for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
-      bytes += BytesOf(MakeAxis(layout.shape[axis], layout.strides[axis]));
-    }
     constexpr std::array kKinds = {"Strided", "Table", "Positions"};
     Pass(fmt::format("{}<{}, {}, {}, Access::{}>", kKinds[static_cast<int>(input.source)], element,
                      small_ && HasSmallOffsets(layout) ? "int32_t" : "int64_t", layout.shape.size(),
                      AccessName(layout, reading)),
-         name, bytes);
+         name, BytesOfWalk(layout));
     return name;
   }
 
@@ -412,7 +520,7 @@ class Writer {
     code_.arguments += bytes;
   }
 
-  // At the start of the next argument.
+  // At the end of the arguments so far.
   void LeaveBlank(Code::Blank::Takes takes, int index, int64_t bytes) {
     code_.blanks.push_back({takes, index, code_.arguments.size(), bytes});
   }
@@ -445,20 +553,29 @@ class Writer {
 
 }  // namespace
 
-std::string Code::ArgumentsFor(const Addresses& addresses) const {
+std::string Code::ArgumentsFor(const Addresses& addresses, int launch) const {
   using enum Blank::Takes;
   std::string filled = arguments;
   for (const auto& [takes, index, at, bytes] : blanks) {
-    if (takes == kInputValue) {
-      std::memcpy(&filled[at], addresses.inputs[index], bytes);
+    if (takes == kInputValue || takes == kLaunchNumber) {
+      const void* value = &launch;
+      if (takes == kInputValue) value = addresses.inputs[index];
+      std::memcpy(&filled[at], value, bytes);
       continue;
     }
     const void* address = addresses.status;
     if (takes == kInputAddress) address = addresses.inputs[index] + bytes;
+    if (takes == kWorkspaceAddress) address = addresses.workspace;
     if (takes == kOutputAddress) address = addresses.outputs[index];
     std::memcpy(&filled[at], &address, sizeof address);
   }
   return filled;
+}
+
+// A block takes a row, and a large GPU has over a hundred multiprocessors, each with several
+// blocks.
+Abilities AbilitiesOfAGpu() {
+  return {.sorted_at_once = kSortedAtOnce, .sorts_by_radix = true, .rows_at_once = 256};
 }
 
 Code Generate(const Kernel& kernel) { return Writer(kernel).Finish(); }

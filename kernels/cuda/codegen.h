@@ -11,11 +11,18 @@ namespace tensord::cuda {
 
 inline constexpr const char* kKernelName = "tensord_kernel";
 
-// All that a launch takes but its addresses.
+// All that its launches take but their addresses.
 struct Code {
-  // Where an argument begins with an address, or holds an input that is on the host.
+  // Where the arguments hold an address, an input that is on the host, or the launch's number.
   struct Blank {
-    enum class Takes : uint8_t { kInputAddress, kInputValue, kOutputAddress, kStatusAddress };
+    enum class Takes : uint8_t {
+      kInputAddress,
+      kInputValue,
+      kOutputAddress,
+      kStatusAddress,
+      kWorkspaceAddress,
+      kLaunchNumber
+    };
 
     Takes takes;
     // Of the input or the output.
@@ -29,7 +36,9 @@ struct Code {
   // Depends on opcodes, dtypes, ranks and kinds of access. Sizes and scalars are arguments, and no
   // text from a request is ever in it.
   std::string source;
-  int64_t blocks = 0;
+  // Of each launch in turn. Only a sort by radix has several.
+  std::vector<int64_t> blocks;
+  size_t workspace_bytes = 0;
   // The most steps that one thread may take in turn, where no memory bounds them.
   int64_t longest_loop = 0;
   // The bytes of all parameters, and where each starts.
@@ -38,8 +47,11 @@ struct Code {
   std::vector<Blank> blanks;
 
   // `arguments` with its blanks filled in.
-  std::string ArgumentsFor(const Addresses& addresses) const;
+  std::string ArgumentsFor(const Addresses& addresses, int launch) const;
 };
+
+// What the generated kernels can do. It is the same for every GPU, and so are the results.
+Abilities AbilitiesOfAGpu();
 
 Code Generate(const Kernel& kernel);
 

@@ -55,6 +55,8 @@ absl::StatusOr<Context::Queue> Context::TakeQueue() {
   RETURN_IF_ERROR(check(driver_.cuStreamCreate(&queue.stream, CU_STREAM_NON_BLOCKING)));
   RETURN_IF_ERROR(check(driver_.cuEventCreate(&queue.start, CU_EVENT_DEFAULT)));
   RETURN_IF_ERROR(check(driver_.cuEventCreate(&queue.end, CU_EVENT_DEFAULT)));
+  RETURN_IF_ERROR(
+      check(driver_.cuEventCreate(&queue.mark, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)));
   return queue;
 }
 

@@ -16,11 +16,14 @@ namespace tensord::cuda {
 // Thread-safe. A thread calls MakeCurrent before it calls the driver.
 class Context {
  public:
-  // A stream, and the events that time its kernels. The context owns all three.
+  // A stream and its events, all of which the context owns.
   struct Queue {
     CUstream stream = nullptr;
+    // These two time its kernels.
     CUevent start = nullptr;
     CUevent end = nullptr;
+    // The host waits for this one, to stay only so far ahead.
+    CUevent mark = nullptr;
   };
 
   static absl::StatusOr<std::unique_ptr<Context>> Create(const Driver& driver, CUdevice device,

@@ -9,11 +9,11 @@
 #include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "kernels/cuda/api.h"
+#include "kernels/cuda/codegen.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/pinned_blocks.h"
 #include "kernels/cuda/stream.h"
-#include "kernels/cuda/tile_kernels.h"
 
 namespace tensord::cuda {
 namespace {
@@ -45,7 +45,7 @@ class CudaDevice final : public Device {
   }
   int memory() const override { return memory_; }
   size_t memory_limit() const override { return memory_limit_; }
-  Abilities abilities() const override { return {kSortedAtOnce}; }
+  Abilities abilities() const override { return AbilitiesOfAGpu(); }
 
   std::unique_ptr<const Executable> Prepare(Kernel kernel) override {
     return cuda::Prepare(std::move(kernel));

@@ -1,4 +1,5 @@
-// The device code of maps, scatters and checks, and of the inputs that all kernels read.
+// The device code of maps, scatters, concatenations and checks, and of the inputs that all kernels
+// read.
 //
 // A source is anything that, called with (Lanes<k>, first, valid), gives a Pack of the `valid`
 // elements from `first` on. Its other lanes repeat the first, so that they too are safe to compute
@@ -12,6 +13,7 @@
 namespace tensord::cuda {
 
 inline constexpr unsigned kBlockThreads = 256;
+inline constexpr int kWarpThreads = 32;
 
 struct Axis {
   int64_t extent;
@@ -23,9 +25,10 @@ struct Axis {
 
 // How a thread gets the adjacent elements that it computes.
 enum class Access {
-  kVector,  // They are adjacent and aligned in memory too: one load.
-  kSplat,   // They are all the same element.
-  kGather,  // One load each.
+  kVector,   // They are adjacent and aligned in memory too: one load.
+  kShifted,  // They are adjacent, and lie within two aligned packs: two loads.
+  kSplat,    // They are all the same element.
+  kGather,   // One load each.
 };
 
 #ifdef __CUDACC_RTC__
@@ -91,7 +94,7 @@ struct Walk {
     if constexpr (kAccess == Access::kSplat) return Splat<kLanes>(read(start));
     return Fill<kLanes>([&](int k) {
       if (k >= valid) k = 0;
-      return read(kAccess == Access::kVector ? start + k : At(first + k));
+      return read(kAccess == Access::kGather ? At(first + k) : start + k);
     });
   }
 };
@@ -106,6 +109,29 @@ struct Immediate {
   }
 };
 
+template <class T>
+inline T Where(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+
+// Both loads stay within 16-byte words that hold a wanted element, and so within the allocation.
+template <int kLanes, class T>
+inline Pack<T, kLanes> LoadShifted(const T* first) {
+  const int shift = uint64_t(first) / sizeof(T) % kLanes;
+  const auto* const packs = reinterpret_cast<const Pack<T, kLanes>*>(first - shift);
+  const Pack<T, kLanes> low = packs[0], high = packs[shift > 0];
+  auto both =
+      Fill<2 * kLanes>([&](int k) { return Where(k < kLanes, low, high).lane[k % kLanes]; });
+  // By one bit of the shift at a time, since registers cannot be indexed.
+#pragma unroll
+  for (int step = 1; step < kLanes; step *= 2) {
+    both = Fill<2 * kLanes>([&](int k) {
+      return Where((shift & step) != 0, both.lane[(k + step) % (2 * kLanes)], both.lane[k]);
+    });
+  }
+  return Fill<kLanes>([&](int k) { return both.lane[k]; });
+}
+
 template <class T, class Offset, int kRank, Access kAccess>
 struct Strided {
   const T* data;
@@ -116,6 +142,9 @@ struct Strided {
     // With more than one axis, rows hold whole packs, so that there is no short one.
     if (kAccess == Access::kVector && (kRank > 1 || valid == kLanes)) {
       return *reinterpret_cast<const Pack<T, kLanes>*>(data + walk.At(first));
+    }
+    if constexpr (kAccess == Access::kShifted && sizeof(T) * kLanes <= 16) {
+      if (valid == kLanes) return LoadShifted<kLanes>(data + first);
     }
     return walk.template Each<kLanes>(first, valid, [&](Offset offset) { return data[offset]; });
   }
@@ -142,11 +171,6 @@ inline T Gather(const T* table, int64_t offset) {
 template <class T>
 inline T Gather(T only, int64_t /*offset*/) {
   return only;
-}
-
-template <class T>
-inline T Where(bool condition, T a, T b) {
-  return condition ? a : b;
 }
 
 template <class T, class Offset, int kRank, Access kAccess>
@@ -180,8 +204,8 @@ inline void Store(T* out, const Pack<T, kLanes>& pack, int valid, bool aligned) 
 
 // Calls `body(first, valid)` if there is a pack for this thread.
 template <int kLanes, class Index, class Body>
-inline void WithOwnPack(Index count, Body body) {
-  const Index first = (Index(blockIdx.x) * kBlockThreads + threadIdx.x) * kLanes;
+inline void WithOwnPack(Index count, Body body, uint32_t first_block = 0) {
+  const Index first = (Index(blockIdx.x - first_block) * kBlockThreads + threadIdx.x) * kLanes;
   if (first < count) body(first, count - first < kLanes ? int(count - first) : kLanes);
 }
 
@@ -205,6 +229,47 @@ inline void RunScatter(T* out, Index count, Source source, const Places& places,
       if (k < valid && offset.lane[k] >= 0) out[place.lane[k] + offset.lane[k]] = values.lane[k];
     }
   });
+}
+
+// One part of a concatenation, which has the blocks from `first_block` up to the next part's.
+template <class T, int kRank, Access kAccess>
+struct Part {
+  Strided<T, int64_t, kRank, kAccess> values;
+  Positions<int64_t, int64_t, kRank, kAccess> places;
+  int64_t count;
+  int64_t first_block;
+  // Stands for all values if they have no address, since they were one element on the host.
+  T only;
+};
+
+// The count is a power of two. Spare parts come last, and start beyond the last block.
+template <class Part, int kCount>
+struct Parts {
+  Part parts[kCount];
+};
+
+template <int kLanes, class Index, class T, int kRank, Access kAccess, int kCount>
+inline void RunConcatenate(T* out, const Parts<Part<T, kRank, kAccess>, kCount>& all) {
+  int own = 0;
+#pragma unroll
+  for (int step = kCount / 2; step > 0; step /= 2) {
+    if (all.parts[own + step].first_block <= blockIdx.x) own += step;
+  }
+  const Part<T, kRank, kAccess> part = all.parts[own];
+  const auto copy = [&](Index first, int valid) {
+    const auto values = part.values.data != nullptr ? part.values(Lanes<kLanes>(), first, valid)
+                                                    : Splat<kLanes>(part.only);
+    const auto places = part.places(Lanes<kLanes>(), first, valid);
+    if constexpr (kAccess == Access::kVector) {
+      Store(out + places.lane[0], values, valid, /*aligned=*/true);
+    } else {
+#pragma unroll
+      for (int k = 0; k < kLanes; ++k) {
+        if (k < valid) out[places.lane[k]] = values.lane[k];
+      }
+    }
+  };
+  WithOwnPack<kLanes>(Index(part.count), copy, uint32_t(part.first_block));
 }
 
 // Only a thread that finds a fault touches the status.

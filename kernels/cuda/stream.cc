@@ -8,7 +8,6 @@
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
-#include <absl/functional/function_ref.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/cuda/codegen.h"
@@ -18,25 +17,34 @@ namespace tensord::cuda {
 namespace {
 
 // A launch cannot be taken back, so only a few milliseconds' worth is queued ahead of a check for a
-// stop: this much Kernel::Work, with each launch counted as at least its overhead.
-constexpr double kWorkPerWait = 0x1p32;
-constexpr double kWorkPerLaunch = kWorkPerWait / 32;
+// stop: two batches of this much Kernel::Work, with each launch counted as at least its overhead.
+constexpr double kWorkPerBatch = 0x1p32;
+constexpr double kWorkPerLaunch = kWorkPerBatch / 128;
+// A product is not bound by memory, so its operations take less time than others.
+constexpr double kProductsPerOperation = 16;
 // Some minutes of one thread.
 constexpr int64_t kLongestLoop = int64_t{1} << 32;
 
 CUdeviceptr AddressOf(const Buffer& buffer) { return reinterpret_cast<CUdeviceptr>(buffer.data()); }
+
+double WorkOf(const Kernel& kernel) {
+  const bool multiplies = std::holds_alternative<Matmul>(kernel.stages.front().primitive);
+  return std::max(kernel.Work() / (multiplies ? kProductsPerOperation : 1), kWorkPerLaunch);
+}
 
 // It names its code by the source, so that a cached plan keeps nothing loaded on the GPU.
 class CudaExecutable final : public Executable {
  public:
   explicit CudaExecutable(Kernel given)
       : Executable(std::move(given)),
-        work_(std::max(kernel().Work(), kWorkPerLaunch)),
+        work_(WorkOf(kernel())),
         choice_(Libraries::Choose(kernel().stages.front())) {
     if (choice_.library == nullptr) code_ = Generate(kernel());
   }
 
-  size_t workspace_bytes() const override { return choice_.workspace_bytes; }
+  size_t workspace_bytes() const override {
+    return code_ ? code_->workspace_bytes : choice_.workspace_bytes;
+  }
   size_t Footprint() const override {
     const size_t code = code_ ? code_->source.capacity() + 4 * code_->arguments.capacity() : 0;
     return sizeof *this + kernel().Footprint() + code;
@@ -89,6 +97,7 @@ class CudaStream final : public Stream {
 
   absl::Status Copy(BufferPtr from, BufferPtr to) override {
     RETURN_IF_ERROR(CheckNotStopped(stop_));
+    RETURN_IF_ERROR(EndTiming());
     if (from->on_host()) {
       in_use_.push_back(from);
       return driver_.Check(
@@ -122,7 +131,7 @@ class CudaStream final : public Stream {
         RETURN_IF_ERROR(context_.libraries()[prepared.choice()].Open(queue_.stream));
         continue;
       }
-      if (code->blocks > INT32_MAX || code->longest_loop > kLongestLoop) {
+      if (std::ranges::max(code->blocks) > INT32_MAX || code->longest_loop > kLongestLoop) {
         return Error(Reason::kLimit, "the work is too large for one launch");
       }
       compiled.push_back(executable);
@@ -136,30 +145,34 @@ class CudaStream final : public Stream {
 
   absl::Status Run(const Executable& executable, const Addresses& addresses) override {
     const auto& prepared = static_cast<const CudaExecutable&>(executable);
-    if (queued_work_ >= kWorkPerWait) RETURN_IF_ERROR(Wait());
+    if (queued_work_ >= kWorkPerBatch) RETURN_IF_ERROR(EndBatch());
     queued_work_ += prepared.work();
     RETURN_IF_ERROR(CheckNotStopped(stop_));
+    if (!std::exchange(has_begun_, true)) RETURN_IF_ERROR(Record(queue_.start));
+    has_untimed_kernels_ = true;
     const std::optional<Code>& code = prepared.code();
-    if (!code) return Timed([&] { return RunInLibrary(prepared, addresses); });
+    if (!code) return RunInLibrary(prepared, addresses);
     const KernelCache::Function& function = loaded_.at(&executable);
     in_use_.push_back(function);
-    std::string bytes = code->ArgumentsFor(addresses);
-    absl::InlinedVector<void*, 16> arguments;
-    for (const size_t start : code->starts) arguments.push_back(&bytes[start]);
-    return Timed([&] {
-      return driver_.Check(
-          driver_.cuLaunchKernel(function.get(), code->blocks, 1, 1, kBlockThreads, 1, 1, 0,
+    for (int launch = 0; launch < std::ssize(code->blocks); ++launch) {
+      std::string bytes = code->ArgumentsFor(addresses, launch);
+      absl::InlinedVector<void*, 16> arguments;
+      for (const size_t start : code->starts) arguments.push_back(&bytes[start]);
+      RETURN_IF_ERROR(driver_.Check(
+          driver_.cuLaunchKernel(function.get(), code->blocks[launch], 1, 1, kBlockThreads, 1, 1, 0,
                                  queue_.stream, arguments.data(), nullptr),
-          "launching a kernel");
-    });
+          "launching a kernel"));
+    }
+    return absl::OkStatus();
   }
 
   void Commit() override { stop_ = {}; }
 
   absl::StatusOr<std::chrono::nanoseconds> Finish() override {
+    RETURN_IF_ERROR(EndTiming());
     RETURN_IF_ERROR(Wait());
     float milliseconds = 0;
-    if (launches_ > 0) {
+    if (has_begun_) {
       RETURN_IF_ERROR(driver_.Check(
           driver_.cuEventElapsedTime(&milliseconds, queue_.start, queue_.end), "timing kernels"));
     }
@@ -176,23 +189,36 @@ class CudaStream final : public Stream {
     absl::Status status = context_.libraries()[prepared.choice()].Run(
         {prepared.kernel().stages.front(), addresses, queue_.stream, stop_, allocate});
     for (BufferPtr& buffer : workspaces) Drop(std::move(buffer));
+    // A library does not tell a lost GPU from its other errors, but the driver does.
+    if (!status.ok()) RETURN_IF_ERROR(EndTiming());
     return status;
   }
 
-  absl::Status Timed(absl::FunctionRef<absl::Status()> launch) {
-    const auto record = [&](CUevent event) {
-      return driver_.Check(driver_.cuEventRecord(event, queue_.stream), "launching a kernel");
-    };
-    if (launches_++ == 0) RETURN_IF_ERROR(record(queue_.start));
-    absl::Status launched = launch();
-    // Even after a failure, since a library does not tell a lost GPU from its other errors.
-    RETURN_IF_ERROR(record(queue_.end));
-    return launched;
+  absl::Status Record(CUevent event) {
+    return driver_.Check(driver_.cuEventRecord(event, queue_.stream), "launching a kernel");
+  }
+
+  // Called before each copy and each wait, so that the kernels' time ends with the last of them.
+  absl::Status EndTiming() {
+    return std::exchange(has_untimed_kernels_, false) ? Record(queue_.end) : absl::OkStatus();
+  }
+
+  // Waits only for the batch before, so that the GPU has this one to go on with.
+  absl::Status EndBatch() {
+    if (in_use_by_last_batch_) {
+      RETURN_IF_ERROR(
+          driver_.Check(driver_.cuEventSynchronize(queue_.mark), "waiting for the GPU"));
+    }
+    RETURN_IF_ERROR(Record(queue_.mark));
+    in_use_by_last_batch_ = std::exchange(in_use_, {});
+    queued_work_ = 0;
+    return absl::OkStatus();
   }
 
   absl::Status Wait() {
     const CUresult result = context_.Wait(queue_.stream);
     in_use_.clear();
+    in_use_by_last_batch_.reset();
     queued_work_ = 0;
     return driver_.Check(result, "waiting for the GPU");
   }
@@ -208,8 +234,11 @@ class CudaStream final : public Stream {
   std::unordered_map<const Executable*, KernelCache::Function> loaded_;
   // The kernels, host buffers and other streams' buffers that queued work refers to.
   std::vector<std::shared_ptr<const void>> in_use_;
-  int64_t launches_ = 0;
-  double queued_work_ = 0;
+  // Those of the work before the queue's mark. None unless a batch has ended since the last wait.
+  std::optional<std::vector<std::shared_ptr<const void>>> in_use_by_last_batch_;
+  double queued_work_ = 0;  // In the present batch.
+  bool has_begun_ = false;
+  bool has_untimed_kernels_ = false;
 };
 
 }  // namespace

@@ -54,7 +54,8 @@ class Executor {
 
     if (!committed.empty()) {
       RETURN_IF_ERROR(Load(committed));
-      RETURN_IF_ERROR(Finish().status());
+      // Only a status can still tell of a failure.
+      if (!plan_.statuses.empty()) RETURN_IF_ERROR(Finish().status());
       RETURN_IF_ERROR(CheckNotStopped(context_.stop));
       RETURN_IF_ERROR(commit(slots_));
       stream_->Commit();

@@ -36,7 +36,8 @@ struct Execution {
 
 // Called at the plan's commit, when all has been checked and allocated. It sees to it that the
 // replaced inputs which the plan overwrites have no other reader, if need be by putting copies in
-// their slots. Once it has succeeded, the run cannot be stopped.
+// their slots. Queued kernels may still read the buffers that were there, so it keeps those until
+// the run ends. Once it has succeeded, the run cannot be stopped.
 using Commit = std::function<absl::Status(Slots& slots)>;
 
 // Turns the plan's folded steps into constants. They run on the device that the plan is for, so

@@ -142,10 +142,13 @@ class Lowerer final : public Emitter {
   Value RunInto(const Value& base, const Primitive& primitive, const TensorType& result,
                 std::span<const Value> operands) override {
     Term::Application call{primitive};
-    std::vector<Term::Operand> read = OperandsOf(operands, TraitsOf(primitive).reads);
-    const bool reads_an_old_value =
-        bases_.contains(TermOf(operands[0])) && operands[0].id != base.id;
-    if (reads_an_old_value) SetAside(operands[0], read[0]);
+    const Reads reads = TraitsOf(primitive).reads;
+    std::vector<Term::Operand> read = OperandsOf(operands, reads);
+    for (size_t i = 0; i < (reads == Reads::kProgram ? 1 : read.size()); ++i) {
+      const bool is_an_old_value =
+          bases_.contains(TermOf(operands[i])) && operands[i].id != base.id;
+      if (is_an_old_value) SetAside(operands[i], read[i]);
+    }
     if (base.given()) bases_.insert(call.base.emplace(TermOf(base)));
     return RowMajorValue(Intern({std::move(call), result.dtype, result.count(), std::move(read)}),
                          result.shape);
@@ -164,6 +167,13 @@ class Lowerer final : public Emitter {
   Value Copy(const Value& x) override {
     if (x.count() == 0) return RowMajor(x);
     return RowMajorValue(Add({Term::Copy(), x.dtype, x.count(), OperandsOf({&x, 1})}), x.shape());
+  }
+
+  bool IsInMemory(const Value& x) const override {
+    const Term& term = terms_[TermOf(x)];
+    if (term.As<Term::Positions>() != nullptr) return false;
+    return term.As<Term::Elementwise>() == nullptr ||
+           !terms_.IsWhole({TermOf(x), x.layout.Collapsed()});
   }
 
   absl::StatusOr<bool> RequireOnHost(const Value& integers,

@@ -24,10 +24,11 @@ int64_t PowerOfTwoFrom(int64_t n) { return static_cast<int64_t>(std::bit_ceil<ui
 
 // Whole rows if they fit in cache and can fill the device; else hundreds of chunks. A device adds
 // up to 64 elements of a column in turn, which is too few for a sum to stall.
-int64_t ReductionChunk(const Span& span) {
+int64_t ReductionChunk(const Span& span, const Abilities& abilities) {
   constexpr int64_t kTile = 1 << 14;
   if (span.inner > 1) return std::max<int64_t>(kTile / PowerOfTwoFrom(span.inner), 64);
-  if (span.length <= (span.outer >= 16 ? kLongestRow : kTile)) return span.length;
+  if (span.length <= (span.outer >= abilities.rows_at_once ? kLongestRow : kTile))
+    return span.length;
   return std::clamp(PowerOfTwoFrom(span.outer * span.length / 512), kTile / 4, kTile);
 }
 
@@ -45,14 +46,16 @@ Value ReduceChunks(Opcode combine, const Value& x, const Span& span, bool masked
 
 // Calls `round(span)` for each step of a reduction, and returns the result's shape. It takes each
 // run of neighbouring axes in turn, from the last, so no elements are moved for it.
-Shape ForEachRound(Shape shape, const Axes& axes, int64_t longest_chunk,
+Shape ForEachRound(const Value& x, const Axes& axes, int64_t longest_chunk,
                    absl::FunctionRef<void(const Span&)> round) {
+  const Abilities& abilities = x.emit->abilities();
+  Shape shape = x.shape();
   const bool is_empty = ElementCount(shape) == 0;
   for (int64_t end = std::ssize(shape); end > 0;) {
     int64_t begin = end;
     while (begin > 0 && (axes[begin - 1] || shape[begin - 1] == 1)) --begin;
     for (Span span = SpanOf(shape, begin, end); span.length > 1 && !is_empty;) {
-      span.chunk = std::min({span.length, ReductionChunk(span), longest_chunk});
+      span.chunk = std::min({span.length, ReductionChunk(span, abilities), longest_chunk});
       round(span);
       span.length = span.chunks();
     }
@@ -63,7 +66,7 @@ Shape ForEachRound(Shape shape, const Axes& axes, int64_t longest_chunk,
 }
 
 Value Reduced(Opcode combine, Value x, const Axes& axes, bool masked) {
-  const Shape shape = ForEachRound(x.shape(), axes, kLongestRow, [&](const Span& span) {
+  const Shape shape = ForEachRound(x, axes, kLongestRow, [&](const Span& span) {
     x = ReduceChunks(combine, x, span, std::exchange(masked, false));
   });
   if (x.count() == 0) return Filled(*x.emit, {x.dtype, shape}, combine == Opcode::kAdd ? 0 : 1);
@@ -149,7 +152,7 @@ Value SearchForExtreme(Opcode combine, const Value& x, int64_t axis) {
 }
 
 // The first `keep` along the last axis, of shape [rows, keep].
-Value SortRecords(Value records, int64_t keep) {
+Value SortRecords(Value records, int64_t keep, bool indexed) {
   Emitter& emit = *records.emit;
   Span span = SpanOf(records.shape(), records.rank() - 1, records.rank());
   const auto run = [&](auto primitive) {
@@ -157,9 +160,18 @@ Value SortRecords(Value records, int64_t keep) {
     records = emit.Run(primitive, {records.dtype, {span.outer, span.length}}, {&records, 1});
   };
 
+  // A pass by radix costs no more than a round of merges, so whichever takes fewer is chosen.
+  const Abilities& abilities = emit.abilities();
+  const size_t passes = SizeOf(records.dtype) / (indexed ? 2 : 1);
+  if (abilities.sorts_by_radix && keep == span.length &&
+      span.length > abilities.sorted_at_once << (passes - 1)) {
+    run(Sort{span, keep, indexed});
+    return records;
+  }
+
   // While the best few are wanted, each round keeps them from each chunk and forgets the rest.
   const int64_t chunk =
-      std::min(emit.abilities().sorted_at_once, 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
+      std::min(abilities.sorted_at_once, 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
   int64_t chunks = 0;
   do {
     span.chunk = std::min(chunk, span.length);
@@ -194,7 +206,7 @@ Value ProductOver(const Value& x, const Axes& axes) {
   if (x.count() == 0) return ReduceOver(Opcode::kMultiply, InDouble(x), axes);
   Unbounded product = Unbounded::Of(InDouble(x));
   bool is_normal = true;
-  const Shape shape = ForEachRound(x.shape(), axes, Unbounded::kFactors, [&](const Span& span) {
+  const Shape shape = ForEachRound(x, axes, Unbounded::kFactors, [&](const Span& span) {
     product =
         (std::exchange(is_normal, false) ? product : product.Normalized()).ChunkProducts(span);
   });
@@ -286,7 +298,8 @@ Value OrderOf(const Value& keys, int64_t keep) {
   if (ElementCount(shape) == 0) return Filled(*keys.emit, {DType::kInt64, shape}, 0);
   const DType half = keys.shape().back() >> 32 == 0 ? keys.dtype : DType::kUint64;
   const Value indices = IndicesAlong(*keys.emit, keys.shape(), keys.rank() - 1, half);
-  const Value records = SortRecords(Apply(Opcode::kJoin, Cast(keys, half), indices), keep);
+  const Value records =
+      SortRecords(Apply(Opcode::kJoin, Cast(keys, half), indices), keep, /*indexed=*/true);
   return Reshape(Apply(Opcode::kLowHalf, records), shape);
 }
 
@@ -295,7 +308,8 @@ Value SortRows(const Value& x) {
   const DType wide = SizeOf(x.dtype) >= 4 ? x.dtype
                      : IsHalf(x.dtype)    ? DType::kFloat32
                                           : DType::kInt32;
-  return Cast(Reshape(SortRecords(Cast(x, wide), x.shape().back()), x.shape()), x.dtype);
+  const Value sorted = SortRecords(Cast(x, wide), x.shape().back(), /*indexed=*/false);
+  return Cast(Reshape(sorted, x.shape()), x.dtype);
 }
 
 // Every element takes the same steps of a binary search, so that they are a map, and many are under

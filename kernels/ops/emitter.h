@@ -88,6 +88,9 @@ class Emitter {
   // Row-major, in a buffer of its own.
   virtual Value Copy(const Value& x) = 0;
 
+  // Whether it is read from memory in any case, so that nothing could be fused with its reader.
+  virtual bool IsInMemory(const Value& x) const = 0;
+
   // Gives a weak value its dtype. Fails if it does not fit.
   virtual absl::StatusOr<Value> Convert(const Value& weak, DType dtype) = 0;
 

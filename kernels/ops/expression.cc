@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <utility>
 
 namespace tensord {
 namespace {
@@ -168,15 +169,29 @@ Value Concat(std::span<const Value> parts, int64_t axis, DType dtype) {
   for (const Value& part : parts.subspan(1)) type.shape[axis] += part.shape()[axis];
   const Layout whole = Layout::RowMajor(type.shape);
   Value result;
+  // Parts that need only be copied share a kernel. Any other is computed straight into its places.
+  std::vector<Value> pairs;
+  const auto copy_pairs = [&] {
+    const Primitive primitive = pairs.size() > 2 ? Primitive(Concatenate()) : Scatter();
+    if (!pairs.empty()) result = emit.RunInto(result, primitive, type, std::exchange(pairs, {}));
+  };
   int64_t start = 0;
   for (const Value& part : parts) {
     const int64_t extent = part.shape()[axis];
     if (extent == type.shape[axis]) return Cast(part, dtype);
     if (part.count() == 0) continue;
     const Value places = emit.Positions(whole.Sliced(axis, start, extent), DType::kInt64);
-    result = emit.RunInto(result, Scatter(), type, std::array{Cast(part, dtype), places});
+    const Value values = Cast(part, dtype);
+    if (emit.IsInMemory(values) &&
+        values.layout.Collapsed().shape.size() <= Concatenate::kMaxAxes) {
+      pairs.insert(pairs.end(), {values, places});
+      if (pairs.size() == 2 * Concatenate::kMaxParts) copy_pairs();
+    } else {
+      result = emit.RunInto(result, Scatter(), type, std::array{values, places});
+    }
     start += extent;
   }
+  copy_pairs();
   return result.given() ? result : Filled(emit, type, 0);
 }
 

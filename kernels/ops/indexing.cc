@@ -111,11 +111,24 @@ Lowered SelectIndex(const OpCall& call) {
 }
 
 // Turns each offset that comes again later into -1. So the last wins, whichever thread is first.
-Value WithoutRepeats(const Value& given) {
-  if (given.count() <= 1) return given;
+// Each is the start of one of `rows` rows, of `length` elements.
+Value WithoutRepeats(const Value& given, int64_t rows, int64_t length) {
+  // Up to this many rows for each offset, a table of the rows takes no more memory than a sort.
+  constexpr int64_t kDense = 8;
+  if (given.count() <= 1 || length == 0) return given;
+  Emitter& emit = *given.emit;
   const Value offsets = Flatten(given);
   const int64_t count = offsets.count();
-  const Value order = OrderOf(Apply(Opcode::kOrderKey, offsets), count);
+  const Value row = length == 1 ? offsets : Apply(Opcode::kFloorDivide, offsets, length);
+  if (rows / kDense <= count) {
+    const DType dtype = count <= INT32_MAX ? DType::kInt32 : DType::kInt64;
+    const Value turn = IndicesAlong(emit, {count}, 0, dtype);
+    const Value last = Accumulated(Opcode::kMaximum, Filled(emit, {dtype, {1, rows, 1}}, 0),
+                                   Reshape(row, {1, count}), Reshape(turn, {1, count, 1}));
+    return Reshape(Where(Equal(Take(Flatten(last), row), turn), offsets, -1), given.shape());
+  }
+  const Value order =
+      OrderOf(Cast(row, rows <= UINT32_MAX ? DType::kUint32 : DType::kUint64), count);
   const Value sorted = Take(offsets, order);
   const Value repeated = Equal(Slice(sorted, 0, 0, count - 1), Slice(sorted, 0, 1, count - 1));
   const Value losers = Where(repeated, Slice(order, 0, 0, count - 1), -1);
@@ -125,10 +138,14 @@ Value WithoutRepeats(const Value& given) {
 
 Lowered UpdateIndex(const OpCall& call) {
   ASSIGN_OR_RETURN(const Value x, Strong(call.operands[0]));
-  ASSIGN_OR_RETURN(const Selection selection,
-                   Select(call, Layout::RowMajor(x.shape()),
-                          call.operands.subspan(1, call.operands.size() - 2)));
-  return Update(call, x, selection.others, WithoutRepeats(selection.offsets));
+  const std::span indices = call.operands.subspan(1, call.operands.size() - 2);
+  ASSIGN_OR_RETURN(const Selection selection, Select(call, Layout::RowMajor(x.shape()), indices));
+  ASSIGN_OR_RETURN(const int64_t axis, call.Axis(x.rank()));
+  const auto first = x.shape().begin() + axis;
+  const auto end = first + std::ssize(indices);
+  return Update(call, x, selection.others,
+                WithoutRepeats(selection.offsets, ElementCount({first, end}),
+                               ElementCount({end, x.shape().end()})));
 }
 
 absl::StatusOr<Opcode> Combination(const std::string& name, DType dtype) {

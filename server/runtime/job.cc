@@ -191,7 +191,9 @@ class Runner {
     const std::vector<BufferPtr*> replaced = Overwritten(plan, Ownership::kReplaced, slots);
     Session::WriteLock& lock = write_lock_.emplace(*request_.session, stored_, replaced);
     for (BufferPtr* buffer : replaced) {
-      if (!lock.Holds(*buffer)) RETURN_IF_ERROR(Unshare(*buffer, context_));
+      if (lock.Holds(*buffer)) continue;
+      still_read_.push_back(*buffer);
+      RETURN_IF_ERROR(Unshare(*buffer, context_));
     }
     lock.BeginWriting();
     return absl::OkStatus();
@@ -226,6 +228,8 @@ class Runner {
   double work_ = 0;
   size_t steps_ = 0;
   std::optional<Session::WriteLock> write_lock_;
+  // By kernels that were queued before the commit.
+  std::vector<BufferPtr> still_read_;
 };
 
 }  // namespace

@@ -199,13 +199,13 @@ def test_a_long_graph_over_its_operand_can_be_stopped(serve):
 
 def test_the_emulator_is_not_waited_for_at_each_gather(serve, tmp_path):
     log = tmp_path / "waits"
-    remote = Remote(serve(**emulated(EMULATOR_WAIT_LOG=str(log))).address, "cuda")
+    remote = Remote(serve(**emulated(EMULATOR_STREAM_LOG=str(log))).address, "cuda")
     graph = Graph()
     table = x = graph.input(np.array([1, 2, 3, 0]))
     for _ in range(10):
         x = graph.add("take", table, x)
     assert remote.run(graph, [x])[0].tolist() == [3, 0, 1, 2]
-    assert len(log.read_text().split()) == 1
+    assert log.read_text().split().count("wait") == 1
     # The gathers after the first go on with an index that is in range, or the emulator would fault.
     graph.inputs[table] = np.array([1, 2, 10**12, 0])
     with pytest.raises(RefusedError, match=f"INDEX: node 0 .* index {10**12} is out of range"):

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/codegen.h"
 #include "kernels/cuda/compiler.h"
+#include "kernels/cuda/radix_kernel.h"
 #include "kernels/cuda/tile_kernels.h"
 #include "kernels/graph/fuse.h"
 #include "kernels/graph/lower.h"
@@ -62,13 +63,16 @@ MapProgram Dense(DType dtype, int inputs, std::vector<Instruction> instructions,
           std::move(instructions), count};
 }
 
-// Of each kernel of an op on float32[512, 4096], with any further operands after that.
+// Of each kernel of an op.
 std::vector<std::string> SourcesOf(const char* op, const Attributes& attributes,
-                                   std::vector<InputType> inputs = {}) {
-  inputs.insert(inputs.begin(), TensorInput{{kFloat32, {512, 4096}}});
+                                   const std::vector<TensorType>& types = {
+                                       {kFloat32, {512, 4096}}}) {
+  std::vector<InputType> inputs;
+  inputs.reserve(types.size());
+  for (const TensorType& type : types) inputs.emplace_back(TensorInput{type});
   const Graph graph =
       Must(Graph::OfOneOp(*Must(FindOp(op)), std::vector(inputs.size(), true), attributes));
-  const Terms terms = Must(Lower(graph, inputs, {cuda::kSortedAtOnce}));
+  const Terms terms = Must(Lower(graph, inputs, cuda::AbilitiesOfAGpu()));
   std::vector<std::string> sources;
   for (const Fused& fused : Fuse(terms)) sources.push_back(cuda::Generate(fused.kernel).source);
   return sources;
@@ -149,7 +153,7 @@ TEST_P(Nvrtc, ConvolutionAndAttentionSpillNothing) {
   for (const auto& [op, arity] : {std::pair("conv", 2), std::pair("attention", 3)}) {
     const Graph graph = Must(Graph::OfOneOp(*Must(FindOp(op)), std::vector(arity, true), {}));
     const std::vector<InputType> inputs(arity, TensorInput{{kFloat32, {16, 8, 64, 64}}});
-    for (const Fused& fused : Fuse(Must(Lower(graph, inputs, {cuda::kSortedAtOnce})))) {
+    for (const Fused& fused : Fuse(Must(Lower(graph, inputs, cuda::AbilitiesOfAGpu())))) {
       const auto ptx = cuda::Compile(nvrtc_, cuda::Generate(fused.kernel).source, GetParam());
       ASSERT_TRUE(ptx.ok()) << op << ": " << ptx.status();
       EXPECT_THAT(*ptx, HasSubstr("fma.rn.f32")) << op;
@@ -160,7 +164,7 @@ TEST_P(Nvrtc, ConvolutionAndAttentionSpillNothing) {
 
 TEST_P(Nvrtc, ChecksIndicesInOneKernelWithNoBarrier) {
   const std::vector<std::string> sources =
-      SourcesOf("take", {{"axis", 0}}, {TensorInput{{kInt32, {100'000}}}});
+      SourcesOf("take", {{"axis", 0}}, {{kFloat32, {512, 4096}}, {kInt32, {100'000}}});
   const std::string ptx = Must(cuda::Compile(nvrtc_, sources.at(0), GetParam()));
   EXPECT_THAT(ptx, ContainsRegex("(atom|red)\\.global\\.max\\.u64"));
   EXPECT_THAT(ptx, Not(HasSubstr("bar.sync")));
@@ -169,11 +173,85 @@ TEST_P(Nvrtc, ChecksIndicesInOneKernelWithNoBarrier) {
 TEST_P(Nvrtc, CompilesTheSortingOfWideRecords) {
   const Graph graph = Must(Graph::OfOneOp(*Must(FindOp("argsort")), {true}, {}));
   const std::vector<InputType> inputs = {TensorInput{{kFloat64, {2 * cuda::kSortedAtOnce}}}};
-  for (const Fused& fused : Fuse(Must(Lower(graph, inputs, {cuda::kSortedAtOnce})))) {
+  for (const Fused& fused : Fuse(Must(Lower(graph, inputs, cuda::AbilitiesOfAGpu())))) {
     const std::string source = cuda::Generate(fused.kernel).source;
     EXPECT_THAT(source, HasSubstr("WideRecord"));
     EXPECT_THAT(Must(cuda::Compile(nvrtc_, source, GetParam())), Not(HasSubstr(".local")));
   }
+}
+
+TEST_P(Nvrtc, RowsOfOddLengthLoadSixteenBytes) {
+  FailOnSpills();
+  for (const int64_t rows : {16, 512}) {
+    const std::string source = SourcesOf("softmax", {}, {{kFloat32, {rows, 50'257}}}).at(0);
+    const std::string ptx = Must(cuda::Compile(nvrtc_, source, GetParam()));
+    EXPECT_THAT(ptx, ContainsRegex("ld\\.global\\.v4\\..32")) << rows;
+    EXPECT_THAT(ptx, Not(HasSubstr(".local"))) << rows;
+  }
+}
+
+TEST_P(Nvrtc, MultipliesBytesOnTensorCores) {
+  FailOnSpills();
+  for (const auto& [left, right, types] :
+       {std::tuple(kInt8, kInt8, "s8.s8"), std::tuple(kInt8, kUint8, "s8.u8"),
+        std::tuple(kUint8, kInt8, "u8.s8"), std::tuple(kUint8, kUint8, "u8.u8")}) {
+    const std::string source =
+        SourcesOf("matmul", {{"dtype", kInt32}}, {{left, {512, 512}}, {right, {512, 512}}}).at(0);
+    const std::string ptx = Must(cuda::Compile(nvrtc_, source, GetParam()));
+    EXPECT_THAT(ptx, HasSubstr(std::string("mma.sync.aligned.m16n8k32.row.col.s32.") + types));
+    EXPECT_THAT(ptx, ContainsRegex("ld\\.global\\.v4\\..32")) << types;
+    EXPECT_THAT(ptx, Not(HasSubstr(".local"))) << types;
+  }
+}
+
+TEST_P(Nvrtc, LeavesTensorCoresWhereTheyAreMissingOrWouldWrap) {
+  const auto source = [](int64_t k, DType dtype) {
+    return SourcesOf("matmul", {{"dtype", dtype}}, {{kUint8, {512, k}}, {kUint8, {k, 512}}}).at(0);
+  };
+  EXPECT_THAT(source(33'025, kInt64), HasSubstr("RunByteMatmul"));
+  EXPECT_THAT(source(33'026, kInt64), HasSubstr("RunMatmul"));
+  EXPECT_THAT(source(512, kFloat32), HasSubstr("RunMatmul"));
+  EXPECT_THAT(Must(cuda::Compile(nvrtc_, source(512, kInt32), 75)), Not(HasSubstr("mma.sync")));
+}
+
+TEST_P(Nvrtc, SortsByRadixWithinRegistersAndSharedMemory) {
+  FailOnSpills();
+  for (const auto& [op, type] : {std::pair("sort", TensorType{kFloat32, {1 << 22}}),
+                                 std::pair("sort", TensorType{kFloat64, {int64_t{1} << 31}}),
+                                 std::pair("argsort", TensorType{kFloat32, {1 << 22}}),
+                                 std::pair("argsort", TensorType{kFloat64, {1 << 22}})}) {
+    const std::string ptx =
+        Must(cuda::Compile(nvrtc_, SourcesOf(op, {}, {type}).at(0), GetParam()));
+    // Other blocks must see a report at once, and all of it.
+    EXPECT_THAT(ptx, ContainsRegex("ld\\.volatile\\.global\\..64")) << op;
+    EXPECT_THAT(ptx, ContainsRegex("st\\.volatile\\.global\\..64")) << op;
+    EXPECT_THAT(ptx, Not(HasSubstr(".local"))) << op;
+  }
+}
+
+// The emulator finishes each block before the next, and so never finds a mere count.
+TEST(RadixSort, ATileAddsUpCountsBackToTheNearestEnd) {
+  using cuda::kDigits;
+  using cuda::Report;
+  std::vector<uint64_t> reports(5 * kDigits);
+  reports[0] = Report::OfEnd(7, 1);
+  reports[kDigits] = Report::OfEnd(7, uint64_t{1} << 40);
+  reports[2 * kDigits] = Report::OfCount(7, 0);
+  reports[3 * kDigits] = Report::OfCount(7, 4096);
+  EXPECT_EQ(Report::LookBack(7, &reports[4 * kDigits]), (uint64_t{1} << 40) + 4096);
+  EXPECT_LT(Report::OfEnd(6, uint64_t{1} << 40), Report::OfCount(7, 0))
+      << "an old one is waited out";
+}
+
+TEST_P(Nvrtc, ConcatenatesFromATableInItsArguments) {
+  FailOnSpills();
+  const std::vector<std::string> sources =
+      SourcesOf("concat", {{"axis", 1}}, std::vector(100, TensorType{kFloat32, {64, 64}}));
+  ASSERT_EQ(sources.size(), 1);
+  const std::string ptx = Must(cuda::Compile(nvrtc_, sources[0], GetParam()));
+  EXPECT_THAT(ptx, ContainsRegex("ld(\\.global)?\\.v4\\..32"));
+  EXPECT_THAT(ptx, ContainsRegex("st\\.global\\.v4\\..32"));
+  EXPECT_THAT(ptx, Not(HasSubstr(".local")));
 }
 
 TEST_P(Nvrtc, ManyInputsOfBytesSpillNothing) {

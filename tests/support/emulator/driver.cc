@@ -13,7 +13,9 @@
 //   EMULATOR_COMPUTE_MODE   The first GPU's CUcomputemode.
 //   EMULATOR_NO_BUILTINS    1 if NVRTC cannot find its second library.
 //   EMULATOR_LAUNCH_LOG     A file that gets a line for each launch, with its GPU's number.
-//   EMULATOR_WAIT_LOG       The same for each wait for a stream that has work.
+//   EMULATOR_STREAM_LOG     The same for each "launch BLOCKS", each "record" of an event, each
+//   "wait"
+//                           for a stream that has work, and each "pause" until an event.
 //   EMULATOR_SLOW_LOG       The same for each "compile", "pin" and "unpin", as it begins.
 //   EMULATOR_GATE           A file. While it exists, those three calls do not return.
 #include <algorithm>
@@ -49,6 +51,9 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
+  unsigned flags;
+  CUstream stream = nullptr;
+  // 0 until it has happened.
   std::chrono::steady_clock::time_point time;
 };
 
@@ -125,6 +130,20 @@ char* DeviceBytes(CUdeviceptr address, size_t size, CUstream stream) {
 CUresult Enqueue(CUstream stream, std::function<void()> work) {
   Require(current == stream->context, "a stream is used with its own context current");
   stream->pending.push_back(std::move(work));
+  return sticky_error;
+}
+
+// Runs the stream's work until `is_done`, or all of it. The caller holds the mutex.
+CUresult RunUntil(CUstream stream, const std::function<bool()>& is_done) {
+  for (const auto& entry : allocations) {
+    entry.second.Expose(entry.second.context == stream->context);
+  }
+  auto work = stream->pending.begin();
+  for (; work != stream->pending.end() && !is_done(); ++work) {
+    if (sticky_error == CUDA_SUCCESS) (*work)();
+  }
+  stream->pending.erase(stream->pending.begin(), work);
+  for (const auto& entry : allocations) entry.second.Expose(false);
   return sticky_error;
 }
 
@@ -329,27 +348,30 @@ CUresult cuStreamQuery(CUstream stream) {
 CUresult cuStreamSynchronize(CUstream stream) {
   const std::lock_guard lock(mutex);
   Require(stream->context->flags == CU_CTX_SCHED_BLOCKING_SYNC, "a wait does not spin on a core");
-  if (!stream->pending.empty()) emulator::Note("EMULATOR_WAIT_LOG", "wait");
-  for (const auto& entry : allocations) {
-    entry.second.Expose(entry.second.context == stream->context);
-  }
-  for (const auto& work : std::exchange(stream->pending, {})) {
-    if (sticky_error == CUDA_SUCCESS) work();
-  }
-  for (const auto& entry : allocations) entry.second.Expose(false);
-  return sticky_error;
+  if (!stream->pending.empty()) emulator::Note("EMULATOR_STREAM_LOG", "wait");
+  return RunUntil(stream, [] { return false; });
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
+CUresult cuEventCreate(CUevent* event, unsigned flags) {
   const std::lock_guard lock(mutex);
-  *event = &events.emplace_back();
+  *event = &events.emplace_back(CUevent_st{flags, nullptr, {}});
   return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   const std::lock_guard lock(mutex);
+  emulator::Note("EMULATOR_STREAM_LOG", "record");
+  event->stream = stream;
   event->time = {};
   return Enqueue(stream, [event] { event->time = std::chrono::steady_clock::now(); });
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  const std::lock_guard lock(mutex);
+  Require((event->flags & CU_EVENT_BLOCKING_SYNC) != 0, "a wait does not spin on a core");
+  Require(event->stream != nullptr, "an event is waited for after it was recorded");
+  emulator::Note("EMULATOR_STREAM_LOG", "pause");
+  return RunUntil(event->stream, [event] { return event->time.time_since_epoch().count() != 0; });
 }
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
@@ -402,6 +424,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
   }
   const size_t number = ++launches;
   emulator::Note("EMULATOR_LAUNCH_LOG", std::to_string(stream->context->number));
+  emulator::Note("EMULATOR_STREAM_LOG", "launch " + std::to_string(blocks));
   return Enqueue(stream, [=]() mutable {
     std::vector<void*> pointers;
     for (std::string& copy : copies) pointers.push_back(copy.data());

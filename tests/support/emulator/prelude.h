@@ -77,8 +77,10 @@ void atomicMin(T* at, T value) {
   if (value < *at) *at = value;
 }
 template <class T>
-void atomicAdd(T* at, T value) {
+T atomicAdd(T* at, T value) {
+  const T before = *at;
   *at += value;
+  return before;
 }
 
 // Where a thread that has a stack of its own goes to wait.
@@ -87,6 +89,26 @@ static void* scheduler;
 static void __syncthreads() {
   if (scheduler == nullptr) __builtin_trap();  // The block's first thread passed no barrier.
   scheduler = jump_fcontext(scheduler, &scheduler).context;
+}
+
+// A warp's barriers hold up its whole block, so all of the block's threads must pass them.
+inline void __syncwarp() { __syncthreads(); }
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  static unsigned votes[1024 / 32];
+  if (mask != ~0U) __builtin_trap();
+  unsigned& of_warp = votes[threadIdx.x / 32];
+  of_warp = (of_warp & ~(1U << threadIdx.x % 32)) | static_cast<unsigned>(vote) << threadIdx.x % 32;
+  __syncwarp();
+  const unsigned result = of_warp;
+  __syncwarp();
+  return result;
+}
+
+inline int __popc(unsigned bits) {
+  int count = 0;
+  for (; bits != 0; bits &= bits - 1) ++count;
+  return count;
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
