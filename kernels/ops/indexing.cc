@@ -129,9 +129,9 @@ Value WithoutRepeats(const Value& given, int64_t rows, int64_t length) {
   }
   const Value order =
       OrderOf(Cast(row, rows <= UINT32_MAX ? DType::kUint32 : DType::kUint64), count);
-  const Value sorted = Take(offsets, order);
-  const Value repeated = Equal(Slice(sorted, 0, 0, count - 1), Slice(sorted, 0, 1, count - 1));
-  const Value losers = Where(repeated, Slice(order, 0, 0, count - 1), -1);
+  const Value earlier = Slice(order, 0, 0, count - 1);
+  const Value later = Slice(order, 0, 1, count - 1);
+  const Value losers = Where(Equal(Take(offsets, earlier), Take(offsets, later)), earlier, -1);
   return Reshape(Replace(offsets, {{count - 1}, {0}}, FilledLike(losers, -1), losers),
                  given.shape());
 }

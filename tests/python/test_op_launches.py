@@ -160,8 +160,8 @@ def watched(serve, tmp_path):
 def test_the_emulator_gets_a_block_for_each_multiprocessor_from_few_long_rows(watched):
     watched.store("x", "ones", shape=(16, 50_257), dtype=np.dtype("f"))
     watched.watch(watched.store, "y", "softmax", "x")
-    # The others combine the chunks' totals.
-    assert sorted(blocks >= 132 for blocks in watched.grids) == [False] * 2 + [True] * 4
+    # The others work only on the chunks' totals.
+    assert sorted(blocks >= 132 for blocks in watched.grids) == [False] * 3 + [True] * 4
     watched.store("x", "ones", shape=(16, 4096), dtype=np.dtype("f"))
     assert watched.watch(watched.store, "y", "softmax", "x")["launch"] == 1
 
@@ -200,7 +200,7 @@ def test_the_emulator_never_runs_dry_within_a_long_graph(watched):
     assert (counts["launch"], counts["pause"], counts["wait"]) == (400, 2, 1)
 
 
-@pytest.mark.parametrize("rows, launches", [(20_000, 6), (2**20, 12)])
+@pytest.mark.parametrize("rows, launches", [(20_000, 6), (2**20, 11)])
 def test_the_emulator_is_waited_for_before_an_update_only_to_check_it(watched, rng, rows, launches):
     watched.store("x", "zeros", shape=rows, dtype=np.dtype("f"))
     places = rng.integers(0, rows, 10_000)
