@@ -21,6 +21,10 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// The compiler vectorises one of these, but not several that are nested.
+template <class Fn, class T>
+concept ExtremeOfFloats = OneOf<Fn, math::Maximum, math::Minimum> && NativeFloat<T>;
+
 template <class Fn, class T>
 HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int64_t count) {
   TENSORD_INDEPENDENT_ITERATIONS
@@ -32,6 +36,10 @@ HWY_NOINLINE HWY_FLATTEN void Pairs(void* out, const void* a, const void* b, int
 template <class Fn, class T>
 HWY_FLATTEN void Lines(void* out, const Abreast& lines, int64_t count) {
   const auto [a, b, c, d] = lines;
+  if constexpr (ExtremeOfFloats<Fn, T>) {
+    for (const void* line : lines) Pairs<Fn, T>(out, out, line, count);
+    return;
+  }
   const auto at = [](const void* line, int64_t i) { return static_cast<const T*>(line)[i]; };
   TENSORD_INDEPENDENT_ITERATIONS
   for (int64_t i = 0; i < count; ++i) {
@@ -43,7 +51,8 @@ HWY_FLATTEN void Lines(void* out, const Abreast& lines, int64_t count) {
 // Lays the second half of the lines onto the first until one is left, which is a pairwise sum.
 template <class Fn, class T>
 void Halve(T* out, const T* in, T* room, int64_t length, int64_t width) {
-  for (; length > 4 && length % 4 == 0; length /= 4, in = room) {  // Two such steps in one pass.
+  // Two such steps in one pass.
+  for (; !ExtremeOfFloats<Fn, T> && length > 4 && length % 4 == 0; length /= 4, in = room) {
     const int64_t quarter = length / 4 * width;
     TENSORD_INDEPENDENT_ITERATIONS
     for (int64_t i = 0; i < quarter; ++i) {

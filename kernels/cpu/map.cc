@@ -1,8 +1,6 @@
-// Maps, scatters, concatenations and checks.
+// Maps, scatters and checks.
 #include <array>
 #include <atomic>
-#include <memory>
-#include <vector>
 
 #include "kernels/cpu/interpreter.h"
 #include "kernels/cpu/launch.h"
@@ -57,9 +55,11 @@ void TakeRows(const Launch& launch, bool may_stream) {
       rows[i] =
           starts.Borrow(launch.buffers[table.index], length) + move[moves.Repeated(length)] * size;
     }
+    // In the cache, the processor keeps up with a long row by itself.
     const int64_t ahead = std::clamp<int64_t>(kBytesAhead / bytes, 1, 16);
+    const int64_t fetched = std::min(bytes, may_stream ? kBytesAhead : 2 * kCacheLine);
     for (int64_t i = 0; i < count; ++i) {
-      if (i + ahead < count) Prefetch(rows[i + ahead], std::min(bytes, kBytesAhead));
+      if (i + ahead < count) Prefetch(rows[i + ahead], fetched);
       launch.Write((first + i) * bytes, rows[i], bytes, streams);
     }
   });
@@ -125,25 +125,6 @@ Prepared Prepare(const Map& /*map*/, const Kernel& kernel, const Processor& proc
 Prepared Prepare(const Scatter& /*scatter*/, const Kernel& kernel, const Processor& processor) {
   return {
       std::bind_front(ScatterElements, Interpreter(kernel.stages[0].program, processor.kernels))};
-}
-
-// A scatter of each part in turn.
-Prepared Prepare(const Concatenate& /*concatenate*/, const Kernel& kernel,
-                 const Processor& processor) {
-  const std::vector<MapInput>& pairs = kernel.stages[0].operands;
-  const auto stages = std::make_shared<std::vector<Stage>>();
-  for (size_t i = 0; i < pairs.size(); i += 2) {
-    stages->push_back(
-        {Scatter(), {{pairs[i]}, {}, ElementCount(pairs[i].layout.shape)}, {pairs[i + 1]}});
-  }
-  std::vector<Interpreter> interpreters;
-  for (const Stage& stage : *stages) interpreters.emplace_back(stage.program, processor.kernels);
-  return {[stages, interpreters = std::move(interpreters)](const Launch& all) {
-    for (size_t i = 0; i < interpreters.size() && !all.stop.stop_requested(); ++i) {
-      ScatterElements(interpreters[i], {(*stages)[i], all.buffers, all.output, all.addresses,
-                                        all.kernels, all.team, all.stop});
-    }
-  }};
 }
 
 Prepared Prepare(const Check& check, const Kernel& kernel, const Processor& processor) {

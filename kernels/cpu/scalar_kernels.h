@@ -28,6 +28,18 @@ struct Applying {
   }
 };
 
+// The C library takes one step for each bit of the quotient, and the x87 unit one for dozens.
+template <>
+struct Applying<math::Fmod> {
+  template <NativeFloat T>
+  static T Of(T a, T b) {
+    if (math::IsFinite::Of(a) && math::IsFinite::Of(b) && b != 0) {
+      return static_cast<T>(__builtin_fmodl(a, b));
+    }
+    return math::IsFinite::Of(a) && math::IsInfinite::Of(b) ? a : a * b / (a * b);  // Or NaN.
+  }
+};
+
 // For what has no vector form, and so need not be built for each instruction set.
 template <class Fn, class T>
 [[gnu::noinline]] void ScalarLoop(void* out, const void* a, const void* b, const void* /*c*/,

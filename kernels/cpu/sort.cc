@@ -19,6 +19,7 @@ template <class Record>
 void SortAll(Record* records, int64_t count) {
   constexpr int64_t kWorthVectors = 16;
   if (count < kWorthVectors) return std::sort(records, records + count);
+  if (std::is_sorted(records, records + count)) return;
   thread_local const hwy::Sorter kSorter;
   kSorter(reinterpret_cast<Either<sizeof(Record) == 16, hwy::uint128_t, Record>*>(records), count,
           hwy::SortAscending());
@@ -37,6 +38,14 @@ void SortFloats(const T* in, int64_t count, T* out) {
                  [](Key key) { return key ^ (key < kTop ? ~Key{0} : kTop); });
   for (const T tie : {T{0}, std::numeric_limits<T>::quiet_NaN()}) {
     auto [place, end] = std::equal_range(out, out + count, tie, Precedes<T>);
+    const auto differs = [&](T x) {
+      return (math::IsNan(tie) ? math::IsNan(x) : x == 0) & (BitCast<Key>(x) != BitCast<Key>(tie));
+    };
+    if (place == end) continue;
+    if (std::count_if(in, in + count, differs) == 0) {
+      std::fill(place, end, tie);
+      continue;
+    }
     for (const T* next = in; place < end; ++next) {
       *place = *next;
       place += math::IsNan(tie) ? math::IsNan(*next) : *next == 0;
@@ -175,6 +184,26 @@ void MergeInParts(const MergePiece& piece, const Record* in, Record* out,
   (parts[kPart].WriteUpTo(kPart + 1 < parts.size() ? start(kPart + 1) : piece.end, out), ...);
 }
 
+// Copies what comes from one side alone, as all does if the records were sorted or are much alike.
+template <class Record>
+void CopyLeadingRuns(MergePiece& piece, const Record* in, Record* out) {
+  Merger at(in, piece.middle, piece.size, piece.begin);
+  while (piece.begin < piece.end) {
+    const int64_t count = std::min<int64_t>(1024, piece.end - piece.begin);
+    const bool from_left =
+        at.left + count <= at.middle &&
+        (at.right == at.size || !Precedes(in[at.right], in[at.left + count - 1]));
+    const bool from_right =
+        at.right + count <= at.size &&
+        (at.left == at.middle || Precedes(in[at.right + count - 1], in[at.left]));
+    if (!from_left && !from_right) return;
+    int64_t& next = from_left ? at.left : at.right;
+    std::copy_n(in + next, count, out + piece.begin);
+    next += count;
+    piece.begin += count;
+  }
+}
+
 template <class Record>
 void MergeChunks(const Merge& merge, const Launch& launch) {
   constexpr int64_t kPiece = 1 << 17;
@@ -183,11 +212,12 @@ void MergeChunks(const Merge& merge, const Launch& launch) {
   const int64_t work = std::min(merge.keep, kPiece) * 8;
   launch.InParallel(span.outer * span.chunks() * pieces, work, [&](int64_t first, int64_t count) {
     for (int64_t index = first; index < first + count; ++index) {
-      const MergePiece piece(span, merge.keep, kPiece, index);
+      MergePiece piece(span, merge.keep, kPiece, index);
       if (piece.begin >= piece.end) continue;
-      MergeInParts(piece, reinterpret_cast<const Record*>(launch.buffers[0]) + piece.in,
-                   reinterpret_cast<Record*>(launch.output) + piece.out,
-                   std::make_index_sequence<6>());
+      const Record* const in = reinterpret_cast<const Record*>(launch.buffers[0]) + piece.in;
+      Record* const out = reinterpret_cast<Record*>(launch.output) + piece.out;
+      CopyLeadingRuns(piece, in, out);
+      if (piece.begin < piece.end) MergeInParts(piece, in, out, std::make_index_sequence<6>());
     }
   });
 }

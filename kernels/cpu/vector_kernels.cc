@@ -82,6 +82,33 @@ struct FlippingBool {
   static uint8_t Of(uint8_t x, uint8_t /*unused*/) { return x ^ 1U; }
 };
 
+// No vector unit divides integers. A float with more digits than they have never rounds a quotient
+// to a whole number that it is not.
+template <class Fn>
+struct DividingAsFloats {
+  template <class T>
+  static T Of(T a, T b) {
+    using Float = Either<sizeof(T) == 4, double, float>;
+    const bool negates = SignedInteger<T> && b == T(-1);  // Which may overflow.
+    const T divisor = b == 0 || negates ? 1 : b;
+    const auto whole =
+        static_cast<T>(std::floor(static_cast<Float>(a) / static_cast<Float>(divisor)));
+    if (kSame<Fn, math::Remainder>)
+      return math::Subtract::Of(a, math::Multiply::Of(whole, divisor));
+    return b == 0 ? 0 : negates ? math::Negative::Of(a) : whole;
+  }
+};
+
+// Their squares are exact in double, and cannot overflow it.
+struct SizeOfComplex64 {
+  static float Of(Complex64 z, Complex64 /*unused*/) {
+    const double re = z.re;
+    const double im = z.im;
+    const auto size = static_cast<float>(std::sqrt(re * re + im * im));
+    return math::IsInfinite::Of(z.re) | math::IsInfinite::Of(z.im) ? INFINITY : size;
+  }
+};
+
 // Lanes that SLEEF does not cover go to the C library, so that no result depends on its neighbours.
 template <class Fn, class T>
 void SleefLoop(void* out, const void* a, const void* b, const void* /*c*/, size_t count) {
@@ -91,14 +118,26 @@ void SleefLoop(void* out, const void* a, const void* b, const void* /*c*/, size_
   for (size_t i = 0; i < count; i += hn::Lanes(tag)) {
     const auto x = hn::LoadU(tag, first + i);
     const auto y = hn::LoadU(tag, second + i);
-    auto result = Sleef<Fn>::Of(x, y);
-    if (const auto beyond = Sleef<Fn>::Beyond(tag, x, y);
-        HWY_UNLIKELY(!hn::AllFalse(tag, beyond))) {
-      std::array<T, hn::MaxLanes(tag)> exact{};
-      ScalarLoop<Fn, T>(exact.data(), first + i, second + i, nullptr, hn::Lanes(tag));
-      result = hn::IfThenElse(beyond, hn::LoadU(tag, exact.data()), result);
+    const auto beyond = Sleef<Fn>::Beyond(tag, x, y);
+    T* const results = static_cast<T*>(out) + i;
+    if (HWY_LIKELY(hn::AllFalse(tag, beyond))) {
+      hn::StoreU(Sleef<Fn>::Of(x, y), tag, results);
+    } else if (hn::AllTrue(tag, beyond)) {
+      ScalarLoop<Fn, T>(results, first + i, second + i, nullptr, hn::Lanes(tag));
+    } else {
+      std::array<T, hn::MaxLanes(tag)> mixed{};  // A copy, since `out` may be an operand.
+      std::array<T, hn::MaxLanes(tag)> is_beyond{};
+      // Those lanes might slow the others.
+      const auto one = hn::Set(tag, 1);
+      hn::StoreU(Sleef<Fn>::Of(hn::IfThenElse(beyond, one, x), hn::IfThenElse(beyond, one, y)), tag,
+                 mixed.data());
+      hn::StoreU(hn::IfThenElseZero(beyond, one), tag, is_beyond.data());
+      for (size_t j = 0; j < mixed.size(); ++j) {
+        if (is_beyond[j] != 0)
+          ScalarLoop<Fn, T>(&mixed[j], first + i + j, second + i + j, nullptr, 1);
+      }
+      std::ranges::copy(mixed, results);
     }
-    hn::StoreU(result, tag, static_cast<T*>(out) + i);
   }
 }
 
@@ -180,39 +219,20 @@ TENSORD_INTERLEAVE void FastComplexLoop(void* out, const void* a, const void* /*
   }
 }
 
-// Whole vectors by a plain formula, which says for which lanes it holds. The others go to the
-// scalar definition, each by itself.
 template <class Fn>
-void PlainComplexLoop(void* out, const void* a, const void* b, const void* /*c*/, size_t count) {
-  using Result = decltype(PlainComplex<Fn>::Of(Doubles(), Doubles(), Doubles(), Doubles()));
-  constexpr size_t kParts = std::tuple_size_v<decltype(Result::parts)>;
+void WideComplexLoop(void* out, const void* a, const void* b, const void* /*c*/, size_t count) {
   const hn::ScalableTag<double> tag;
-  constexpr size_t kLanes = hn::MaxLanes(tag);
-  const auto* const first = static_cast<const Complex128*>(a);
-  const auto* const second = static_cast<const Complex128*>(b);
-  for (size_t i = 0; i < count; i += kLanes) {
+  for (size_t i = 0; i < count; i += hn::Lanes(tag)) {
     std::array<Doubles, 4> x;
-    hn::LoadInterleaved2(tag, &first[i].re, x[0], x[1]);
-    hn::LoadInterleaved2(tag, &second[i].re, x[2], x[3]);
-    const auto [parts, holds] = PlainComplex<Fn>::Of(x[0], x[1], x[2], x[3]);
-    const auto store = [&, &parts = parts](double* place) HWY_ATTR {
-      if constexpr (kParts == 1) return hn::StoreU(parts[0], tag, place);
-      hn::StoreInterleaved2(parts.front(), parts.back(), tag, place);
-    };
-    double* const results = static_cast<double*>(out) + kParts * i;
-    if (HWY_LIKELY(hn::AllTrue(tag, holds))) {
-      store(results);
-      continue;
+    hn::LoadInterleaved2(tag, &static_cast<const Complex128*>(a)[i].re, x[0], x[1]);
+    hn::LoadInterleaved2(tag, &static_cast<const Complex128*>(b)[i].re, x[2], x[3]);
+    const auto parts = WideComplex<Fn>::Of(x[0], x[1], x[2], x[3]);
+    double* const results = static_cast<double*>(out) + parts.size() * i;
+    if (parts.size() == 1) {
+      hn::StoreU(parts[0], tag, results);
+    } else {
+      hn::StoreInterleaved2(parts.front(), parts.back(), tag, results);
     }
-    std::array<double, kParts * kLanes> mixed{};  // A copy, since `out` may be an operand.
-    std::array<double, kLanes> is_plain{};
-    store(mixed.data());
-    hn::StoreU(hn::IfThenElseZero(holds, hn::Set(tag, 1)), tag, is_plain.data());
-    for (size_t j = 0; j < kLanes; ++j) {
-      if (is_plain[j] != 0) continue;
-      ScalarLoop<Fn, Complex128>(&mixed[kParts * j], first + i + j, second + i + j, nullptr, 1);
-    }
-    std::ranges::copy(mixed, results);
   }
 }
 
@@ -225,8 +245,12 @@ constexpr VectorKernel MathKernel() {
     return FastLoop<Fn>;
   } else if constexpr (kSame<T, Complex64> && requires { FastComplex<Fn>::kRealLimit; }) {
     return FastComplexLoop<Fn>;
-  } else if constexpr (kSame<T, Complex128> && requires { &PlainComplex<Fn>::Of; }) {
-    return PlainComplexLoop<Fn>;
+  } else if constexpr (kSame<T, Complex128> && requires { &WideComplex<Fn>::Of; }) {
+    return WideComplexLoop<Fn>;
+  } else if constexpr (kSame<T, Complex64> && kSame<Fn, math::Abs>) {
+    return Loop<SizeOfComplex64, T>;
+  } else if constexpr (OneOf<Fn, math::FloorDivide, math::Remainder> && sizeof(T) <= 4) {
+    return Loop<DividingAsFloats<Fn>, T>;
   } else if constexpr (NativeFloat<T> && requires(Floats x) { Sleef<Fn>::Of(x, x); }) {
     return SleefLoop<Fn, T>;
   } else if constexpr (kSame<T, bool> && kSame<Fn, math::Not>) {

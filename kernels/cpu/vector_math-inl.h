@@ -39,9 +39,9 @@ inline constexpr float kNoLimit = std::numeric_limits<float>::infinity();
 template <class Fn>
 struct FastComplex {};
 
-// Specialised for complex128 with `Of(a_re, a_im, b_re, b_im)`, which gives a Plain.
+// Specialised for complex128 with `Of(a_re, a_im, b_re, b_im)`, which gives the result's parts.
 template <class Fn>
-struct PlainComplex {};
+struct WideComplex {};
 
 // Only SLEEF's finz and cinz families ignore the neighbouring lanes. They are declared here because
 // sleef.h hides those that the compiler's command line does not enable.
@@ -83,11 +83,13 @@ struct UpToPower {
 using UntilExpOverflows = UpToPower<6, 9>;
 using UntilSquareOverflows = UpToPower<60, 500>;
 
-// Where an exponential underflows it is right, and a masked softmax is full of that.
-struct UntilOverflow {
+// Where an exponential underflows it is right, and a masked softmax is full of that. It is also
+// right once it has surely overflowed.
+struct ExceptNearOverflow {
   template <class Tag, class V>
   static auto Beyond(Tag tag, V x, V /*y*/) {
-    return x > hn::Set(tag, kSame<V, Floats> ? 88 : 709);
+    const V start = hn::Set(tag, kSame<V, Floats> ? 88 : 709);
+    return hn::And(x > start, x < start + hn::Set(tag, 24));
   }
 };
 
@@ -138,8 +140,8 @@ TENSORD_SLEEF(math::Tanh, tanh, u35, Everywhere)
 TENSORD_SLEEF(math::Asinh, asinh, u10, UntilSquareOverflows)
 TENSORD_SLEEF(math::Acosh, acosh, u10, UntilSquareOverflows)
 TENSORD_SLEEF(math::Atanh, atanh, u10, Everywhere)
-TENSORD_SLEEF(math::Exp, exp, u10, UntilOverflow)
-TENSORD_SLEEF(math::Expm1, expm1, u10, UntilOverflow)
+TENSORD_SLEEF(math::Exp, exp, u10, ExceptNearOverflow)
+TENSORD_SLEEF(math::Expm1, expm1, u10, ExceptNearOverflow)
 TENSORD_SLEEF(math::Log, log, u35, Everywhere)
 TENSORD_SLEEF(math::Log1p, log1p, u10, UntilSquareOverflows)
 TENSORD_SLEEF(math::Log2, log2, u10, Everywhere)
@@ -174,7 +176,7 @@ struct Sleef<math::Hypot> : ModerateSizes {
   }
 };
 
-// Squares are common, and a product is much the faster.
+// Squares and reciprocals are common, and one instruction is much the faster.
 template <>
 struct Sleef<math::Pow> : ModerateSizes {
   template <class V>
@@ -182,7 +184,11 @@ struct Sleef<math::Pow> : ModerateSizes {
     const hn::DFromV<V> tag;
     const auto squares = y == hn::Set(tag, 2);
     if (hn::AllTrue(tag, squares)) return x * x;
-    return hn::IfThenElse(squares, x * x, Sleef<AnyPower>::Of(x, y));
+    const auto is_simple = hn::Or(squares, y == hn::Set(tag, -1));
+    if (hn::AllFalse(tag, is_simple)) return Sleef<AnyPower>::Of(x, y);
+    const V simple = hn::IfThenElse(squares, x * x, hn::Set(tag, 1) / x);
+    if (hn::AllTrue(tag, is_simple)) return simple;
+    return hn::IfThenElse(is_simple, simple, Sleef<AnyPower>::Of(x, y));
   }
 };
 #endif
@@ -352,29 +358,47 @@ struct FastComplex<math::Exp> {
   }
 };
 
-template <size_t kParts>
-struct Plain {
-  std::array<Doubles, kParts> parts;
-  hn::Mask<hn::ScalableTag<double>> holds;
-};
-
+// The same steps as complex_math::Product.
 template <>
-struct PlainComplex<math::Multiply> {
-  static HWY_INLINE Plain<2> Of(Doubles a_re, Doubles a_im, Doubles b_re, Doubles b_im) {
-    const Doubles re = a_re * b_re - a_im * b_im;
-    const Doubles im = a_re * b_im + a_im * b_re;
-    return {{re, im}, hn::And(hn::IsFinite(re), hn::IsFinite(im))};
+struct WideComplex<math::Multiply> {
+  static HWY_INLINE std::array<Doubles, 2> Of(Doubles a_re, Doubles a_im, Doubles b_re,
+                                              Doubles b_im) {
+    const hn::ScalableTag<double> tag;
+    const auto product = [](Doubles a, Doubles b, Doubles c, Doubles d) HWY_ATTR {
+      return std::array{a * c - b * d, a * d + b * c};
+    };
+    const auto both_finite = [](Doubles x, Doubles y)
+                                 HWY_ATTR { return hn::And(hn::IsFinite(x), hn::IsFinite(y)); };
+    std::array<Doubles, 2> parts = product(a_re, a_im, b_re, b_im);
+    if (HWY_LIKELY(hn::AllTrue(tag, both_finite(parts[0], parts[1])))) return parts;
+    const auto has_finite_operands = hn::And(both_finite(a_re, a_im), both_finite(b_re, b_im));
+    const Doubles down = hn::Set(tag, 0x1p-514);
+    const Doubles up = hn::Set(tag, 0x1p514);
+    const auto small = product(a_re * down, a_im * down, b_re * down, b_im * down);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      parts[i] = hn::IfThenElse(hn::AndNot(hn::IsFinite(parts[i]), has_finite_operands),
+                                small[i] * up * up, parts[i]);
+    }
+    return parts;
   }
 };
 
+// A power of two brings the squares into range.
 template <>
-struct PlainComplex<math::Abs> {
-  static HWY_INLINE Plain<1> Of(Doubles re, Doubles im, Doubles /*re*/, Doubles /*im*/) {
+struct WideComplex<math::Abs> {
+  static HWY_INLINE std::array<Doubles, 1> Of(Doubles re, Doubles im, Doubles /*re*/,
+                                              Doubles /*im*/) {
     const hn::ScalableTag<double> tag;
-    const Doubles square = hn::MulAdd(re, re, im * im);
-    const auto is_zero = hn::Abs(re) + hn::Abs(im) == hn::Zero(tag);
-    const auto is_moderate = hn::And(square > hn::Set(tag, 0x1p-900), hn::IsFinite(square));
-    return {{hn::Sqrt(square)}, hn::Or(is_zero, is_moderate)};
+    const Doubles sum = hn::Abs(re) + hn::Abs(im);
+    const auto scale = [&](double if_large, double if_small) HWY_ATTR {
+      return hn::IfThenElse(
+          sum > hn::Set(tag, 0x1p450), hn::Set(tag, if_large),
+          hn::IfThenElse(sum < hn::Set(tag, 0x1p-450), hn::Set(tag, if_small), hn::Set(tag, 1)));
+    };
+    const Doubles x = re * scale(0x1p-600, 0x1p600);
+    const Doubles y = im * scale(0x1p-600, 0x1p600);
+    const Doubles size = hn::Sqrt(hn::MulAdd(x, x, y * y)) * scale(0x1p600, 0x1p-600);
+    return {hn::IfThenElse(hn::Or(hn::IsInf(re), hn::IsInf(im)), hn::Inf(tag), size)};
   }
 };
 

@@ -87,7 +87,9 @@ Value Classified(const Value& x) {
 }
 
 Value Absolute(const Value& x) { return x.dtype == DType::kBool ? x : Apply(kAbs, x); }
-Value IsNan(const Value& x) { return NotEqual(x, x); }
+Value IsNan(const Value& x) {
+  return IsInexact(x.dtype) ? NotEqual(x, x) : Filled(*x.emit, {DType::kBool, x.shape()}, false);
+}
 Value Itself(const Value& x) { return x; }
 Value Square(const Value& x) { return x * x; }
 Value Reciprocal(const Value& x) { return 1 / x; }

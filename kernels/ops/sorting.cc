@@ -1,4 +1,5 @@
 // Sorting, and the ops that rest on it.
+#include <algorithm>
 #include <array>
 
 #include "kernels/core/errors.h"
@@ -113,6 +114,11 @@ Value KeysAmong(const Value& x, const Value& reference) {
   return Apply(kJoin, rank(RealPart), rank(ImaginaryPart));
 }
 
+// Of one axis. Real numbers are sorted without their indices, which is faster.
+Value InOrder(const Value& x) {
+  return IsComplex(x.dtype) ? Take(x, OrderOfAll(KeysAmong(x, x))) : SortRows(x);
+}
+
 absl::Status CheckRanksFit(const Value& reference) {
   if (!IsComplex(reference.dtype) || reference.count() <= UINT32_MAX) return absl::OkStatus();
   return Error(Reason::kLimit, "takes fewer than 2^32 complex numbers, not {}", reference.count());
@@ -128,29 +134,37 @@ Lowered IsIn(const OpCall& call) {
   RETURN_IF_ERROR(CheckRanksFit(set));
   Value found = Filled(call.emit, {DType::kBool, x.shape()}, false);
   if (set.count() > 0) {
-    const Value keys = KeysAmong(set, set);
-    const Value order = OrderOfAll(keys);
+    const Value sorted = InOrder(set);
     // Without the last, so that the place is always one of the set's.
-    const Value all_but_last = Slice(Take(keys, order), 0, 0, set.count() - 1);
-    found = Equal(Take(Take(set, order), Search(all_but_last, KeysAmong(x, set), false)), x);
+    const Value all_but_last = Slice(sorted, 0, 0, set.count() - 1);
+    const Value place = IsComplex(x.dtype)
+                            ? Search(KeysAmong(all_but_last, set), KeysAmong(x, set), false)
+                            : Search(all_but_last, Widen(x), false);
+    found = Equal(Take(sorted, place), x);
   }
   if (signs_differ) found = found & LessEqual(0, x);
   return call.Get<bool>("invert") ? Apply(kNot, found) : found;
 }
 
+bool NeedsIndices(const Op& op) {
+  return std::ranges::any_of(op.outputs,
+                             [](const Parameter& x) { return x.name.ends_with("indices"); });
+}
+
+// Keeps the elements' order or, if no indices are wanted, the sorted elements.
 Measured MeasureUnique(const OpCall& call) {
   const Value flat = Flatten(call.operands[0]);
   const int64_t count = flat.count();
   RETURN_IF_ERROR(CheckRanksFit(flat));
-  const Value order = OrderOfAll(KeysAmong(flat, flat));
-  const Value sorted = Take(flat, order);
+  const Value order = NeedsIndices(call.op) ? OrderOfAll(KeysAmong(flat, flat)) : Value();
+  const Value sorted = order.given() ? Take(flat, order) : InOrder(flat);
   const int64_t pairs = std::max<int64_t>(count - 1, 0);
   const Value is_first =
       Concat(std::array{Filled(call.emit, {DType::kBool, {count - pairs}}, true),
                         NotEqual(Slice(sorted, 0, 1, pairs), Slice(sorted, 0, 0, pairs))},
              0, DType::kBool);
   const auto [so_far, total] = CountTrue(is_first);
-  return Measurement{total, {order, is_first, so_far}};
+  return Measurement{total, {order.given() ? order : sorted, is_first, so_far}};
 }
 
 // Gives those of values, indices, inverse_indices and counts that the op's row names.
@@ -160,7 +174,7 @@ Lowered Unique(const OpCall& call) {
   const Value& order = call.kept[0];
   const Value& is_first = call.kept[1];
   const Value starts = ListTrue(is_first, call.kept[2], call.extent);
-  const Value indices = Take(order, starts);
+  const Value firsts = Take(call.kept[0], starts);
 
   const auto inverse = [&] {
     const Value group = ScanAlong(kAdd, Cast(is_first, DType::kInt64), 0) - 1;
@@ -173,8 +187,9 @@ Lowered Unique(const OpCall& call) {
   };
   Values results;
   for (const Parameter& output : call.op.outputs) {
-    if (output.name == "values") results.push_back(Take(flat, indices));
-    if (output.name == "indices") results.push_back(indices);
+    if (output.name == "values")
+      results.push_back(NeedsIndices(call.op) ? Take(flat, firsts) : firsts);
+    if (output.name == "indices") results.push_back(firsts);
     if (output.name == "inverse_indices") results.push_back(inverse());
     if (output.name == "counts") results.push_back(counts());
   }
