@@ -38,6 +38,7 @@ dependencies:
   - sleef
   - spdlog
   - tbb-devel
+  - xxhash
   - zlib
   # To test
   - docker-compose

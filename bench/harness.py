@@ -89,6 +89,7 @@ class Harness:
 
     def tensord(self, stack: ExitStack, env: Mapping[str, str]) -> Server:
         flags = ["--listen=127.0.0.1:0", f"--threads={self.threads}", "--max-message-size=512MiB"]
+        env = {"XDG_STATE_HOME": str(self.folder / "state"), **env}
         server = self.serve(stack, [self.build / "bin/tensord", *flags], env)
         assert server, "tensord did not start"
         return server

@@ -357,7 +357,7 @@ class PipelinedTensord(Tensord):
         def work() -> Any:
             before = client.stats().graphs
             for _ in range(self.calls):
-                client.store("result", function(self, *arrays), wait=False)
+                client.store("result", function(self, *arrays), durable=False)
             client.synchronize()
             assert client.stats().graphs - before >= self.calls, "calls were merged or dropped"
 

@@ -1,4 +1,4 @@
-"""Puts a run's tables into docs/benchmarks.md."""
+"""Puts a run's tables into the docs."""
 
 import textwrap
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ PACKAGES = {
     "models": ["numpy", "torch", "onnxruntime"],
     "cliffs": ["numpy"],
     "calls": ["numpy", "grpcio"],
+    "storage": ["numpy"],
+    "servers": ["numpy", "dask"],
 }
 
 
@@ -25,7 +27,8 @@ def publish(harness: Harness, part: str, lines: Sequence[str]) -> None:
     packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES[part])
     setting = f"Processor: {processor}. Rounds: {harness.rounds}. Packages: {packages}."
     start, end = f"<!-- {part}: written by ./dev bench --publish -->", f"<!-- end of {part} -->"
-    before, rest = PAGE.read_text().split(start)
+    page = PAGE.with_name("dask.md") if part == "servers" else PAGE
+    before, rest = page.read_text().split(start)
     _, after = rest.split(end)
     blocks = before + start, textwrap.fill(setting, 110), "\n".join(lines).strip(), end + after
-    PAGE.write_text("\n\n".join(blocks))
+    page.write_text("\n\n".join(blocks))

@@ -18,6 +18,8 @@ import numerics
 import page
 import products
 import programs
+import servers
+import storage
 from harness import Harness
 from peers import LIBRARIES
 from workloads import SIZES, WORKLOADS
@@ -103,6 +105,8 @@ def run(harness: Harness, arguments: argparse.Namespace) -> None:
         "programs": programs.report(harness, arguments.only),
         "numerics": numerics.report(harness, arguments.only),
         "cliffs": cliffs.report(harness, arguments.only),
+        "storage": storage.report(harness, arguments.only),
+        "servers": servers.report(harness, arguments.only),
     }
     for part in [arguments.part] if arguments.part else reports:
         lines = show(reports[part])

@@ -3,15 +3,13 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
 
-import dask.array as da
 import numpy as np
 from harness import Harness, short, table_head, table_row
-
-from tensord.dask import scatter
 
 SHAPE = 1_200_000, 32
 CHUNKS = 24
@@ -56,6 +54,8 @@ class _Watched:
 
 
 def _row(harness: Harness, title: str, values: Any, expected: Any, count: int) -> str:
+    # Only this part needs Dask.
+    da, scatter = import_module("dask.array"), import_module("tensord.dask").scatter
     with ExitStack() as stack:
         servers = [_Watched(harness, stack) for _ in range(count)]
         addresses = [each.server.address for each in servers]

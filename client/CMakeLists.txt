@@ -1,6 +1,6 @@
 add_library(tensord_client
   cpp/client.cc cpp/connection.cc cpp/graph_builder.cc cpp/lease.cc cpp/parse_graph.cc
-  cpp/pipeline.cc cpp/request.cc cpp/session.cc)
+  cpp/pipeline.cc cpp/request.cc cpp/residents.cc cpp/session.cc)
 add_library(tensord::client ALIAS tensord_client)
 target_include_directories(tensord_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cpp>)
 target_compile_features(tensord_client PUBLIC cxx_std_20)

@@ -18,6 +18,8 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
 # Its CMake config on Debian also asks for OpenCL's headers.
 find_library(DNNL_LIBRARY dnnl REQUIRED)
+# Only its header.
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 # Its CMake config on Debian also asks for its tools.
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)

@@ -25,7 +25,8 @@ RUN cmake --preset conda -DBUILD_TESTING=OFF \
  && cmake --build --preset conda --parallel "$(nproc)" --target tensord tensorctl \
  && cmake --install build/conda --component server --prefix /cpu --strip \
  && scripts/copy_libraries.sh /cpu $(scripts/copy_libraries.sh --needed /cpu/bin/*) \
- && strip --strip-unneeded /cpu/lib/*
+ && strip --strip-unneeded /cpu/lib/* \
+ && mkdir /state
 
 # What the server loads for a GPU. The driver's library is the host's.
 FROM build AS cuda-libraries
@@ -35,10 +36,14 @@ RUN scripts/copy_libraries.sh /cuda /env/lib/libnvrtc.so.?? /env/lib/libnvrtc-bu
 
 FROM ${BASE} AS cpu
 COPY --from=build /cpu /opt/tensord
+# A new volume takes the owner of the image's folder.
+COPY --from=build --chown=65532:65532 /state /var/lib/tensord
+VOLUME /var/lib/tensord
 # OpenBLAS would start a thread for each of the host's cores, and the server uses none of them.
 ENV PATH=/opt/tensord/bin:$PATH \
     TENSORD_LISTEN=0.0.0.0:50051 \
     TENSORD_METRICS_LISTEN=0.0.0.0:9464 \
+    TENSORD_STATE_DIR=/var/lib/tensord \
     OPENBLAS_NUM_THREADS=1
 USER 65532:65532
 EXPOSE 50051 9464

@@ -27,6 +27,8 @@ x-server: &server
     TENSORD_PRELOAD:
   volumes:
     - &preload "${PRELOAD_MOUNT:-empty}:${PRELOAD_MOUNT:-/empty}:ro"
+    # The replicas share it, so any of them can take over another's sessions.
+    - &state "state:/var/lib/tensord"
   secrets: [tokens, tls.crt, tls.key]
 
 x-published: &published ["${PUBLISH:-127.0.0.1:50051}:50051"]
@@ -47,7 +49,7 @@ services:
       <<: *environment
       # For compiled kernels. A new volume takes the mode of the image's folder, which all can write.
       XDG_CACHE_HOME: /var/tmp
-    volumes: [*preload, "kernels:/var/tmp"]
+    volumes: [*preload, *state, "kernels:/var/tmp"]
     deploy:
       resources:
         reservations:
@@ -93,3 +95,4 @@ volumes:
   empty:
   kernels:
   metrics:
+  state:

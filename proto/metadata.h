@@ -24,6 +24,7 @@ inline bool IsShared(std::string_view name) { return name.starts_with(kSharedPre
 
 // Begins the names of the tensors that belong to a client, and go when it does.
 inline std::string TemporaryPrefix(const std::string& client) { return "~" + client + "."; }
+inline bool IsTemporary(std::string_view name) { return name.starts_with('~'); }
 
 // What gRPC lets a message have by default. An upload's may have that under any max-message-size.
 inline constexpr size_t kGrpcDefaultLimit = 4 << 20;

@@ -3,7 +3,7 @@
 BUILD_PACKAGES=(
   ccache cmake g++ ninja-build pkg-config
   libabsl-dev libcli11-dev libdnnl-dev libfmt-dev libgmock-dev libgrpc++-dev libgtest-dev
-  libhwy-dev
+  libhwy-dev libxxhash-dev
   libopenblas-dev libprotobuf-dev libsleef-dev libspdlog-dev libssl-dev libtbb-dev libzip-dev
   nlohmann-json3-dev openssl prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
 )

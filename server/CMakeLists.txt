@@ -6,11 +6,16 @@ target_link_libraries(tensord_log PRIVATE nlohmann_json::nlohmann_json spdlog::s
 add_library(tensord_runtime
   cgroups.cc process.cc settings.cc runtime/admission.cc runtime/devices.cc runtime/job.cc
   runtime/ledger.cc runtime/operands.cc runtime/planning.cc
-  runtime/preloader.cc runtime/request.cc runtime/runtime.cc runtime/session.cc runtime/sessions.cc
-  runtime/shared.cc runtime/ticket.cc runtime/transfer.cc)
+  runtime/preloader.cc runtime/request.cc runtime/runtime.cc runtime/sequence.cc runtime/session.cc
+  runtime/session_moves.cc runtime/sessions.cc runtime/shared.cc runtime/ticket.cc runtime/transfer.cc
+  runtime/state/disk.cc runtime/state/durable_session.cc runtime/state/handover.cc
+  runtime/state/manifest.cc runtime/state/saved.cc runtime/state/session_folder.cc
+  runtime/state/state_dir.cc runtime/state/tensor_files.cc)
 target_link_libraries(tensord_runtime
   PUBLIC tensord_graph tensord_log absl::inlined_vector
-  PRIVATE tensord_cpu tensord_cuda tensord_formats absl::synchronization Boost::headers)
+  PRIVATE tensord_cpu tensord_cuda tensord_formats absl::synchronization Boost::headers
+  nlohmann_json::nlohmann_json OpenSSL::Crypto)
+target_include_directories(tensord_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 add_library(tensord_flags flags.cc)
 target_compile_definitions(tensord_flags PUBLIC TENSORD_VERSION="${PROJECT_VERSION}")
@@ -33,5 +38,5 @@ target_link_libraries(tensord PRIVATE
 
 # These are slow to compile and need not be fast. Not -O0: the linker keeps one copy of each inline
 # function for the whole program, and it might keep theirs.
-set_source_files_properties(flags.cc telemetry/log.cc transport/http_server.cc
+set_source_files_properties(flags.cc runtime/state/manifest.cc telemetry/log.cc transport/http_server.cc
   PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <regex>
 #include <vector>
 
@@ -97,6 +98,10 @@ std::vector<Limit<size_t>> SizesAndCounts() {
        "For each device (default: 3/4 of the host's memory, 15/16 of a GPU's)"},
       {"tenant-memory-limit", &Settings::tenant_memory_limit, memory,
        "For one tenant on each device (default: all of memory-limit)"},
+      {"state-limit", &Settings::state_limit, size,
+       "For all that state-dir holds (default: half of its disk)"},
+      {"tenant-state-limit", &Settings::tenant_state_limit, size,
+       "For one tenant in state-dir (default: state-limit divided by the tenants)"},
       {"max-message-size", &Settings::max_message_size,
        Size(0x1p16, 2000 * 0x1p20, "a size from 64KiB to 2000MiB"),
        "Largest request or reply, up to 2000MiB (default: 256MiB)"},
@@ -130,7 +135,7 @@ std::vector<Limit<Settings::Duration>> Times() {
       {"max-lease", &Settings::max_lease, time,
        "The longest lease that a session gets (default: 1d)"},
       {"drain-time", &Settings::drain_time, Time(0, "a time of at most 365d, such as 25s"),
-       "How long running calls get after SIGTERM (default: 25s)"},
+       "How long running calls, and saving sessions, get after SIGTERM (default: 25s)"},
   };
 }
 
@@ -215,6 +220,11 @@ void AddFlags(CLI::App& app, Settings& settings) {
   app.add_flag(
       "--grow-windows", settings.grow_windows,
       "Receives faster from distant clients, but each waiting call may hold 32MiB uncounted");
+  app.add_option("--state-dir", settings.state_dir,
+                 "Where sessions outlive the server, or none (default: $XDG_STATE_HOME/tensord)")
+      ->type_name("DIR")
+      ->check(
+          [](const std::string& text) { return text.empty() ? "expected a folder or none" : ""; });
   CLI::Option* preload =
       app.add_option(
              "--preload", settings.preload,
@@ -250,6 +260,14 @@ void AddFlags(CLI::App& app, Settings& settings) {
   add_limits(Times());
 }
 
+// Of the disk that the folder is on, or will be on.
+size_t DiskCapacity(std::filesystem::path folder) {
+  std::error_code error;
+  while (!exists(folder, error) && folder.has_relative_path()) folder = folder.parent_path();
+  const size_t capacity = space(folder, error).capacity;
+  return error || capacity == 0 ? SIZE_MAX : capacity;
+}
+
 // The defaults that follow from the machine, or from other flags.
 void DeriveDefaults(const CLI::App& app, Settings& settings) {
   const auto unless_given = [&](const char* flag, size_t& setting, size_t value) {
@@ -275,6 +293,12 @@ void DeriveDefaults(const CLI::App& app, Settings& settings) {
   unless_given("--max-receiving", settings.max_receiving,
                std::clamp<size_t>(memory / 4 / settings.max_message_size, 2, 16));
   settings.default_lease = std::min(settings.default_lease, settings.max_lease);
+
+  std::string& state = settings.state_dir;
+  if (state.empty()) state = UserFolder("XDG_STATE_HOME", ".local/state");
+  if (state == "none") state.clear();
+  if (!state.empty()) state = std::filesystem::absolute(state);
+  unless_given("--state-limit", settings.state_limit, state.empty() ? 0 : DiskCapacity(state) / 2);
 }
 
 }  // namespace
@@ -288,6 +312,7 @@ std::map<std::string, uint64_t> LimitsByFlag(const Settings& settings) {
   if (settings.tenant_memory_limit == SIZE_MAX) {
     limits["tenant-memory-limit"] = settings.host_memory_limit;
   }
+  limits["tenant-state-limit"] = settings.state_share();
   return limits;
 }
 

@@ -1,10 +1,12 @@
 // The tensord program: starts the server, and sees it through to its end.
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -64,14 +66,42 @@ void KeepHouse(asio::io_context& events, Runtime& runtime, RpcServer& server) {
   }
 }
 
-void Drain(asio::io_context& events, RpcServer& server, Settings::Duration limit) {
+// Lets the calls end and hands the sessions over, as far as that is done before `stop`.
+void WindDown(Sessions& sessions, RpcServer& server, const std::stop_token& stop) {
+  if (sessions.are_durable()) sessions.BeginHandover();
   server.BeginDrain();
   Log(Level::kInfo, "draining", {{"calls", static_cast<uint64_t>(server.running_calls())}});
+  const auto is_over = [&] { return stop.stop_requested() || server.running_calls() == 0; };
+  const auto save = [&] {
+    for (; !is_over(); std::this_thread::sleep_for(5ms)) {
+      if (sessions.are_durable()) sessions.HandOverIdle(stop);
+    }
+  };
+  // Several, so that a large session does not hold up those that fall idle after it.
+  const std::array helpers = {std::jthread(save), std::jthread(save)};
+  save();
+  if (!sessions.are_durable()) return;
+  sessions.Interrupt();
+  if (const size_t busy = sessions.HandOverIdle(stop); busy > 0) {
+    Log(Level::kWarning, "session not saved",
+        {{"sessions", busy}, {"cause", "its work did not stop within drain-time"}});
+  }
+}
+
+// This thread goes on with the timers, the metrics and the signals.
+void Drain(asio::io_context& events, Sessions& sessions, RpcServer& server,
+           Settings::Duration limit) {
+  std::stop_source out_of_time;
+  const Clock::time_point start = Clock::now();
+  const std::future<void> done = std::async(std::launch::async, WindDown, std::ref(sessions),
+                                            std::ref(server), out_of_time.get_token());
   const auto keep_running = asio::make_work_guard(events);
-  const Clock::time_point deadline = Clock::now() + limit;
-  while (server.running_calls() > 0 && Clock::now() < deadline) {
+  while (done.wait_for(0s) != std::future_status::ready) {
+    // The last fifth is for saving the sessions whose calls are still running.
+    if (sessions.are_durable() && Clock::now() >= start + limit * 4 / 5) sessions.Interrupt();
+    if (Clock::now() >= start + limit) out_of_time.request_stop();
     events.restart();
-    events.run_for(5ms);
+    events.run_for(2ms);
   }
 }
 
@@ -148,7 +178,10 @@ absl::Status Serve(Settings settings) {
                      ServeHttp(events, settings.metrics_listen, PagesOf(metrics, *server)));
     ready += fmt::format("metrics on {}\n", address);
   }
-  Log(Level::kInfo, "listening", {{"address", server->address()}, {"version", TENSORD_VERSION}});
+  Log(Level::kInfo, "listening",
+      {{"address", server->address()},
+       {"version", TENSORD_VERSION},
+       {"state_dir", settings.state_dir.empty() ? std::string("none") : settings.state_dir}});
   Announce(ready);
 
   KeepHouse(events, runtime, *server);
@@ -157,7 +190,7 @@ absl::Status Serve(Settings settings) {
   signals.async_wait([](boost::system::error_code ended, int number) {
     if (!ended) std::_Exit(128 + number);
   });
-  Drain(events, *server, settings.drain_time);
+  Drain(events, runtime.sessions, *server, settings.drain_time);
   // CUDA recovers from such a fault only in a new process.
   return device_lost ? Error(Reason::kDeviceLost, "a GPU was lost") : absl::OkStatus();
 }

@@ -30,6 +30,7 @@ void TuneProcess() {
     setrlimit(RLIMIT_NOFILE, &files);
   }
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // The write then fails, as on a full disk.
   // Debian builds Abseil with this check on, and gRPC takes dozens of its locks in each call.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Only the first arena both keeps more than 64 MiB and gives all of it back to malloc_trim.
@@ -44,6 +45,15 @@ size_t ResidentBytes() {
   std::array<char, 64> text{};
   if (pread(kMemoryStatistics, text.data(), text.size() - 1, 0) <= 0) return 0;
   return std::strtoull(std::strchr(text.data(), ' '), nullptr, 10) * sysconf(_SC_PAGESIZE);
+}
+
+std::string UserFolder(const char* variable, const std::string& below_home) {
+  for (const auto& [name, below] :
+       {std::pair{variable, std::string()}, {"HOME", '/' + below_home}}) {
+    const char* base = std::getenv(name);
+    if (base != nullptr && *base == '/') return base + below + "/tensord";
+  }
+  return "";
 }
 
 size_t MaxOpenFiles() { return sysconf(_SC_OPEN_MAX); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 namespace tensord {
 
@@ -23,5 +24,8 @@ size_t HostMemory();
 
 // The cores that this process may run on, or the container's share of them, rounded up.
 size_t HostCores();
+
+// Ours, as the XDG Base Directory Specification says. Empty for a user with no home.
+std::string UserFolder(const char* variable, const std::string& below_home);
 
 }  // namespace tensord

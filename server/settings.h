@@ -21,6 +21,8 @@ struct Settings {
   bool grow_windows = false;
   std::string preload;
   std::string preload_device;
+  // Absolute. Empty if sessions live in memory only.
+  std::string state_dir;
 
   bool insecure = false;
   // Files.
@@ -41,6 +43,8 @@ struct Settings {
   size_t max_message_size = size_t{256} << 20;
   size_t cache_size = 0;
   size_t max_queue_size = 0;
+  size_t state_limit = SIZE_MAX;
+  size_t tenant_state_limit = SIZE_MAX;
 
   // These are for each tenant.
   size_t max_queue_length = 1024;
@@ -56,6 +60,10 @@ struct Settings {
   Duration max_lease = std::chrono::hours(24);
   Duration drain_time = std::chrono::seconds(25);
 
+  // How much of the state-dir one tenant may fill.
+  size_t state_share() const {
+    return tenant_state_limit != SIZE_MAX ? tenant_state_limit : state_limit / tenants;
+  }
   // How many calls of each lane a tenant may run whatever the others do.
   size_t worker_share() const { return std::max<size_t>(workers / tenants, 1); }
   // How many may then run in a lane. Past this, more threads would only slow all of them.

@@ -52,9 +52,9 @@ if(NOT EXISTS ${TENSORD_PYTHON})
 endif()
 # `./dev test --quick` leaves these out: they take long, or need more tools than the build does.
 set(slow_python_tests
-  bundle client/against_numpy client/connections client/interruptions client/lazy client/programs
-  client/sessions client/views client/wrappers container cpp_package deploy/.* languages op_accuracy op_range op_shortcuts op_sizes packages preload
-  process retries security tidy)
+  bundle client/against_numpy client/connections client/dask client/interruptions client/lazy client/programs
+  client/restarts client/sessions client/views client/wrappers container cpp_package deploy/.* languages op_accuracy op_range op_shortcuts op_sizes packages preload
+  process retries security state/.* tidy)
 list(JOIN slow_python_tests | slow_python_tests)
 
 function(add_python_test name)

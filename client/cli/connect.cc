@@ -62,7 +62,8 @@ CallOptions OptionsOf(const CommandLine& line) {
   CallOptions options{.device = line.device,
                       .store_as = line.store_as,
                       .inline_limit = line.inline_limit,
-                      .release = line.release};
+                      .release = line.release,
+                      .durable = true};
   if (line.timeout > 0) {
     options.timeout =
         std::chrono::milliseconds(static_cast<int64_t>(std::ceil(line.timeout * 1e3)));

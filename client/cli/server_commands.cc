@@ -100,10 +100,11 @@ absl::Status ShowInfo(const CommandLine& line) {
                device.name() == info.default_device() ? " (default)" : "", device.description(),
                FormatBytes(device.memory_used()), FormatBytes(device.memory_limit()));
   }
+  fmt::print("stored tensors: {}\n", info.durable() ? "durable" : "in memory only");
   fmt::print("limits:\n");
   const std::map<std::string, uint64_t> sorted(info.limits().begin(), info.limits().end());
   for (const auto& [name, limit] : sorted) {
-    const bool bytes = name.ends_with("-size") || name.ends_with("memory-limit");
+    const bool bytes = name.ends_with("-size") || name.ends_with("-limit");
     const bool seconds = name.ends_with("-time") || name.ends_with("-lease");
     fmt::print("  {}: {}{}\n", name, bytes ? FormatBytes(limit) : std::to_string(limit),
                seconds ? " s" : "");

@@ -58,11 +58,15 @@ absl::StatusOr<Result> Compute(const detail::Connection& connection, detail::Lea
                                const std::vector<Operand>& inputs, const CallOptions& options) {
   WireWriter writer;
   detail::Request request(std::move(message), inputs, options, lease, writer);
-  ASSIGN_OR_RETURN(const grpc::ByteBuffer reply,
-                   connection.Call(method, std::move(writer).Finish(), options.timeout));
+  const absl::StatusOr<grpc::ByteBuffer> reply =
+      connection.Call(method, std::move(writer).Finish(), options.timeout);
+  if (ReasonOf(reply.status()) == Reason::kAlreadyDone) {
+    return request.Reconstruct(connection, options.timeout);
+  }
+  RETURN_IF_ERROR(reply.status());
   StackArena arena;
   auto& response = arena.Make<v1::RunResponse>();  // An ExecuteResponse is one without a graph id.
-  ASSIGN_OR_RETURN(const Payloads payloads, Payloads::Parse(reply, response));
+  ASSIGN_OR_RETURN(const Payloads payloads, Payloads::Parse(*reply, response));
   return request.Read(response, payloads);
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 #include <random>
 #include <thread>
+#include <utility>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -36,8 +37,11 @@ absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& con
   return MakeError(static_cast<Reason>(reason), status.error_message());
 }
 
-bool MayPass(const absl::Status& status) {
-  return absl::IsUnavailable(status) || (!status.ok() && ReasonOf(status) == Reason::kOverloaded);
+// That is how a proxy's reset of the stream shows, when the server behind it has died.
+absl::Status WithCutOffTold(const absl::Status& status, const grpc::ClientContext& context) {
+  const bool cut_off = (absl::IsCancelled(status) || absl::IsInternal(status)) &&
+                       context.GetServerTrailingMetadata().count(kReasonKey) == 0;
+  return cut_off ? absl::UnavailableError(status.message()) : status;
 }
 
 // Doubles up to a limit. It is partly random, so that clients do not all come back at once.
@@ -49,7 +53,10 @@ std::chrono::milliseconds PauseBefore(int retry) {
 
 }  // namespace
 
-absl::Status ByteStream::Finish() { return FromGrpc(stream_->Finish(), context_); }
+absl::Status ByteStream::Finish() {
+  const absl::Status status = FromGrpc(stream_->Finish(), context_);
+  return is_cancelled_ ? status : WithCutOffTold(status, context_);
+}
 
 absl::Status Connection::Prepare(grpc::ClientContext& context, Deadline deadline) const {
   RETURN_IF_ERROR(refusal_);
@@ -83,10 +90,7 @@ absl::StatusOr<grpc::ByteBuffer> Connection::CallOnce(const char* method,
                                                  &context, request, &reply),
                context);
   if (status.ok()) return reply;
-  // That is how a proxy's reset of the stream shows, when the server behind it has died.
-  const bool cut_off = (absl::IsCancelled(status) || absl::IsInternal(status)) &&
-                       context.GetServerTrailingMetadata().count(kReasonKey) == 0;
-  return cut_off ? absl::UnavailableError(status.message()) : status;
+  return WithCutOffTold(status, context);
 }
 
 // gRPC 1.51 now and then gives up on a good connection, having lost connect's errno. Nothing was
@@ -96,23 +100,49 @@ bool Connection::ConnectsSoon(Deadline deadline) const {
       std::min(deadline, Clock::now() + std::chrono::milliseconds(500)));
 }
 
+// A session has only its own server, which has refused for good or has lost what was on its GPU.
+bool Connection::MayPass(const absl::Status& status) const {
+  const Reason reason = ReasonOf(status);
+  if (reason == Reason::kOverloaded || reason == Reason::kDeviceLost)
+    return member_.session.empty();
+  return absl::IsUnavailable(status);
+}
+
+absl::Status Connection::Retry(Timeout timeout,
+                               absl::FunctionRef<absl::Status(Timeout)> attempt) const {
+  const Deadline deadline = DeadlineOf(timeout);
+  absl::Status status = attempt(timeout);
+  Clock::time_point last_seen = Clock::now();
+  for (int retry = 0; retries_ > 0 && MayPass(status); ++retry) {
+    // A server that is stopping may take long to save its sessions.
+    if (ReasonOf(status) == Reason::kDraining) last_seen = Clock::now();
+    // So may the one that another is waiting for.
+    const auto patience = member_.patience * (ReasonOf(status) == Reason::kSessionHeld ? 3 : 1);
+    const Clock::time_point next = Clock::now() + PauseBefore(retry);
+    if (next >= deadline || (retry >= retries_ && next > last_seen + patience)) break;
+    channel_->WaitForConnected(next);  // gRPC 1.51 reconnects only while some thread waits.
+    std::this_thread::sleep_until(next);
+    if (timeout) timeout = std::chrono::ceil<std::chrono::milliseconds>(deadline - next);
+    status = attempt(timeout);
+  }
+  return status;
+}
+
 absl::StatusOr<grpc::ByteBuffer> Connection::Call(const char* method,
                                                   const grpc::ByteBuffer& request,
                                                   Timeout timeout) const {
   RETURN_IF_ERROR(CheckSendable(request));
-  const Deadline deadline = DeadlineOf(timeout);
-  absl::StatusOr<grpc::ByteBuffer> reply = CallOnce(method, request, deadline);
-  if (absl::StartsWith(reply.status().message(), "failed to connect") && ConnectsSoon(deadline)) {
+  absl::StatusOr<grpc::ByteBuffer> reply;
+  bool is_first = true;
+  RETURN_IF_ERROR(Retry(timeout, [&](Timeout left) {
+    const Deadline deadline = DeadlineOf(left);
     reply = CallOnce(method, request, deadline);
-  }
-  const int retries = member_.session.empty() ? retries_ : 0;
-  for (int retry = 0; retry < retries && MayPass(reply.status()); ++retry) {
-    const Clock::time_point next = Clock::now() + PauseBefore(retry);
-    if (next >= deadline) break;
-    channel_->WaitForConnected(next);  // gRPC 1.51 reconnects only while some thread waits.
-    std::this_thread::sleep_until(next);
-    reply = CallOnce(method, request, deadline);
-  }
+    if (std::exchange(is_first, false) &&
+        absl::StartsWith(reply.status().message(), "failed to connect") && ConnectsSoon(deadline)) {
+      reply = CallOnce(method, request, deadline);
+    }
+    return reply.status();
+  }));
   return reply;
 }
 

@@ -1,11 +1,13 @@
 // gRPC calls with bytes in place of messages, each with the caller's token and session.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
@@ -29,13 +31,17 @@ class ByteStream {
   bool Write(const grpc::ByteBuffer& message) { return stream_->Write(message); }
   bool Read(grpc::ByteBuffer& message) { return stream_->Read(&message); }
   void EndWrites() { stream_->WritesDone(); }
-  void Cancel() { context_.TryCancel(); }
+  void Cancel() {
+    is_cancelled_ = true;
+    context_.TryCancel();
+  }
   absl::Status Finish();
 
  private:
   friend class Connection;
 
   grpc::ClientContext context_;
+  std::atomic<bool> is_cancelled_ = false;
   std::unique_ptr<grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>> stream_;
 };
 
@@ -47,6 +53,8 @@ class Connection {
     std::string session;
     std::string client;
     std::chrono::milliseconds lease{};
+    // How long its calls are tried again, beyond the number of retries.
+    std::chrono::milliseconds patience{};
   };
 
   // Every call fails with `refusal`, unless that is OK.
@@ -65,7 +73,12 @@ class Connection {
   }
   const Member& member() const { return member_; }
 
-  // Without a session it has no effects and any replica will do, so it is retried.
+  int retries() const { return retries_; }
+
+  // Makes attempts, each with the time that is left, until one ends in a way that will not pass.
+  absl::Status Retry(Timeout timeout, absl::FunctionRef<absl::Status(Timeout)> attempt) const;
+
+  // It is retried. A request that must not run twice has a number.
   absl::StatusOr<grpc::ByteBuffer> Call(const char* method, const grpc::ByteBuffer& request,
                                         Timeout timeout) const;
 
@@ -88,6 +101,7 @@ class Connection {
   absl::StatusOr<grpc::ByteBuffer> CallOnce(const char* method, const grpc::ByteBuffer& request,
                                             Deadline deadline) const;
   bool ConnectsSoon(Deadline deadline) const;
+  bool MayPass(const absl::Status& status) const;
 
   std::shared_ptr<grpc::Channel> channel_;
   std::string token_;

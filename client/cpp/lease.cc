@@ -23,12 +23,14 @@ std::chrono::milliseconds Decode(const google::protobuf::Duration& duration) {
 
 }  // namespace
 
-Lease::Lease(Connection connection, const v1::OpenSessionResponse& opened, bool closes_session)
-    : connection_(std::move(connection)),
+Lease::Lease(const Connection& connection, const v1::OpenSessionResponse& opened,
+             bool closes_session)
+    : connection_(connection.WithRetries(0)),
       duration_(Decode(opened.lease())),
       period_(std::max(
           Decode(opened.has_client_lease() ? opened.client_lease() : opened.lease()) / 4, 1ms)),
-      closes_session_(closes_session) {}
+      closes_session_(closes_session),
+      is_durable_(opened.durable()) {}
 
 Lease::~Lease() {
   Lock lock(mutex_);

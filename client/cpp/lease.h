@@ -23,10 +23,14 @@ namespace tensord::detail {
 // or by itself a moment later. It is sent until a call that carried it has succeeded.
 class Lease : public std::enable_shared_from_this<Lease> {
  public:
-  Lease(Connection connection, const v1::OpenSessionResponse& opened, bool closes_session);
+  Lease(const Connection& connection, const v1::OpenSessionResponse& opened, bool closes_session);
   ~Lease();
 
   std::chrono::milliseconds duration() const { return duration_; }
+  bool is_durable() const { return is_durable_; }
+
+  // For a request that must not run twice.
+  uint64_t NextSequence() { return ++sequence_; }
 
   // A name that no other tensor has, and what releases it.
   std::pair<std::string, std::shared_ptr<void>> NewTemporary();
@@ -40,13 +44,16 @@ class Lease : public std::enable_shared_from_this<Lease> {
  private:
   void Keep();
 
+  // It does not retry, so that nothing waits here for a server that is gone.
   const Connection connection_;
   const std::chrono::milliseconds duration_;
   // Between renewals, of which two in a row may fail.
   const std::chrono::milliseconds period_;
   const bool closes_session_;
+  const bool is_durable_;
   const std::string prefix_ = TemporaryPrefix(connection_.member().client);
   std::atomic<uint64_t> temporaries_ = 0;
+  std::atomic<uint64_t> sequence_ = 0;
 
   mutable Mutex mutex_;
   std::condition_variable changed_;

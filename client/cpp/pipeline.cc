@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <thread>
@@ -11,20 +12,28 @@
 namespace tensord {
 
 // A thread of its own reads the replies, so that a sender never waits for a server that waits for
-// it.
+// it. That thread also opens each new stream.
 class Pipeline::State {
  public:
-  State(absl::StatusOr<std::unique_ptr<detail::ByteStream>> stream,
-        std::shared_ptr<detail::Lease> lease)
-      : lease_(std::move(lease)), end_(stream.status()) {
-    if (!stream.ok()) return;
-    stream_ = *std::move(stream);
-    reader_ = std::thread([this] { ReadReplies(); });
+  State(const detail::Connection& connection, std::shared_ptr<detail::Lease> lease,
+        detail::Timeout timeout)
+      : connection_(connection), lease_(std::move(lease)) {
+    if (timeout) deadline_ = Clock::now() + *timeout;
+    end_ = Open();
+    if (end_.ok()) reader_ = std::thread([this] { Serve(); });
   }
 
   ~State() {
-    if (stream_ == nullptr) return;
-    if (const Lock lock(write_mutex_); end_.ok()) stream_->EndWrites();
+    if (!reader_.joinable()) return;
+    {
+      const Lock writing(write_mutex_);
+      Lock lock(mutex_);
+      is_closing_ = true;
+      changed_.notify_all();
+      const std::shared_ptr<detail::ByteStream> stream = stream_;
+      lock.unlock();
+      if (stream != nullptr) stream->EndWrites();
+    }
     reader_.join();
   }
 
@@ -38,36 +47,49 @@ class Pipeline::State {
     v1::StreamRequest rest;
     rest.set_needs_previous(options.needs_previous);
     writer.Append(rest);
-    grpc::ByteBuffer bytes = std::move(writer).Finish();
-    pending.unsendable = detail::CheckSendable(bytes);
+    pending.bytes = std::move(writer).Finish();
+    pending.unsendable = detail::CheckSendable(pending.bytes);
     // One that fails goes in its place, for the sake of the next one's `needs_previous`.
-    if (!pending.unsendable.ok()) bytes = Serialize(v1::StreamRequest());
+    if (!pending.unsendable.ok()) pending.bytes = Failing();
+    pending.size = kFraming + pending.bytes.Length();
 
-    const Lock in_order(write_mutex_);
+    const Lock in_order(order_mutex_);
+    {
+      Lock lock(mutex_);
+      while (end_.ok() && !HasRoomFor(pending.size)) changed_.wait(lock.native());
+    }
+    const Lock writing(write_mutex_);
+    Lock lock(mutex_);
     if (!end_.ok()) {
       pending.reply.set_value(end_);
       return reply;
     }
-    Lock lock(pending_mutex_);
-    pending.bytes = kFraming + bytes.Length();
-    while (is_reading_ && !HasRoomFor(pending.bytes)) answered_.wait(lock.native());
-    pending_bytes_ += pending.bytes;
+    const grpc::ByteBuffer bytes = pending.bytes;
+    pending_bytes_ += pending.size;
     pending_.push_back(std::move(pending));
+    const std::shared_ptr<detail::ByteStream> stream = stream_;
+    if (stream == nullptr) changed_.notify_all();
     lock.unlock();
-    stream_->Write(bytes);  // If that fails, so does the reader.
+    if (stream != nullptr) stream->Write(bytes);  // If that fails, so does the reader.
     return reply;
   }
 
   void Cancel() {
+    const Lock lock(mutex_);
+    is_cancelled_ = true;
     if (stream_ != nullptr) stream_->Cancel();
+    changed_.notify_all();
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Pending {
     detail::Request request;
     std::promise<absl::StatusOr<Result>> reply;
     absl::Status unsendable;
-    size_t bytes = 0;
+    grpc::ByteBuffer bytes;
+    size_t size = 0;
   };
 
   // The server reads one request at a time, and takes only its window of the next ones. More would
@@ -76,64 +98,148 @@ class Pipeline::State {
   static constexpr size_t kWindow = 60 << 10;
   static constexpr size_t kFraming = 5;
 
-  bool HasRoomFor(size_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(pending_mutex_) {
-    return pending_.empty() || pending_bytes_ - pending_.front().bytes + bytes <= kWindow;
+  static grpc::ByteBuffer Failing() { return Serialize(v1::StreamRequest()); }
+
+  bool HasRoomFor(size_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return pending_.empty() || pending_bytes_ - pending_.front().size + bytes <= kWindow;
   }
 
-  static absl::StatusOr<Result> Decode(const grpc::ByteBuffer& bytes, detail::Request request) {
+  detail::Timeout TimeLeft() const {
+    if (!deadline_) return std::nullopt;
+    return std::chrono::ceil<std::chrono::milliseconds>(*deadline_ - Clock::now());
+  }
+
+  absl::StatusOr<Result> Decode(const grpc::ByteBuffer& bytes, detail::Request request) {
     StackArena arena;
     auto& response = arena.Make<v1::StreamResponse>();
     ASSIGN_OR_RETURN(const Payloads payloads, Payloads::Parse(bytes, response));
+    const auto reason = static_cast<Reason>(response.error().reason());
+    last_has_failed_ = response.has_error() && reason != Reason::kAlreadyDone;
     if (response.has_execute()) return request.Read(response.execute(), payloads);
     if (response.has_run()) return request.Read(response.run(), payloads);
-    const v1::Error& error = response.error();
-    return MakeError(static_cast<Reason>(error.reason()), error.message());
+    if (reason == Reason::kAlreadyDone) return request.Reconstruct(connection_, TimeLeft());
+    return MakeError(reason, response.error().message());
   }
 
   std::optional<Pending> TakeOldest() {
-    const Lock lock(pending_mutex_);
+    const Lock lock(mutex_);
     if (pending_.empty()) return std::nullopt;
     std::optional<Pending> oldest = std::move(pending_.front());
     pending_.pop_front();
-    pending_bytes_ -= oldest->bytes;
-    answered_.notify_one();
+    pending_bytes_ -= oldest->size;
+    changed_.notify_all();
     return oldest;
   }
 
-  void ReadReplies() {
-    for (grpc::ByteBuffer bytes; stream_->Read(bytes);) {
+  // With the requests that have no reply yet. They fit in the window, so that this need not read.
+  absl::Status Open() {
+    ASSIGN_OR_RETURN(const std::shared_ptr<detail::ByteStream> stream,
+                     connection_.Open(TENSORD_METHOD("Stream"), TimeLeft()));
+    const Lock writing(write_mutex_);
+    Lock lock(mutex_);
+    stream_ = stream;
+    if (is_cancelled_) stream->Cancel();
+    std::vector<grpc::ByteBuffer> requests;
+    for (const Pending& pending : pending_) requests.push_back(pending.bytes);
+    const bool is_closing = is_closing_;
+    lock.unlock();
+    // The first of them may need the one before it.
+    if (grpc::ByteBuffer refusal; last_has_failed_ && stream->Write(Failing()))
+      stream->Read(refusal);
+    for (const grpc::ByteBuffer& request : requests) stream->Write(request);
+    if (is_closing) stream->EndWrites();
+    return absl::OkStatus();
+  }
+
+  // Until the stream ends. Returns why it has, and whether any reply came.
+  std::pair<absl::Status, bool> ReadReplies() {
+    Lock lock(mutex_);
+    const std::shared_ptr<detail::ByteStream> stream = stream_;
+    lock.unlock();
+    bool has_replied = false;
+    for (grpc::ByteBuffer bytes; stream->Read(bytes); has_replied = true) {
       std::optional<Pending> pending = TakeOldest();
       if (!pending) continue;
       // This lets go of the operands before the caller has the reply.
       absl::StatusOr<Result> result = Decode(bytes, std::move(pending->request));
       pending->reply.set_value(pending->unsendable.ok() ? std::move(result) : pending->unsendable);
     }
-    {
-      const Lock lock(pending_mutex_);
-      is_reading_ = false;
-      answered_.notify_one();
-    }
-    const Lock lock(write_mutex_);
-    end_ = stream_->Finish();
-    if (end_.ok()) end_ = absl::UnavailableError("the stream has ended");
-    while (auto pending = TakeOldest()) pending->reply.set_value(end_);
+    const Lock writing(write_mutex_);
+    lock.lock();
+    stream_ = nullptr;
+    lock.unlock();
+    const absl::Status end = stream->Finish();
+    return {end.ok() ? absl::UnavailableError("the stream has ended") : end, has_replied};
   }
 
-  std::shared_ptr<detail::Lease> lease_;
-  std::unique_ptr<detail::ByteStream> stream_;
+  // Whether it would do no harm if some of them had run already.
+  bool MayAllRunAgain() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (auto first = pending_.begin(); first != pending_.end(); ++first) {
+      const auto conflicts = [&](const Pending& x) {
+        return first->request.MustPrecede(x.request);
+      };
+      if (std::any_of(first + 1, pending_.end(), conflicts)) return false;
+    }
+    return true;
+  }
+
+  // Waits for a request and for the server, unless the stream's end is final.
+  absl::Status Reconnect(const absl::Status& end) {
+    Lock lock(mutex_);
+    // A server that ends the stream itself has answered all that it has run.
+    const bool was_cut = ReasonOf(end) == Reason::kUnspecified;
+    if (lease_ == nullptr || !absl::IsUnavailable(end) || (was_cut && !MayAllRunAgain()))
+      return end;
+    while (pending_.empty() && !is_closing_ && !is_cancelled_) changed_.wait(lock.native());
+    const bool is_needed = !pending_.empty();
+    lock.unlock();
+    RETURN_IF_ERROR(connection_.Retry(TimeLeft(), [&](detail::Timeout left) {
+      if (const Lock looking(mutex_); is_cancelled_ || !is_needed) {
+        return absl::CancelledError("the pipeline was cancelled");
+      }
+      return lease_->Flush(left);
+    }));
+    return Open();
+  }
+
+  void Serve() {
+    absl::Status end;
+    for (int fruitless = 0; end.ok();) {
+      const auto [status, has_replied] = ReadReplies();
+      fruitless = has_replied ? 1 : fruitless + 1;
+      end = fruitless > connection_.retries() ? status : Reconnect(status);
+    }
+    const Lock writing(write_mutex_);
+    {
+      const Lock lock(mutex_);
+      end_ = end;
+      changed_.notify_all();
+    }
+    while (auto pending = TakeOldest()) pending->reply.set_value(end);
+  }
+
+  const detail::Connection connection_;
+  const std::shared_ptr<detail::Lease> lease_;
+  std::optional<Clock::time_point> deadline_;
+  bool last_has_failed_ = false;  // The reader's.
+
+  // These are taken in this order.
+  Mutex order_mutex_;
   Mutex write_mutex_;
-  absl::Status end_ ABSL_GUARDED_BY(write_mutex_);  // OK while the stream is open.
-  Mutex pending_mutex_;
-  std::deque<Pending> pending_ ABSL_GUARDED_BY(pending_mutex_);
-  size_t pending_bytes_ ABSL_GUARDED_BY(pending_mutex_) = 0;
-  bool is_reading_ ABSL_GUARDED_BY(pending_mutex_) = true;
-  std::condition_variable answered_;
+  Mutex mutex_;
+  // Null between streams.
+  std::shared_ptr<detail::ByteStream> stream_ ABSL_GUARDED_BY(mutex_);
+  absl::Status end_ ABSL_GUARDED_BY(mutex_);  // OK while requests may be sent.
+  std::deque<Pending> pending_ ABSL_GUARDED_BY(mutex_);
+  size_t pending_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool is_closing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool is_cancelled_ ABSL_GUARDED_BY(mutex_) = false;
+  std::condition_variable changed_;
   std::thread reader_;
 };
 
 Pipeline Client::OpenPipeline(const CallOptions& options) const {
-  return Pipeline(std::make_unique<Pipeline::State>(
-      connection_->Open(TENSORD_METHOD("Stream"), options.timeout), lease_));
+  return Pipeline(std::make_unique<Pipeline::State>(*connection_, lease_, options.timeout));
 }
 
 Pipeline::Pipeline(std::unique_ptr<State> state) : state_(std::move(state)) {}

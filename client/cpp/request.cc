@@ -1,10 +1,12 @@
 #include "client/cpp/request.h"
 
+#include <algorithm>
 #include <set>
 #include <tuple>
 
 #include <fmt/ranges.h>
 
+#include "client/cpp/residents.h"
 #include "kernels/core/errors.h"
 #include "proto/codec.h"
 
@@ -77,12 +79,54 @@ void Request::SetOptions(const CallOptions& options, v1::Options& out) {
   if (lease_ != nullptr) dropped_ = lease_->Dropped();
   out.mutable_release()->Add(options.release.begin(), options.release.end());
   out.mutable_release()->Add(dropped_.begin(), dropped_.end());
+  out.set_durable(options.durable);
+
+  changed_ = options.release;
+  for (const RemoteTensor& tensor : stored_) {
+    if (!tensor.name.empty()) changed_.push_back(tensor.name);
+  }
+  // The server keeps no reply, so a request that returns values runs again if that does no harm.
+  const bool returns = stored_.empty() || inline_limit_ > 0 ||
+                       std::ranges::any_of(options.store_as, &std::string::empty);
+  is_numbered_ = lease_ != nullptr && (!returns || ChangesAny(read_));
+  if (is_numbered_) out.set_sequence(lease_->NextSequence());
+}
+
+bool Request::ChangesAny(const std::vector<std::string>& names) const {
+  const std::set<std::string_view> changed(changed_.begin(), changed_.end());
+  return std::ranges::any_of(names,
+                             [&](const std::string& name) { return changed.contains(name); });
+}
+
+bool Request::MustPrecede(const Request& later) const {
+  if (is_numbered_) return false;
+  return later.ChangesAny(read_) || later.ChangesAny(changed_);
+}
+
+absl::StatusOr<Result> Request::Reconstruct(const Connection& connection, Timeout timeout) {
+  if (stored_.empty() || inline_limit_ > 0 ||
+      std::ranges::any_of(stored_, [](const RemoteTensor& x) { return x.name.empty(); })) {
+    return Error(Reason::kAlreadyDone,
+                 "the request has run, but its reply was lost with the connection; what it has "
+                 "stored is there");
+  }
+  ASSIGN_OR_RETURN(const std::vector<RemoteTensor> listed, ListTensors(connection, timeout));
+  for (RemoteTensor& tensor : stored_) {
+    const auto found = std::ranges::lower_bound(listed, tensor.name, {}, &RemoteTensor::name);
+    if (found == listed.end() || found->name != tensor.name) continue;  // Released since.
+    tensor.type = found->type;
+    tensor.device = found->device;
+  }
+  return Result{.stored = std::move(stored_)};
 }
 
 template <class Message>
 Request::Request(Message message, const std::vector<Operand>& inputs, const CallOptions& options,
                  Lease* lease, WireWriter& writer)
     : lease_(lease), inline_limit_(options.inline_limit) {
+  for (const Operand& input : inputs) {
+    if (const auto* remote = std::get_if<RemoteTensor>(&input)) read_.push_back(remote->name);
+  }
   if (lease != nullptr || !options.device.empty() || !options.store_as.empty() ||
       !options.release.empty()) {
     SetOptions(options, *message.mutable_options());

@@ -29,8 +29,16 @@ class Request {
   template <class Response>
   absl::StatusOr<Result> Read(const Response& response, const Payloads& payloads);
 
+  // In place of a reply that was lost, once the server has said that the request is done already.
+  absl::StatusOr<Result> Reconstruct(const Connection& connection, Timeout timeout);
+
+  // Whether it could not run again with the same outcome after `later` has run, and has no number
+  // that would prevent that.
+  bool MustPrecede(const Request& later) const;
+
  private:
   void SetOptions(const CallOptions& options, v1::Options& out);
+  bool ChangesAny(const std::vector<std::string>& names) const;
 
   Lease* lease_;
   std::vector<std::shared_ptr<void>> operands_;
@@ -38,6 +46,10 @@ class Request {
   // Empty, or one per result, with no name for a result that comes back.
   std::vector<RemoteTensor> stored_;
   size_t inline_limit_;
+  // The names that it reads, and those that its caller has asked it to store or to release.
+  std::vector<std::string> read_;
+  std::vector<std::string> changed_;
+  bool is_numbered_ = false;
 };
 
 }  // namespace tensord::detail

@@ -6,6 +6,7 @@
 #include <google/protobuf/util/time_util.h>
 
 #include "client/cpp/lease.h"
+#include "client/cpp/residents.h"
 #include "proto/codec.h"
 #include "proto/metadata.h"
 #include "tensord/client.h"
@@ -15,21 +16,26 @@ namespace {
 
 using google::protobuf::util::TimeUtil;
 
-absl::StatusOr<RemoteTensor> Decode(const v1::ResidentTensor& described) {
-  ASSIGN_OR_RETURN(TensorType type, DecodeType(described.tensor()));
-  return RemoteTensor{described.name(), std::move(type), described.device()};
+absl::Status ReleaseDropped(const detail::Connection& connection, detail::Lease& lease,
+                            detail::Timeout timeout) {
+  if (lease.Dropped().empty()) return absl::OkStatus();
+  return connection.Retry(timeout, [&](detail::Timeout left) { return lease.Flush(left); });
 }
 
-absl::StatusOr<std::vector<RemoteTensor>> ListTensors(const detail::Connection& connection,
-                                                      const CallOptions& options) {
-  ASSIGN_OR_RETURN(const v1::GetSessionResponse response,
-                   connection.Ask<v1::GetSessionResponse>(
-                       TENSORD_METHOD("GetSession"), v1::GetSessionRequest(), options.timeout));
-  std::vector<RemoteTensor> tensors;
-  for (const v1::ResidentTensor& described : response.tensors()) {
-    ASSIGN_OR_RETURN(tensors.emplace_back(), Decode(described));
+void Send(detail::ByteStream& stream, const v1::UploadRequest& first, const Tensor& tensor,
+          const CallOptions& options) {
+  const size_t total = tensor.bytes().size();
+  bool open = stream.Write(Serialize(first));
+  for (size_t sent = 0; open && sent < total;) {
+    const size_t size = std::min(kChunkBytes, total - sent);
+    WireWriter writer;
+    writer.AppendBytes(v1::UploadRequest::kChunkFieldNumber,
+                       Buffer::Part(tensor.buffer(), sent, size));
+    open = stream.Write(std::move(writer).Finish());
+    sent += size;
+    if (open && options.progress) options.progress(sent, total);
   }
-  return tensors;
+  stream.EndWrites();
 }
 
 // Reads to the stream's end, unless what comes is no tensor.
@@ -76,6 +82,7 @@ absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const
     member.lease = std::chrono::milliseconds(TimeUtil::DurationToMilliseconds(response.lease()));
     *response.mutable_client_lease() = response.lease();
   }
+  if (response.durable()) member.patience = options.reconnect_time;
   Session session(*this);
   session.connection_ = std::make_shared<detail::Connection>(connection_->As(member));
   session.lease_ = std::make_shared<detail::Lease>(*session.connection_, response,
@@ -90,12 +97,14 @@ std::string Session::RandomId() {
 
 std::chrono::milliseconds Session::lease() const { return lease_->duration(); }
 
+bool Session::durable() const { return lease_->is_durable(); }
+
 const std::string& Session::id() const { return connection_->member().session; }
 
 absl::StatusOr<RemoteTensor> Session::Upload(const Tensor& tensor, const std::string& name,
                                              const CallOptions& options) const {
   // Their memory may be what makes room for this.
-  if (!lease_->Dropped().empty()) RETURN_IF_ERROR(lease_->Flush(options.timeout));
+  RETURN_IF_ERROR(ReleaseDropped(*connection_, *lease_, options.timeout));
   v1::UploadRequest first;
   v1::ResidentTensor& header = *first.mutable_header();
   std::shared_ptr<void> owner;
@@ -103,26 +112,18 @@ absl::StatusOr<RemoteTensor> Session::Upload(const Tensor& tensor, const std::st
   if (name == kTemporary) std::tie(*header.mutable_name(), owner) = lease_->NewTemporary();
   *header.mutable_tensor() = Encode(tensor.type());
   header.set_device(options.device);
+  header.set_durable(options.durable);
 
-  ASSIGN_OR_RETURN(const auto stream, connection_->Open(TENSORD_METHOD("Upload"), options.timeout));
-  const size_t total = tensor.bytes().size();
-  bool open = stream->Write(Serialize(first));
-  for (size_t sent = 0; open && sent < total;) {
-    const size_t size = std::min(kChunkBytes, total - sent);
-    WireWriter writer;
-    writer.AppendBytes(v1::UploadRequest::kChunkFieldNumber,
-                       Buffer::Part(tensor.buffer(), sent, size));
-    open = stream->Write(std::move(writer).Finish());
-    sent += size;
-    if (open && options.progress) options.progress(sent, total);
-  }
-  stream->EndWrites();
-  grpc::ByteBuffer reply;
-  stream->Read(reply);
-  RETURN_IF_ERROR(stream->Finish());
   v1::UploadResponse response;
-  RETURN_IF_ERROR(Payloads::Parse(reply, response).status());
-  ASSIGN_OR_RETURN(RemoteTensor stored, Decode(response.stored()));
+  RETURN_IF_ERROR(connection_->Retry(options.timeout, [&](detail::Timeout left) -> absl::Status {
+    ASSIGN_OR_RETURN(const auto stream, connection_->Open(TENSORD_METHOD("Upload"), left));
+    Send(*stream, first, tensor, options);
+    grpc::ByteBuffer reply;
+    stream->Read(reply);
+    RETURN_IF_ERROR(stream->Finish());
+    return Payloads::Parse(reply, response).status();
+  }));
+  ASSIGN_OR_RETURN(RemoteTensor stored, detail::ToRemote(response.stored()));
   stored.owner = std::move(owner);
   return stored;
 }
@@ -131,29 +132,32 @@ absl::StatusOr<Tensor> Client::Download(const RemoteTensor& tensor,
                                         const CallOptions& options) const {
   v1::DownloadRequest request;
   request.set_name(tensor.name);
-  ASSIGN_OR_RETURN(const auto stream,
-                   connection_->Open(TENSORD_METHOD("Download"), options.timeout));
-  stream->Write(Serialize(request));
-  stream->EndWrites();
   std::optional<Tensor> result;
   size_t received = 0;
-  const absl::Status understood = Receive(*stream, options, result, received);
-  if (!understood.ok()) stream->Cancel();
-  const absl::Status status = stream->Finish();
-  RETURN_IF_ERROR(understood);
-  RETURN_IF_ERROR(status);
+  // Each attempt begins anew, since the name may have another tensor by then.
+  RETURN_IF_ERROR(connection_->Retry(options.timeout, [&](detail::Timeout left) -> absl::Status {
+    ASSIGN_OR_RETURN(const auto stream, connection_->Open(TENSORD_METHOD("Download"), left));
+    stream->Write(Serialize(request));
+    stream->EndWrites();
+    result.reset();
+    received = 0;
+    const absl::Status understood = Receive(*stream, options, result, received);
+    if (!understood.ok()) stream->Cancel();
+    const absl::Status status = stream->Finish();
+    return understood.ok() ? status : understood;
+  }));
   if (!result) return Error(Reason::kMalformed, "the download has no header");
   RETURN_IF_ERROR(CheckByteCount(result->type(), received));
   return *std::move(result);
 }
 
 absl::StatusOr<std::vector<RemoteTensor>> Session::List(const CallOptions& options) const {
-  if (!lease_->Dropped().empty()) RETURN_IF_ERROR(lease_->Flush(options.timeout));
-  return ListTensors(*connection_, options);
+  RETURN_IF_ERROR(ReleaseDropped(*connection_, *lease_, options.timeout));
+  return detail::ListTensors(*connection_, options.timeout);
 }
 
 absl::StatusOr<std::vector<RemoteTensor>> Client::ListShared(const CallOptions& options) const {
-  return ListTensors(connection_->As({}), options);
+  return detail::ListTensors(connection_->As({}), options.timeout);
 }
 
 absl::Status Session::Release(const std::vector<std::string>& names,

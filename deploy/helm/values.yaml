@@ -21,6 +21,16 @@ insecure: false
 flags: {}
 drainSeconds: 25
 
+# The servers' --state-dir. All replicas share it, so an update or a dead replica loses nothing stored.
+state:
+  size: 50Gi
+  # One whose volumes have file locks, such as NFS or CephFS. By default the cluster's own.
+  storageClass: ""
+  # ReadWriteOnce will do if all replicas are on one node.
+  accessMode: ReadWriteMany
+  # Any volume source, in place of that claim. With {emptyDir: {}}, sessions end with their pod.
+  volume: {}
+
 preload:
   # Any volume source, such as {persistentVolumeClaim: {claimName: weights}}.
   volume: {}

@@ -14,7 +14,10 @@ absl::StatusCode CodeOf(Reason reason) {
   if (reason <= Reason::kDeviceMismatch || reason == Reason::kMatrix) return Code::kInvalidArgument;
   if (reason <= Reason::kGraphNotFound) return Code::kNotFound;
   if (reason <= Reason::kOverloaded) return Code::kResourceExhausted;
-  if (reason <= Reason::kDraining) return Code::kUnavailable;
+  if (reason <= Reason::kDraining || reason == Reason::kSessionHeld) return Code::kUnavailable;
+  if (reason == Reason::kStorage) return Code::kFailedPrecondition;
+  if (reason == Reason::kDamaged) return Code::kDataLoss;
+  if (reason == Reason::kAlreadyDone) return Code::kAlreadyExists;
   if (reason == Reason::kCredentials) return Code::kUnauthenticated;
   if (reason == Reason::kReadOnly) return Code::kPermissionDenied;
   return reason == Reason::kTimeLimit ? Code::kDeadlineExceeded : Code::kAborted;

@@ -31,6 +31,10 @@ enum class Reason {
   kTimeLimit,
   kSkipped,
   kMatrix,
+  kStorage,
+  kDamaged,
+  kSessionHeld,
+  kAlreadyDone,
 };
 
 // The status code follows from the reason; without one it is INTERNAL.

@@ -74,13 +74,19 @@ absl::StatusOr<std::string> ReadHeader(std::istream& file, size_t size) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<StoredTensor>> ListSafetensors(std::istream& file, size_t size) {
+absl::StatusOr<std::vector<StoredTensor>> ListSafetensors(std::istream& file, size_t size,
+                                                          SafetensorsMetadata* metadata) {
   ASSIGN_OR_RETURN(const std::string text, ReadHeader(file, size));
   const json header = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return Error(Reason::kMalformed, "its header is not a JSON object");
   std::vector<StoredTensor> tensors;
   for (const auto& entry : header.items()) {
-    if (entry.key() == kMetadata) continue;
+    if (entry.key() == kMetadata) {
+      for (const auto& item : entry.value().items()) {
+        if (metadata != nullptr && item.value().is_string()) (*metadata)[item.key()] = item.value();
+      }
+      continue;
+    }
     absl::StatusOr<StoredTensor> tensor = ParseEntry(entry.key(), entry.value());
     if (!tensor.ok()) return InContext("tensor " + Quote(entry.key()), tensor.status());
     tensors.push_back(*std::move(tensor));
@@ -119,6 +125,23 @@ absl::Status CheckFitsSafetensors(const TensorType& type) {
   return Error(Reason::kDType, "the format has no {}; .npy and .npz have", NameOf(type.dtype));
 }
 
+std::string SafetensorsHeader(const std::vector<std::pair<std::string, TensorType>>& tensors,
+                              const SafetensorsMetadata& metadata) {
+  json header = json::object();
+  if (!metadata.empty()) header[kMetadata] = metadata;
+  size_t offset = 0;
+  for (const auto& [name, type] : tensors) {
+    const size_t end = offset + type.bytes();
+    header[name] = {{"dtype", kNames.at(static_cast<size_t>(type.dtype))},
+                    {"shape", type.shape},
+                    {"data_offsets", {std::exchange(offset, end), end}}};
+  }
+  std::string text = header.dump();
+  text.append(-text.size() % sizeof(uint64_t), ' ');
+  const uint64_t length = text.size();
+  return text.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
+}
+
 absl::Status WriteSafetensors(const NamedTensors& tensors, Sink sink) {
   if (tensors.contains(kMetadata)) {
     return Error(Reason::kValue, "no tensor of a .safetensors file may be named {}", kMetadata);
@@ -127,20 +150,12 @@ absl::Status WriteSafetensors(const NamedTensors& tensors, Sink sink) {
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const auto& entry) { return SizeOf(entry.second.dtype()); });
-  json header = json::object();
-  size_t offset = 0;
+  std::vector<std::pair<std::string, TensorType>> types;
   for (const auto& [name, tensor] : ordered) {
     RETURN_IF_ERROR(CheckFitsSafetensors(tensor.type()));
-    const size_t end = offset + tensor.bytes().size();
-    header[name] = {{"dtype", kNames.at(static_cast<size_t>(tensor.dtype()))},
-                    {"shape", tensor.shape()},
-                    {"data_offsets", {std::exchange(offset, end), end}}};
+    types.emplace_back(name, tensor.type());
   }
-  std::string text = header.dump();
-  text.append(-text.size() % sizeof(uint64_t), ' ');
-  const uint64_t length = text.size();
-  RETURN_IF_ERROR(sink({reinterpret_cast<const char*>(&length), sizeof length}));
-  RETURN_IF_ERROR(sink(text));
+  RETURN_IF_ERROR(sink(SafetensorsHeader(types)));
   for (const auto& [name, tensor] : ordered) RETURN_IF_ERROR(sink(AsChars(*tensor.buffer())));
   return absl::OkStatus();
 }

@@ -11,8 +11,11 @@
 
 namespace tensord {
 
+using SafetensorsMetadata = std::map<std::string, std::string>;
+
 // Reads the header, and checks that its tensors exactly fill the rest of a file of that size.
-absl::StatusOr<std::vector<StoredTensor>> ListSafetensors(std::istream& file, size_t size);
+absl::StatusOr<std::vector<StoredTensor>> ListSafetensors(std::istream& file, size_t size,
+                                                          SafetensorsMetadata* metadata = nullptr);
 
 absl::StatusOr<Tensor> ParseSafetensors(const BufferPtr& file,
                                         const std::optional<std::string>& member,
@@ -20,6 +23,10 @@ absl::StatusOr<Tensor> ParseSafetensors(const BufferPtr& file,
 
 // Fails unless the format has that dtype.
 absl::Status CheckFitsSafetensors(const TensorType& type);
+
+// All that comes before the bytes of these tensors, which fit the format.
+std::string SafetensorsHeader(const std::vector<std::pair<std::string, TensorType>>& tensors,
+                              const SafetensorsMetadata& metadata = {});
 
 absl::Status WriteSafetensors(const NamedTensors& tensors, Sink sink);
 

@@ -107,12 +107,19 @@ Outcome<> Handle(Call& call, v1::RunRequest& request, Payloads payloads) {
                      std::move(payloads));
 }
 
+// Before the graph is looked for, which a server that has restarted no longer has.
+template <class Message>
+Outcome<> HandleOnce(Call& call, Message& request, Payloads payloads) {
+  return call.Once(request.options().sequence(),
+                   [&] { return Handle(call, request, std::move(payloads)); });
+}
+
 Outcome<> Handle(Call& call, v1::StreamRequest& request, Payloads payloads) {
   if (request.has_execute()) {
-    RETURN_UNLESS_DONE(Handle(call, *request.mutable_execute(), std::move(payloads)));
+    RETURN_UNLESS_DONE(HandleOnce(call, *request.mutable_execute(), std::move(payloads)));
     call.reply.Nest(v1::StreamResponse::kExecuteFieldNumber);
   } else if (request.has_run()) {
-    RETURN_UNLESS_DONE(Handle(call, *request.mutable_run(), std::move(payloads)));
+    RETURN_UNLESS_DONE(HandleOnce(call, *request.mutable_run(), std::move(payloads)));
     call.reply.Nest(v1::StreamResponse::kRunFieldNumber);
   } else {
     return Error(Reason::kMalformed, "the request has neither `execute` nor `run`");
@@ -125,7 +132,7 @@ Outcome<> ParseAndHandle(Call& call) {
   StackArena arena;
   auto& request = arena.Make<Message>();
   ASSIGN_IF_DONE(Payloads payloads, call.Parse(request));
-  return Handle(call, request, std::move(payloads));
+  return HandleOnce(call, request, std::move(payloads));
 }
 
 }  // namespace
@@ -141,10 +148,7 @@ Outcome<> handlers::Streamed(Call& call, bool previous_failed) {
   if (request.needs_previous() && previous_failed) {
     return Error(Reason::kSkipped, "skipped, since the request before it failed or was skipped");
   }
-  const auto handle = [&] { return Handle(call, request, std::move(payloads)); };
-  if (request.sequence() == 0) return handle();
-  ASSIGN_OR_RETURN(const std::shared_ptr<Sequence> sequence, call.RequireSequence("sequence"));
-  return sequence->Run(request.sequence(), handle);
+  return Handle(call, request, std::move(payloads));
 }
 
 Outcome<> handlers::Explain(Call& call) {

@@ -58,6 +58,7 @@ Outcome<> handlers::GetServerInfo(Call& call) {
     info.set_memory_used(memory.used - memory.cached);
   }
   response.set_default_device(runtime.devices.preferred().name());
+  response.set_durable(runtime.sessions.are_durable());
   const std::map<std::string, uint64_t> limits = LimitsByFlag(runtime.settings);
   response.mutable_limits()->insert(limits.begin(), limits.end());
   return call.Reply(response);
@@ -68,6 +69,7 @@ v1::ResidentTensor Describe(const std::string& name, const Resident& tensor) {
   described.set_name(name);
   *described.mutable_tensor() = Encode(tensor.type);
   described.set_device(tensor.device->name());
+  described.set_durable(tensor.is_durable);
   return described;
 }
 

@@ -71,11 +71,10 @@ absl::StatusOr<JobOptions> DecodeOptions(const v1::Options& options) {
     return Error(Reason::kMalformed, "encoding {} is unknown",
                  static_cast<int>(options.encoding()));
   }
-  return JobOptions{options.device(),
-                    {options.store_as().begin(), options.store_as().end()},
-                    options.inline_limit(),
-                    {options.release().begin(), options.release().end()},
-                    options.profile()};
+  return JobOptions{options.device(),       {options.store_as().begin(), options.store_as().end()},
+                    options.inline_limit(), {options.release().begin(), options.release().end()},
+                    options.profile(),      options.durable(),
+                    options.sequence()};
 }
 
 absl::Status GrpcCaller::Check(size_t operand) const {

@@ -52,6 +52,7 @@ Outcome<> OpenSession(Call& call) {
   *response.mutable_lease() = TimeUtil::MillisecondsToDuration(opened.lease.count());
   *response.mutable_client_lease() = TimeUtil::MillisecondsToDuration(opened.client_lease.count());
   response.set_created(opened.created);
+  response.set_durable(call.runtime.sessions.are_durable());
   return call.Reply(response);
 }
 
@@ -81,8 +82,7 @@ Outcome<> CloseSession(Call& call) {
   RETURN_UNLESS_DONE(call.Parse(request));
   RETURN_IF_ERROR(call.RequireSession("CloseSession"));
   RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
-  call.runtime.sessions.Close(call.tenant, call.session_id);
-  return absl::OkStatus();
+  return call.runtime.sessions.Close(call.tenant, call.session_id);
 }
 
 Outcome<> LeaveSession(Call& call) {
@@ -108,10 +108,15 @@ Outcome<> Release(Call& call) {
   const Names names(request.names().begin(), request.names().end());
   RETURN_IF_ERROR(CheckReleasable(names));
   RETURN_IF_ERROR(call.RequireSession("Release"));
-  return call.session->ReleaseIf(names, [&](const BytesByMemory& freed) {
+  const bool may_have_files =
+      call.session->has_folder() && !std::ranges::all_of(names, IsTemporary);
+  if (may_have_files) RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
+  if (may_have_files) call.session->RecallDamaged(names);
+  RETURN_UNLESS_DONE(call.session->ReleaseIf(names, [&](const BytesByMemory& freed) {
     constexpr size_t kSlowToUnmap = 64 << 20;
     return call.ticket->Reserve(freed[kHostMemory] > kSlowToUnmap ? Lane::kBrief : Lane::kPoller);
-  });
+  }));
+  return may_have_files ? call.session->SaveChanges() : absl::OkStatus();
 }
 
 Outcome<> Settle(Call& call) {

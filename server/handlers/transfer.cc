@@ -29,6 +29,8 @@ Outcome<> Upload::Begin(Call& call, const v1::ResidentTensor& header, size_t chu
   ASSIGN_OR_RETURN(BufferPtr buffer, Allocate(type.bytes(), {*device, call.stop, call.ticket}));
   name_ = header.name();
   tensor_ = {std::move(type), std::move(buffer), device};
+  tensor_.is_durable =
+      header.durable() && call.runtime.sessions.are_durable() && !IsTemporary(name_);
   return absl::OkStatus();
 }
 
@@ -61,13 +63,16 @@ Outcome<> Upload::Receive(Call& call) {
   return absl::OkStatus();
 }
 
-absl::Status Upload::Finish(Call& call) {
+Outcome<> Upload::Finish(Call& call) {
   if (tensor_.buffer == nullptr) return Error(Reason::kMalformed, "the upload has no header");
   RETURN_IF_ERROR(CheckByteCount(tensor_.type, received_));
+  if (tensor_.is_durable) RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kLong));
   v1::UploadResponse response;
   *response.mutable_stored() = Describe(name_, tensor_);
   RETURN_IF_ERROR(call.Reply(response));
-  return call.session->Store({{name_, std::move(tensor_)}});
+  call.session->RecallDamaged({name_});
+  if (!tensor_.is_durable) return call.session->Store({{name_, std::move(tensor_)}});
+  return call.session->StoreDurably({{name_, std::move(tensor_)}}, {}, {}, call.stop, call.ticket);
 }
 
 Outcome<> Download::Send(Call& call) {

@@ -16,7 +16,7 @@ class Upload {
   // For each message.
   Outcome<> Receive(Call& call);
   // After the last. Stores the tensor, if it is whole.
-  absl::Status Finish(Call& call);
+  Outcome<> Finish(Call& call);
 
  private:
   Outcome<> Begin(Call& call, const v1::ResidentTensor& header, size_t chunk_size);

@@ -1,6 +1,5 @@
 #include "server/runtime/devices.h"
 
-#include <cstdlib>
 #include <utility>
 
 #include <fmt/ranges.h>
@@ -8,18 +7,15 @@
 #include "kernels/core/errors.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cuda/cuda_device.h"
+#include "server/process.h"
 #include "server/telemetry/log.h"
 
 namespace tensord {
 namespace {
 
-// As the XDG Base Directory Specification says. Empty for a user with no home.
 std::string KernelCacheFolder() {
-  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, {"HOME", "/.cache"}}) {
-    const char* base = std::getenv(variable);
-    if (base != nullptr && *base == '/') return fmt::format("{}{}/tensord/kernels", base, below);
-  }
-  return "";
+  const std::string cache = UserFolder("XDG_CACHE_HOME", ".cache");
+  return cache.empty() ? "" : cache + "/kernels";
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/core/errors.h"
+#include "proto/metadata.h"
 #include "server/runtime/planning.h"
 #include "server/runtime/transfer.h"
 
@@ -36,6 +37,8 @@ absl::StatusOr<Names> CheckOptions(const Request& request, const JobOptions& opt
   if (stored.empty() && options.release.empty()) return stored;
   RETURN_IF_ERROR(InContext("release", CheckReleasable(options.release)));
   RETURN_IF_ERROR(request.RequireSession(stored.empty() ? "release" : "store_as"));
+  request.session->RecallDamaged(stored);
+  request.session->RecallDamaged(options.release);
   RETURN_IF_ERROR(request.session->CheckRoom(stored, options.release));
   return stored;
 }
@@ -76,21 +79,35 @@ std::vector<BufferPtr*> Overwritten(const Plan& plan, Ownership ownership, Slots
   return buffers;
 }
 
+Names TakeDurable(const DurableSession& session, Names& names) {
+  const auto rest =
+      std::ranges::partition(names, [&](auto name) { return !session.IsDurable(name); });
+  Names durable(rest.begin(), rest.end());
+  names.erase(rest.begin(), rest.end());
+  return durable;
+}
+
 class Runner {
  public:
   Runner(const Request& request, const Job& job, Names stored, Operands operands)
       : request_(request),
         job_(job),
         stored_(std::move(stored)),
+        is_durable_(job.options.is_durable && request.runtime.sessions.are_durable() &&
+                    !std::ranges::all_of(stored_, IsTemporary)),
+        released_(job.options.release),
+        released_last_(is_durable_ ? TakeDurable(*request.session, released_) : Names()),
         operands_(std::move(operands)),
         context_{operands_.device(), request.stop, request.ticket},
         frame_(job.program, context_.device,
-               operands_.Donate(request.session.get(), job.options.release, stored_)),
+               // The disk may yet refuse the results, so they replace nothing in place.
+               operands_.Donate(request.session.get(), released_, is_durable_ ? Names() : stored_)),
         results_{.device = &context_.device} {}
 
   Outcome<JobResults> Run() && {
     while (true) {
-      const size_t views_above = frame_.is_last() ? ViewsAbove(job_.options) : SIZE_MAX;
+      const size_t views_above =
+          frame_.is_last() && !is_durable_ ? ViewsAbove(job_.options) : SIZE_MAX;
       ASSIGN_IF_DONE(results_.plan, FindOrMakePlan(request_, job_.key, frame_, views_above,
                                                    context_, results_.planned));
       const Plan& plan = *results_.plan;
@@ -162,9 +179,8 @@ class Runner {
     const auto reserve = [&](const BytesByMemory& freed) {
       return request_.ticket->Reserve(lane, memory.Beyond(reserved_), freed);
     };
-    const bool releases = frame_.is_last() && !job_.options.release.empty();
-    RETURN_UNLESS_DONE(releases ? request_.session->ReleaseIf(job_.options.release, reserve)
-                                : reserve({}));
+    const bool releases = frame_.is_last() && !released_.empty();
+    RETURN_UNLESS_DONE(releases ? request_.session->ReleaseIf(released_, reserve) : reserve({}));
     reserved_.RaiseTo(memory);
     if (lane == Lane::kLong) request_.runtime.TrimIfTight(memory[kHostMemory]);
     return absl::OkStatus();
@@ -172,7 +188,7 @@ class Runner {
 
   Lane LaneFor(size_t copied_bytes) const {
     const bool uses_a_gpu = operands_.use_a_gpu();
-    if (work_ > kBriefWork || copied_bytes > kBriefBytes ||
+    if (is_durable_ || work_ > kBriefWork || copied_bytes > kBriefBytes ||
         (uses_a_gpu && steps_ > kBriefGpuSteps)) {
       return Lane::kLong;
     }
@@ -210,6 +226,11 @@ class Runner {
                            Resident{plan.outputs[i].type, std::move(on_device), &context_.device,
                                     plan.outputs[i].view});
     }
+    if (is_durable_) {
+      return request_.session->StoreDurably(std::move(entries), released_last_,
+                                            {request_.client.id, job_.options.sequence},
+                                            request_.stop, request_.ticket);
+    }
     if (write_lock_) return write_lock_->Store(std::move(entries));
     if (entries.empty()) return absl::OkStatus();
     RETURN_IF_ERROR(CheckNotStopped(request_.stop));
@@ -219,6 +240,10 @@ class Runner {
   const Request& request_;
   const Job& job_;
   Names stored_;
+  bool is_durable_;
+  // At the admission, and with the results. A durable tensor goes only once those are on disk.
+  Names released_;
+  Names released_last_;
   Operands operands_;
   RunContext context_;
   Frame frame_;

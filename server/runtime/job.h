@@ -26,6 +26,9 @@ struct JobOptions {
   size_t inline_limit = 0;
   Names release;
   bool profiles = false;
+  // Whether the stored results are to outlive a crash, and then with the request's number, or 0.
+  bool is_durable = false;
+  uint64_t sequence = 0;
 };
 
 // What a job needs of the protocol that it came by.

@@ -11,6 +11,13 @@ namespace tensord {
 Outcome<Operands> Operands::Take(const Request& request, const Program& program,
                                  std::span<const Operand> given, std::string_view device) {
   RETURN_IF_ERROR(program.first().CheckInputCount(given.size()));
+  if (request.session != nullptr && request.session->is_recovered()) {  // All at once.
+    Names names;
+    for (const Operand& operand : given) {
+      if (const auto* name = std::get_if<std::string_view>(&operand)) names.push_back(*name);
+    }
+    RETURN_UNLESS_DONE(request.Restore(names));
+  }
   Operands operands(program, given);
   for (size_t i = 0; i < given.size(); ++i) {
     const auto* name = std::get_if<std::string_view>(&given[i]);

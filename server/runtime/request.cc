@@ -1,12 +1,33 @@
 #include "server/runtime/request.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include "kernels/core/errors.h"
 #include "proto/metadata.h"
+#include "server/runtime/state/saved.h"
 
 namespace tensord {
 
 void Request::UseSession() {
   if (!session_id.empty()) session = runtime.sessions.Use(tenant, session_id, client);
+  has_looked_on_disk = false;
+}
+
+Outcome<> Request::RecoverSession() {
+  const bool may_be_there = !session_id.empty() && runtime.sessions.are_durable();
+  if (session != nullptr || !may_be_there || has_looked_on_disk) return absl::OkStatus();
+  RETURN_UNLESS_DONE(ticket->Reserve(Lane::kBrief));
+  RETURN_IF_ERROR(runtime.sessions.Recover(tenant, session_id));
+  UseSession();
+  has_looked_on_disk = true;
+  return absl::OkStatus();
+}
+
+Outcome<> Request::WorkInSession(absl::FunctionRef<Outcome<>()> work) const {
+  if (session == nullptr) return work();
+  if (!session->Enter()) return DrainingError();
+  const absl::Cleanup exit = [this] { session->Exit(); };
+  return work();
 }
 
 Outcome<> Request::ReserveScratch(Lane lane, size_t bytes) const {
@@ -24,9 +45,11 @@ absl::Status Request::RequireSession(std::string_view what) const {
     return Error(Reason::kSessionNotFound,
                  "{} needs a session: open one, and send its id as tensord-session", what);
   }
-  return Error(Reason::kSessionNotFound,
-               "no session has this id: it was never opened here, was closed, outlived its lease, "
-               "or was lost when the server restarted; open a new one and store its tensors again");
+  return Error(
+      Reason::kSessionNotFound,
+      "no session has this id: it was never opened here, was closed, outlived its lease, "
+      "or was lost when the server restarted {}; open a new one and store its tensors again",
+      runtime.sessions.are_durable() ? "without having saved it" : "with --state-dir none");
 }
 
 absl::StatusOr<std::shared_ptr<Sequence>> Request::RequireSequence(std::string_view what) const {
@@ -37,6 +60,32 @@ absl::StatusOr<std::shared_ptr<Sequence>> Request::RequireSequence(std::string_v
   return Error(Reason::kOverloaded, "the session is closing, or its tenant has too many clients");
 }
 
+Outcome<> Request::Once(uint64_t sequence, absl::FunctionRef<Outcome<>()> work) const {
+  if (sequence == 0) return work();
+  ASSIGN_OR_RETURN(const std::shared_ptr<Sequence> numbers, RequireSequence("sequence"));
+  return numbers->Run(
+      sequence, [&] { return ticket->Reserve(Lane::kLong); }, work);
+}
+
+Outcome<> Request::Restore(const Names& names) const {
+  if (session->FindSaved(names).empty()) return absl::OkStatus();
+  RETURN_UNLESS_DONE(ticket->Reserve(Lane::kLong));
+  const Lock lock(session->restoring());
+  const std::vector<Resident> tensors = session->FindSaved(names);
+  BytesByMemory memory;
+  for (const Resident& tensor : tensors) {
+    if (tensor.saved->shared_name.empty()) memory.Add(tensor.device->memory(), tensor.saved->bytes);
+  }
+  RETURN_UNLESS_DONE(ticket->Reserve(Lane::kLong, memory));
+  runtime.TrimIfTight(memory[kHostMemory]);
+  for (const Resident& tensor : tensors) {
+    RETURN_IF_ERROR(
+        session->Restore(tensor, *runtime.shared.Get(), {*tensor.device, stop, ticket}));
+  }
+  ticket = ticket->Renew(tenant);
+  return Outcome<>::MustWait();
+}
+
 Outcome<Resident> Request::FindResident(std::string_view name) const {
   if (IsShared(name)) {
     if (shared == nullptr) shared = runtime.shared.Get();
@@ -45,7 +94,18 @@ Outcome<Resident> Request::FindResident(std::string_view name) const {
                  runtime.settings.preload.empty() ? "; the server has no --preload" : "");
   }
   if (session == nullptr) return RequireSession("the name " + Quote(name));
-  return session->Find(name, [&] { return ticket->Reserve(Lane::kLong); });
+  if (session->is_recovered()) RETURN_UNLESS_DONE(Restore({name}));
+  Outcome<Resident> found = session->Find(name, [&] { return ticket->Reserve(Lane::kLong); });
+  if (found.failed() && ReasonOf(found.error()) == Reason::kTensorNotFound &&
+      session->has_crashed()) {
+    return Error(Reason::kTensorNotFound,
+                 "{}; its server has crashed, and those that were not durable were lost",
+                 std::string(found.error().message()));
+  }
+  ASSIGN_IF_DONE(Resident tensor, std::move(found));
+  if (tensor.saved == nullptr) return tensor;
+  if (tensor.saved->loss.ok()) return Outcome<>::MustWait();  // It has only just been found.
+  return InContext("the tensor " + Quote(name), tensor.saved->loss);
 }
 
 }  // namespace tensord

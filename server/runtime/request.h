@@ -24,6 +24,10 @@ struct Request {
 
   // Looks for the session of `session_id`, which cannot expire while this request has it.
   void UseSession();
+  // Looks for it on disk, once, if it is not open.
+  Outcome<> RecoverSession();
+  // Keeps its session from being handed over meanwhile, and fails if that has begun.
+  Outcome<> WorkInSession(absl::FunctionRef<Outcome<>()> work) const;
 
   // For memory that is no tensor's and lasts as long as the request. Much of it means long work.
   Outcome<> ReserveScratch(Lane lane, size_t bytes) const;
@@ -32,16 +36,22 @@ struct Request {
   absl::Status RequireSession(std::string_view what) const;
   // The same for its client's sequence.
   absl::StatusOr<std::shared_ptr<Sequence>> RequireSequence(std::string_view what) const;
+  // Does the work unless a request of that number has done it. The number 0 stands for none.
+  Outcome<> Once(uint64_t sequence, absl::FunctionRef<Outcome<>()> work) const;
+
   Outcome<Resident> FindResident(std::string_view name) const;
+  // Reads those of the session's tensors that are only on disk. The request then begins again.
+  Outcome<> Restore(const Names& names) const;
 
   Runtime& runtime;
   std::string tenant;
   // Empty if the caller has named no session. Null unless a session has that id.
   std::string session_id;
-  std::shared_ptr<Session> session;
+  std::shared_ptr<DurableSession> session;
+  bool has_looked_on_disk = false;
   SessionClient client;
 
-  std::shared_ptr<Ticket> ticket;
+  mutable std::shared_ptr<Ticket> ticket;
   std::stop_token stop;
   std::chrono::nanoseconds queued{};
   // Taken at its first use, so that a reload cannot give one request parts of two sets.

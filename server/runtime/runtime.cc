@@ -23,7 +23,7 @@ Runtime::Runtime(const Settings& settings, const Devices& devices)
       devices(devices),
       admission(settings, MemoriesOf(devices),
                 [this](const std::string& tenant) { caches.Clear(tenant); }),
-      sessions(settings, admission, uptime),
+      sessions(settings, devices, shared, admission, uptime),
       caches(settings.cache_size, admission) {}
 
 void Runtime::Trim() const {

@@ -26,8 +26,8 @@ struct Runtime {
   const Devices& devices;
   Uptime uptime;
   Admission admission;
-  Sessions sessions;
   SharedStore shared;
+  Sessions sessions;
   Caches caches;
 };
 

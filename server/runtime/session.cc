@@ -1,6 +1,7 @@
 #include "server/runtime/session.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "kernels/core/errors.h"
@@ -18,11 +19,11 @@ Names Distinct(Names names, const Names& more = {}) {
   return names;
 }
 
-absl::Status ClosedError() {
+}  // namespace
+
+absl::Status Session::ClosedError() {
   return Error(Reason::kSessionNotFound, "the session has been closed");
 }
-
-}  // namespace
 
 absl::Status CheckReleasable(const Names& names) {
   const auto shared = std::ranges::find_if(names, IsShared);
@@ -96,6 +97,13 @@ void Session::Count(const Resident& tensor, int change) {
   }
 }
 
+void Session::Forget(const std::string& name, const Resident& tensor) {
+  Count(tensor, -1);
+  if (tensor.is_durable) stale_.insert(name);
+  if (tensor.saved != nullptr) unneeded_.push_back(tensor.saved);
+  if (tensor.is_durable || tensor.saved != nullptr) has_new_stale_ = true;
+}
+
 void Session::ChargeIfReplaced(const Resident& tensor) {
   if (tensor.buffer->owner() != Buffer::Owner::kKeepers) return;
   std::shared_ptr<void>& charge = charges_for_replaced_[tensor.buffer.get()];
@@ -136,8 +144,10 @@ size_t Session::CountNew(const std::vector<Entry>& entries) const {
 void Session::Put(std::vector<Entry>& entries) {
   for (auto& [name, tensor] : entries) {
     Count(tensor, 1);
+    const bool is_durable = tensor.is_durable;
     std::swap(tensors_[name], tensor);
-    if (tensor.buffer != nullptr) Count(tensor, -1);
+    if (tensor.buffer != nullptr) is_durable ? Count(tensor, -1) : Forget(name, tensor);
+    if (is_durable) stale_.erase(name);
   }
 }
 
@@ -186,7 +196,7 @@ Outcome<> Session::ReleaseIf(const Names& names,
   }
   RETURN_UNLESS_DONE(permit(freed));
   for (const auto& entry : found) {
-    Count(entry->second, -1);
+    Forget(entry->first, entry->second);
     released.insert(tensors_.extract(entry));
   }
   owner_.tensors -= found.size();
@@ -200,7 +210,7 @@ bool Session::HasAny(std::string_view prefix) const {
 }
 
 Session::Tensors::iterator Session::Erase(Tensors::iterator entry) {
-  Count(entry->second, -1);
+  Forget(entry->first, entry->second);
   --owner_.tensors;
   return tensors_.erase(entry);
 }
@@ -260,12 +270,76 @@ Session::WriteLock::~WriteLock() {
 }
 
 absl::Status Session::WriteLock::Store(std::vector<Entry> entries) {
-  const Lock lock(session_.mutex_);
-  if (session_.closed_) return ClosedError();
-  session_.owner_.tensors += session_.CountNew(entries);
-  session_.Put(entries);
+  RETURN_IF_ERROR(session_.StoreRegardless(entries));
   is_writing_ = false;
   return absl::OkStatus();
+}
+
+absl::Status Session::StoreRegardless(std::vector<Entry>& entries) {
+  const Lock lock(mutex_);
+  if (closed_) return ClosedError();
+  owner_.tensors += CountNew(entries);
+  Put(entries);
+  return absl::OkStatus();
+}
+
+std::optional<Resident> Session::Peek(std::string_view name) const {
+  const Lock lock(mutex_);
+  const auto found = tensors_.find(name);
+  return found != tensors_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+bool Session::HasDurable() const {
+  const Lock lock(mutex_);
+  return std::ranges::any_of(tensors_, [](const auto& entry) { return entry.second.is_durable; });
+}
+
+void Session::Adopt(std::vector<Entry> entries) {
+  const Lock lock(mutex_);
+  for (auto& [name, tensor] : entries) {
+    const auto [place, is_new] = tensors_.try_emplace(name, tensor);
+    if (is_new) {
+      Count(tensor, 1);
+      ++owner_.tensors;
+    } else if (tensor.is_durable && !place->second.is_durable) {
+      stale_.insert(name);
+      has_new_stale_ = true;
+    }
+  }
+}
+
+void Session::Rebind(const std::vector<std::string>& names, const Saved* saved,
+                     const Resident& elements) {
+  const Lock lock(mutex_);
+  for (const std::string& name : names) {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end() || found->second.saved.get() != saved) continue;
+    Resident& tensor = found->second;
+    Count(tensor, -1);
+    std::tie(tensor.buffer, tensor.device, tensor.saved) =
+        std::tie(elements.buffer, elements.device, elements.saved);
+    Count(tensor, 1);
+  }
+}
+
+void Session::MarkStale(const std::string& name) {
+  const Lock lock(mutex_);
+  stale_.insert(name);
+  has_new_stale_ = true;
+}
+
+absl::Status Session::RemoveStale(
+    absl::FunctionRef<absl::Status(const std::vector<std::string>&)> remove) {
+  Lock lock(mutex_);
+  const std::vector<std::string> names(stale_.begin(), stale_.end());
+  std::vector<std::shared_ptr<Saved>> unneeded = std::exchange(unneeded_, {});
+  lock.unlock();
+  unneeded.clear();
+  absl::Status removed = names.empty() ? absl::OkStatus() : remove(names);
+  lock.lock();
+  has_new_stale_ = stale_.size() > names.size() || !unneeded_.empty();
+  for (size_t i = 0; removed.ok() && i < names.size(); ++i) stale_.erase(names[i]);
+  return removed;
 }
 
 void Session::Close() {

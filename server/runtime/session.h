@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,6 +26,8 @@
 
 namespace tensord {
 
+struct Saved;
+
 // A copy keeps the elements alive, whatever becomes of the name.
 struct Resident {
   TensorType type;
@@ -32,6 +35,10 @@ struct Resident {
   Device* device = nullptr;
   // Unless the elements are all of the buffer, in order.
   std::optional<View> view;
+  // Whether the session's folder has a file of it.
+  bool is_durable = false;
+  // Set while the elements are only on disk. The buffer is then empty.
+  std::shared_ptr<Saved> saved;
 };
 
 using Names = std::vector<std::string_view>;
@@ -101,6 +108,7 @@ class Session {
                       absl::FunctionRef<Outcome<>(const BytesByMemory&)> permit);
 
   bool HasAny(std::string_view prefix) const;
+  bool HasDurable() const;
   // Releases those whose names begin with `prefix`, and leaves it to the caller to free them.
   void TakeOut(std::string_view prefix, std::vector<Resident>& taken);
 
@@ -115,12 +123,33 @@ class Session {
   Donations FindDonations(std::span<const Resident> operands, const Names& released,
                           const Names& replaced) const;
 
+ protected:
+  static absl::Status ClosedError();
+
+  // Does not wait, so the elements may be being written to.
+  std::optional<Resident> Peek(std::string_view name) const;
+  // As Store, but no limit refuses it. Leaves what they replace in `entries`.
+  absl::Status StoreRegardless(std::vector<Entry>& entries);
+  // Adds those whose names are free.
+  void Adopt(std::vector<Entry> entries);
+  // Gives those of the tensors that still wait for `saved` the elements of another.
+  void Rebind(const std::vector<std::string>& names, const Saved* saved, const Resident& elements);
+
+  // A name is stale if it has a file but no durable tensor.
+  void MarkStale(const std::string& name);
+  bool has_new_stale() const { return has_new_stale_; }
+  // They are no longer stale if `remove` succeeds. Nothing durable may be stored meanwhile.
+  absl::Status RemoveStale(absl::FunctionRef<absl::Status(const std::vector<std::string>&)> remove);
+
   void Close();
 
  private:
   using Tensors = std::map<std::string, Resident, std::less<>>;
 
   void Count(const Resident& tensor, int change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The tensor has lost that name.
+  void Forget(const std::string& name, const Resident& tensor)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ChargeIfReplaced(const Resident& tensor) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckMayKeepLocked(const Buffer& buffer, const Device& device) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -143,6 +172,10 @@ class Session {
       ABSL_GUARDED_BY(mutex_);
   std::unordered_set<const Buffer*> being_written_ ABSL_GUARDED_BY(mutex_);
   mutable std::condition_variable written_;
+  std::set<std::string> stale_ ABSL_GUARDED_BY(mutex_);
+  // Their files go with them, which is left to RemoveStale.
+  std::vector<std::shared_ptr<Saved>> unneeded_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> has_new_stale_ = false;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <vector>
 
 #include "kernels/core/errors.h"
@@ -9,6 +10,17 @@
 #include "server/telemetry/log.h"
 
 namespace tensord {
+
+Sessions::Sessions(const Settings& settings, const Devices& devices, const SharedStore& shared,
+                   Admission& admission, const Uptime& uptime)
+    : settings_(settings),
+      devices_(devices),
+      shared_(shared),
+      admission_(admission),
+      uptime_(uptime),
+      state_(settings) {
+  if (are_durable()) sweeper_ = std::jthread(std::bind_front(&Sessions::KeepSweeping, this));
+}
 
 Settings::Duration Sessions::Granted(Settings::Duration asked) const {
   return asked.count() > 0 ? std::min(asked, settings_.max_lease) : settings_.default_lease;
@@ -38,6 +50,7 @@ Sessions::Lease* Sessions::Renew(Tenant& tenant, Entry& entry, const SessionClie
   entry.lease.last_used = uptime_.now();
   entry.lease.duration =
       std::max(entry.lease.duration, std::min(client.lease, settings_.max_lease));
+  entry.session.set_lease(entry.lease.duration);
   entry.has_had_others |= client.id != entry.opened_by;
   // Past the bound, a client's tensors stay as long as the session.
   const bool has_room = tenant.clients < settings_.max_tensors + settings_.max_sessions;
@@ -50,6 +63,15 @@ Sessions::Lease* Sessions::Renew(Tenant& tenant, Entry& entry, const SessionClie
   return &lease;
 }
 
+absl::StatusOr<Sessions::Tenant*> Sessions::FindRoom(const std::string& tenant) {
+  if (is_handing_over_) return DrainingError();
+  Tenant& mine = tenants_.try_emplace(tenant, tenant, settings_, admission_).first->second;
+  if (mine.sessions.size() < settings_.max_sessions) return &mine;
+  return Error(Reason::kLimit,
+               "max-sessions is {}, and so many are open; close one, or let its lease end",
+               settings_.max_sessions);
+}
+
 absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const std::string& id,
                                                 Settings::Duration lease,
                                                 const SessionClient& client) {
@@ -57,25 +79,20 @@ absl::StatusOr<Sessions::Opened> Sessions::Open(const std::string& tenant, const
     return Error(Reason::kMalformed, "a session's id has 16 to 128 characters, not {}", id.size());
   }
   const Lock lock(mutex_);
-  Tenant& mine = tenants_.try_emplace(tenant, tenant, settings_, admission_).first->second;
-  const bool created = !mine.sessions.contains(id);
-  if (created && mine.sessions.size() >= settings_.max_sessions) {
-    return Error(Reason::kLimit,
-                 "max-sessions is {}, and so many are open; close one, or let its lease end",
-                 settings_.max_sessions);
-  }
-  std::shared_ptr<Entry>& entry = mine.sessions[id];
+  std::shared_ptr<Entry> entry = Find(tenant, id);
+  const bool created = entry == nullptr;
   if (created) {
-    entry = std::make_shared<Entry>(mine.owner);
+    ASSIGN_OR_RETURN(Tenant* const mine, FindRoom(tenant));
+    entry = mine->sessions[id] = std::make_shared<Entry>(mine->owner, id, state_, devices_);
     entry->opened_by = client.id;
   }
   entry->lease.duration = std::max(entry->lease.duration, Granted(std::max(lease, client.lease)));
-  const Lease* own = Renew(mine, *entry, client);
+  const Lease* own = Renew(tenants_.at(tenant), *entry, client);
   return Opened{entry->lease.duration, (own != nullptr ? *own : entry->lease).duration, created};
 }
 
-std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::string& id,
-                                       const SessionClient& client) {
+std::shared_ptr<DurableSession> Sessions::Use(const std::string& tenant, const std::string& id,
+                                              const SessionClient& client) {
   const Lock lock(mutex_);
   const std::shared_ptr<Entry> entry = Find(tenant, id);
   if (entry == nullptr) return nullptr;
@@ -83,7 +100,7 @@ std::shared_ptr<Session> Sessions::Use(const std::string& tenant, const std::str
   for (Lease* lease : leases) {
     if (lease != nullptr) ++lease->calls;
   }
-  return {&entry->session, [this, entry, leases](Session*) {
+  return {&entry->session, [this, entry, leases](DurableSession*) {
             const Lock lock(mutex_);
             for (Lease* lease : leases) {
               if (lease == nullptr) continue;
@@ -108,10 +125,10 @@ void Sessions::Leave(const std::string& tenant, const std::string& id, const std
   Lock lock(mutex_);
   const std::shared_ptr<Entry> entry = Find(tenant, id);
   if (entry == nullptr) return;
-  if (close_if_alone && !entry->has_had_others) {
+  if (close_if_alone && !entry->has_had_others && !entry->session.HasDurable()) {
     Remove(tenant, id);
     lock.unlock();
-    return entry->session.Close();
+    return entry->session.End(/*deletes_at_once=*/false).IgnoreError();
   }
   // Expire forgets it once its calls have ended, and drops what those may yet store.
   if (const auto found = entry->clients.find(client); found != entry->clients.end()) {
@@ -120,11 +137,11 @@ void Sessions::Leave(const std::string& tenant, const std::string& id, const std
   entry->session.TakeOut(TemporaryPrefix(client), dropped);
 }
 
-void Sessions::Close(const std::string& tenant, const std::string& id) {
+absl::Status Sessions::Close(const std::string& tenant, const std::string& id) {
   Lock lock(mutex_);
   const std::shared_ptr<Entry> entry = Remove(tenant, id);
   lock.unlock();
-  if (entry != nullptr) entry->session.Close();
+  return entry != nullptr ? entry->session.End(/*deletes_at_once=*/true) : absl::OkStatus();
 }
 
 void Sessions::Expire(Clock::time_point now) {
@@ -147,7 +164,7 @@ void Sessions::Expire(Clock::time_point now) {
     });
   }
   lock.unlock();
-  for (const auto& entry : ended) entry->session.Close();
+  for (const auto& entry : ended) entry->session.End(/*deletes_at_once=*/false).IgnoreError();
 }
 
 std::map<std::string, size_t> Sessions::SharedBytes() const {

@@ -90,6 +90,15 @@ absl::Status Ticket::Leave(absl::FunctionRef<absl::Status()> give_up) {
   return state_.verdict;
 }
 
+std::shared_ptr<Ticket> Ticket::Renew(const std::string& tenant) {
+  Lock lock(admission_.mutex_);
+  const size_t request_bytes = state_.request;
+  lock.unlock();
+  auto next = std::make_shared<Ticket>(admission_, tenant, request_bytes);
+  Finish();
+  return next;
+}
+
 void Ticket::DropRequest() {
   const Lock lock(admission_.mutex_);
   const size_t freed = state_.request;

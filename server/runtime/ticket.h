@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include <absl/functional/function_ref.h>
@@ -37,6 +38,10 @@ class Ticket final : public Account {
   // After Enqueue: OK if the handler may run again, or why not. If it still waits, it leaves the
   // queue for the reason that `give_up` gives.
   absl::Status Leave(absl::FunctionRef<absl::Status()> give_up);
+
+  // Finishes, and gives a new ticket for the same request. It is for a request that begins again
+  // after it has made tensors resident, which would otherwise count as its own.
+  std::shared_ptr<Ticket> Renew(const std::string& tenant);
 
   // The request's bytes have been freed.
   void DropRequest();

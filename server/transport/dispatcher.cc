@@ -121,7 +121,9 @@ Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
   const auto idleness = std::make_shared<Idleness>();
   rpc->poller.Spawn(EndWhenDrained(rpc, idleness, draining_.get_token()));
   absl::Status last;
-  const auto handler = [&last](Call& request) { return handlers::Streamed(request, !last.ok()); };
+  const auto handler = [&last](Call& request) {
+    return handlers::Streamed(request, !last.ok() && ReasonOf(last) != Reason::kAlreadyDone);
+  };
   bool open = true;
   while (open && !draining_.stop_requested()) {
     idleness->reading = true;
@@ -134,6 +136,10 @@ Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
     // The session may have been opened or closed since the last request.
     call.UseSession();
     last = co_await Handle(*rpc, call, handler);
+    // The client sends this one again, so no later one may run.
+    if (ReasonOf(last) == Reason::kDraining || ReasonOf(last) == Reason::kSessionHeld) {
+      co_return co_await Conclude(rpc, call, last);
+    }
     if (!last.ok()) {
       v1::StreamResponse failure;
       *failure.mutable_error() = ToWire(last);
@@ -261,6 +267,14 @@ Dispatcher::Flow Dispatcher::Handle(Rpc& rpc, Call& call, Handler handler) {
     call.queued += Clock::now() - start;
     outcome = turn.ok() ? TryOnWorker(rpc, call, handler) : turn;
   }
+  // A file of what the call has released or replaced must not bring it back after a crash.
+  if (call.session != nullptr && call.session->has_unsaved_changes()) {
+    co_await workers_.Switch();
+    if (const absl::Status saved = call.session->SaveChanges(); !saved.ok()) {
+      Log(Level::kError, "stale file",
+          {{"tenant", call.tenant}, {"cause", std::string(saved.message())}});
+    }
+  }
   if (parts_.metrics != nullptr && call.queued.count() > 0) parts_.metrics->RecordWait(call.queued);
   call.request_bytes.Clear();
   const size_t unsent = call.reply.own_bytes();
@@ -287,6 +301,9 @@ Dispatcher::Flow Dispatcher::WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_p
 Outcome<> Dispatcher::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
   std::stop_source stop;
   const std::stop_callback on_done(rpc.done.get_token(), [&] { stop.request_stop(); });
+  const std::stop_token interruption =
+      call.session != nullptr ? call.runtime.sessions.interruption() : std::stop_token();
+  const std::stop_callback on_interruption(interruption, [&] { stop.request_stop(); });
   call.time_limit =
       parts_.start_timer(settings_.max_run_time, [stop] { std::stop_source(stop).request_stop(); });
   call.stop = stop.get_token();
@@ -294,6 +311,7 @@ Outcome<> Dispatcher::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
   Outcome<> outcome = Try(call, handler);
   const bool was_stopped = outcome.failed() && absl::IsCancelled(*outcome.status());
   if (!was_stopped || rpc.done.stop_requested()) return outcome;
+  if (interruption.stop_requested()) return DrainingError();
   return Error(Reason::kTimeLimit, "the work was stopped at the max-run-time of {}",
                FormatDuration(settings_.max_run_time));
 }
@@ -301,7 +319,8 @@ Outcome<> Dispatcher::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
 Outcome<> Dispatcher::Try(Call& call, Handler handler) {
   Outcome<> outcome = CheckNotStopped(call.stop);
   try {
-    if (outcome.done()) outcome = handler(call);
+    if (outcome.done()) outcome = call.RecoverSession();
+    if (outcome.done()) outcome = call.WorkInSession([&] { return handler(call); });
   } catch (const std::bad_alloc&) {
     outcome = Error(Reason::kOutOfMemory, "the server ran out of memory");
   }

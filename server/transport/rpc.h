@@ -68,10 +68,6 @@ inline v1::Error ToWire(const absl::Status& status) {
   return error;
 }
 
-inline absl::Status DrainingError() {
-  return Error(Reason::kDraining, "the server is shutting down");
-}
-
 // It lives until both its coroutines have returned and gRPC has said that it is done. Each method
 // that waits returns false if the call has ended; Read also does after the last request.
 struct Rpc final : Tag {

@@ -1,7 +1,9 @@
 import os
+import signal
 import subprocess
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,10 @@ os.environ["TENSORD_SERVER"] = "unix:/nonexistent"
 
 # Those that the fixture `remote` goes through. "cpu" has the processor's best instruction set.
 TARGETS = os.environ.get("TENSORD_TEST_TARGETS", "cpu AVX2 SSE4 emulator gpu").split()
+
+sanitized = pytest.mark.skipif(
+    BUILD.name in ("asan", "tsan"), reason="a sanitizer takes memory of its own"
+)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -35,18 +41,30 @@ class Server:
     # Both are empty if it did not start.
     address: str
     metrics: str
+    was_killed: bool = False
 
     def stop(self):
         """Returns the whole log."""
         self.process.terminate()
-        assert self.process.wait() == (0 if self.address else 1), self.log_file.read_text()
+        expected = -signal.SIGKILL if self.was_killed else 0 if self.address else 1
+        assert self.process.wait() == expected, self.log_file.read_text()
         return self.log_file.read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.was_killed = self.process.wait() != 0
+
+
+def resident_bytes(server, field="VmRSS"):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
 
 
 def start(stack, folder, *flags, **variables):
     command = [BIN / "tensord", "--metrics-listen=127.0.0.1:0", *flags]
     defaults = {"TENSORD_LISTEN": "127.0.0.1:0", "TENSORD_MEMORY_LIMIT": "8GiB"}
     defaults |= {"CUDA_VISIBLE_DEVICES": "", "XDG_CACHE_HOME": str(folder / "cache")}
+    defaults["XDG_STATE_HOME"] = str(folder / "state")
     env = {**os.environ, **defaults, **variables}
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
@@ -113,6 +131,12 @@ def serve(tmp_path_factory):
     """Starts a server of the test's own, with these flags and variables."""
     with ExitStack() as stack:
         yield lambda *flags, **env: start(stack, tmp_path_factory.mktemp("server"), *flags, **env)
+
+
+@pytest.fixture
+def restartable(serve, tmp_path):
+    """As `serve`, but each has the same address and the same --state-dir, which is `state`."""
+    return partial(serve, f"--listen=unix:{tmp_path}/s", f"--state-dir={tmp_path}/state")
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from datetime import timedelta
 from pathlib import Path
 
 import grpc
@@ -84,7 +85,7 @@ class Graph:
 
 
 class Remote:
-    def __init__(self, address, device, token=None):
+    def __init__(self, address, device, token=None, session=None, lease=None):
         self.channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
         pool = descriptor_pool.DescriptorPool()
         protoset = (BUILD / "share/tensord.protoset").read_bytes()
@@ -92,10 +93,10 @@ class Remote:
             pool.Add(file)
         self.service = pool.FindServiceByName("tensord.v1.TensorService")
         self.device = device
-        self.metadata = [("tensord-session", secrets.token_hex(16))]
+        self.metadata = [("tensord-session", session or secrets.token_hex(16))]
         if token:
             self.metadata.append(("authorization", f"Bearer {token}"))
-        self.call("OpenSession")
+        self.opened = self.call("OpenSession", lease=lease and timedelta(seconds=lease))
 
     def call(self, name, /, timeout=None, **fields):
         method = self.service.FindMethodByName(name)
@@ -122,9 +123,12 @@ class Remote:
         (result,) = self.all(op, *operands, **attributes)
         return result
 
-    def store(self, name, op, *operands, timeout=None, **attributes):
-        options = {"device": self.device, "store_as": [name]}
+    def store(self, name, op, *operands, timeout=None, durable=False, **attributes):
+        options = {"device": self.device, "store_as": [name], "durable": durable}
         self.call("Execute", timeout, **node(op, operands, attributes), options=options)
+
+    def names(self):
+        return [tensor.name for tensor in self.call("GetSession").tensors]
 
     def download(self, name):
         parts = list(self.call("Download", name=name))

@@ -8,7 +8,8 @@ from threading import Thread
 import numpy as np
 import pytest
 from client.checks import eventually
-from test_process import connection_to, resident_bytes, sanitized
+from conftest import resident_bytes, sanitized
+from test_process import connection_to
 from test_security import BLUE, RED
 
 import tensord as td

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from compare import assert_same
+from conftest import resident_bytes, sanitized
 from ml_dtypes import bfloat16
 from remote import Graph
-from test_process import resident_bytes, sanitized
 
 # The operands' dtypes, and the result's.
 DTYPES = [

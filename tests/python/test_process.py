@@ -17,14 +17,10 @@ import grpc
 import numpy as np
 import pytest
 from client.checks import eventually, metric
-from conftest import BIN
+from conftest import BIN, resident_bytes, sanitized
 from test_security import BLUE, RED
 
 import tensord as td
-
-sanitized = pytest.mark.skipif(
-    BIN.parent.name in ("asan", "tsan"), reason="a sanitizer takes memory of its own"
-)
 
 
 @contextmanager
@@ -53,11 +49,6 @@ def health(server):
         return urlopen(f"http://{server.metrics}/healthz").status
     except HTTPError as error:
         return error.code
-
-
-def resident_bytes(server, field="VmRSS"):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
 
 
 def test_it_serves_on_when_the_logs_reader_has_left():

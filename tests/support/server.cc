@@ -39,6 +39,7 @@ Strings Environment(Strings variables, const Scratch& folder) {
   add_default("TENSORD_LISTEN=127.0.0.1:0");
   add_default("TENSORD_METRICS_LISTEN=127.0.0.1:0");
   add_default("XDG_CACHE_HOME=" + folder / "cache");
+  add_default("XDG_STATE_HOME=" + folder / "state");
   for (char** variable = environ; *variable != nullptr; ++variable) {
     if (!std::string_view(*variable).starts_with("TENSORD_")) add_default(*variable);
   }

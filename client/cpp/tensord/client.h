@@ -52,6 +52,8 @@ struct RemoteTensor {
   std::optional<Tensor> content;
   // What releases it.
   std::shared_ptr<void> owner;
+  // From Upload and List: whether it outlives a crash of the server.
+  bool durable = false;
 };
 
 // A tensor, or a plain number, which takes its dtype from the tensors beside it. For Explain, a
@@ -84,6 +86,9 @@ struct CallOptions {
   bool needs_previous = false;
   // Called after each chunk of an Upload or a Download, on the calling thread.
   std::function<void(size_t bytes, size_t total)> progress;
+  // What an Upload or `store_as` keeps under a name of yours is on the server's disk when the call
+  // returns, and outlives a crash.
+  bool durable = false;
 };
 
 // In place of a name: the library chooses one, and the tensor lives as long as its handle.
@@ -118,8 +123,9 @@ struct Credentials {
 };
 
 struct SessionOptions {
-  // Empty for a session that is closed when its last handle goes, unless another client has used
-  // it. With an id of 16 to 128 characters, it is opened if need be, and is left to its lease.
+  // Empty for a session that is closed when its last handle goes, unless it has durable tensors or
+  // another client has used it. With an id of 16 to 128 characters, it is opened if need be, and is
+  // left to its lease.
   std::string id;
   // How long it and this client's temporary tensors outlive its last call. Zero for the server's
   // default. It never shortens the lease of a session that is open.
@@ -128,6 +134,8 @@ struct SessionOptions {
   // is the session's.
   bool must_exist = false;
   std::optional<std::chrono::milliseconds> timeout;
+  // How long its calls wait for a durable server to come back.
+  std::chrono::milliseconds reconnect_time = std::chrono::seconds(20);
 };
 
 // Thread-safe, and cheap to copy: copies share one connection. Every call blocks until it ends.
@@ -142,8 +150,9 @@ class Client {
   // TENSORD_SERVER if it is set, else 127.0.0.1:50051.
   static std::string DefaultAddress();
 
-  // A call without a session is tried again, after growing pauses and within its timeout, if the
-  // server is gone, stopping or overloaded. By default that is six times, over about 2.5 s.
+  // A call is tried again, after growing pauses and within its timeout, if the server is gone or
+  // stopping, and without a session also if it is overloaded. By default that is six times, over
+  // about 2.5 s, and then for a session's reconnect_time. With 0 it is never tried again.
   Client WithRetries(int retries) const;
 
   // Runs one op.
@@ -213,6 +222,8 @@ class Session : public Client {
   const std::string& id() const;
   // What the server granted.
   std::chrono::milliseconds lease() const;
+  // Whether it outlives its server. It does not if that runs with --state-dir none.
+  bool durable() const;
 
   // Of any size. The tensor appears only once it is whole.
   absl::StatusOr<RemoteTensor> Upload(const Tensor& tensor, const std::string& name = kTemporary,
@@ -236,7 +247,8 @@ class Session : public Client {
 
 // Sends requests without waiting for replies; the server runs them in order. So one may use, by
 // name, what an earlier one stores. A send blocks while the server is far behind, and a large one
-// until the earlier ones have been answered. Thread-safe.
+// until the earlier ones have been answered. In a session, it goes on over a new stream if its own
+// breaks. Thread-safe.
 //
 // Of each request's options, the timeout is not used.
 class Pipeline {

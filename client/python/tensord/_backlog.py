@@ -73,7 +73,7 @@ class Backlog:
         # Runs of nodes that are each meant to be one batch, in order.
         self.runs: deque[list[Node]] = deque()
         self._lease = lease
-        # With its Lease.openings. The arrays that a restart has cost share it, so it is told once.
+        # With its epoch. The arrays that a restart has cost share it, so it is told once.
         self._loss: tuple[int, Failure] | None = None
 
     def next_batch(self) -> Batch | None:
@@ -146,8 +146,9 @@ class Backlog:
             error.args = (str(error).partition(": ")[2],)
             return self.note(Failure(error))
         lease = self._lease
-        if self._loss is None or self._loss[0] != lease.openings:
-            self._loss = lease.openings, self.note(Failure(lost_array(lease.connection.address)))
+        epoch = lease.openings + lease.connection.outages
+        if self._loss is None or self._loss[0] != epoch:
+            self._loss = epoch, self.note(Failure(lost_array(lease.connection.address)))
         return self._loss[1]
 
     def _put_back(self, *runs: list[Node]) -> None:

@@ -199,6 +199,10 @@ class Batch:
             run.graph.CopyFrom(graph.message)
         run.options.device = self.outputs[0].device.name
         run.options.store_as.extend(x.handle.name if x.handle else "" for x in self.outputs)
+        # A durable store is one that is waited for. The server leaves out the library's own names.
+        run.options.durable = any(
+            x.is_awaited and x.handle and not x.handle.is_temporary for x in self.outputs
+        )
         return request
 
     def undo(self) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from . import _current, _dispatch, _wire
 from ._array import Array, ArrayLike
-from ._connection import RETRIES, Connection, Stats, StrPath, Tls, is_set
+from ._connection import RECONNECT_SECONDS, RETRIES, Connection, Stats, StrPath, Tls, is_set
 from ._creation import asarray
 from ._errors import reason_of, with_reason
 from ._holder import as_operand
@@ -55,10 +55,16 @@ class Client:
     def devices(self) -> tuple[Device, ...]:
         return tuple(self._session.devices.values())
 
-    def store(self, name: str, x: ArrayLike, *, wait: bool = True) -> None:
+    @property
+    def durable(self) -> bool:
+        """Whether arrays outlive the server. They do not if it runs with --state-dir none."""
+        return bool(self._session.connection.info.durable)
+
+    def store(self, name: str, x: ArrayLike, *, durable: bool = True) -> None:
         """Keeps the present value of `x` until it is released or the session's lease runs out.
 
-        Without `wait`, it sends the ops so far and returns, and an error comes later.
+        It returns once that is on the server's disk. Unless `durable`, it stays in the server's
+        memory, and nothing is waited for, as with any other op.
         """
         if not name or name.startswith(TEMPORARY):
             raise ValueError(f"a name may not be empty or begin with {TEMPORARY}, as {name!r} does")
@@ -66,7 +72,7 @@ class Client:
         if value.session is not self._session:
             _dispatch.check_device(value, self.device)
         self._session.lease.outlives_client = True
-        self._session.store(name, value, waits=wait)
+        self._session.store(name, value, durable=durable)
 
     def load(self, name: str) -> Array:
         """A stored or "shared/" array. It costs no memory, and updates do not write back."""
@@ -182,6 +188,7 @@ def connect(
     session: str | None = None,
     lease: timedelta | float | None = None,
     retries: int = RETRIES,
+    reconnect_time: float = RECONNECT_SECONDS,
     eager: bool | None = None,
 ) -> Client:
     """Connects to a server, on which new arrays are then made.
@@ -193,7 +200,8 @@ def connect(
     device: "cpu", "cuda" or "cuda:N". By default the server's first GPU, if it has one.
     session: an id of 16 to 128 characters, under which stored arrays are found again.
     lease: how long its arrays outlive a client that falls silent, in seconds if it is a number.
-    retries: of a call without a session, if the server is gone, stopping or overloaded.
+    retries: of a call, if the server is gone or stopping, and without a session if overloaded.
+    reconnect_time: the seconds that a client with arrays goes on trying, unless `retries` is 0.
     eager: waits for each op, so that every error comes at its line. By default TENSORD_EAGER.
     """
     if session is not None and not re.fullmatch(r"[!-~]{16,128}", session):
@@ -202,7 +210,7 @@ def connect(
         )
     if lease is not None and not isinstance(lease, timedelta):
         lease = timedelta(seconds=lease)
-    connection = Connection(address, token, tls, retries, insecure)
+    connection = Connection(address, token, tls, retries, insecure, reconnect_time)
     try:
         eager = is_set("TENSORD_EAGER") if eager is None else eager
         opened = Session(connection, session, device, lease, eager=eager)

@@ -15,19 +15,21 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import grpc
 
-from ._errors import kind_of, reason_of, translate
+from ._errors import reason_of, translate
 from ._wire import SERVICE, Message, v1
 
+T = TypeVar("T")
 StrPath: TypeAlias = str | os.PathLike[str]
 Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 CONNECT_SECONDS = 4.0
 RETRIES = 6
+RECONNECT_SECONDS = 20.0
 _REMEMBERED_EXPLANATIONS = 4096
 # Not the module's, whose sequence the program may have seeded.
 _RANDOM = random.SystemRandom()
@@ -147,8 +149,15 @@ class Connection:
         tls: Tls | StrPath | bool | None = None,
         retries: int = RETRIES,
         insecure: bool | None = None,
+        reconnect_time: float = RECONNECT_SECONDS,
     ) -> None:
         self._retries = retries
+        self._reconnect_time = reconnect_time
+        # Whether the program has arrays that are worth waiting for a durable server for.
+        self.has_session = False
+        # How often the server has gone away, and when if it is away now.
+        self.outages = 0
+        self._away_since: float | None = None
         self.address = address or os.environ.get("TENSORD_SERVER") or DEFAULT_ADDRESS
         token = os.environ.get("TENSORD_TOKEN", "") if token is None else token
         tls = _tls_from_environment() if tls is None else tls
@@ -160,7 +169,7 @@ class Connection:
                 "with insecure=True or TENSORD_INSECURE=1"
             )
         self.reconnect: Callable[[], Connection] = partial(
-            Connection, self.address, token, tls, retries, insecure
+            Connection, self.address, token, tls, retries, insecure, reconnect_time
         )
         self.closed = False
         # The shortest time that a call has taken, in seconds.
@@ -218,39 +227,72 @@ class Connection:
             raise self.closed_error()
         return self._methods[name]
 
-    def call(
-        self,
-        name: str,
-        request: Message,
-        session: Metadata = (),
-        timeout: float | None = None,
-        *,
-        counts: bool = True,
-    ) -> Message:
-        """Without a session it has no effects and any replica will do, so it is retried."""
-        message, metadata = request.SerializeToString(), self.metadata + session
-        deadline = None if timeout is None else time.monotonic() + timeout
+    def expects_back(self, error: BaseException) -> bool:
+        """Whether the server is away, and may yet come back with the program's arrays."""
+        reason = reason_of(error)
+        if not isinstance(error, ConnectionError) or reason in ("OVERLOADED", "DEVICE_LOST"):
+            return False
+        since = self._away_since
+        self.outages += since is None
+        if since is None or reason == "DRAINING":  # It may take long to save its sessions.
+            self._away_since = since = time.monotonic()
+        is_worth_it = self.has_session and self.info.durable and self._retries > 0
+        patience = self._reconnect_time * (3 if reason == "SESSION_HELD" else 1)
+        return is_worth_it and not self.closed and time.monotonic() < since + patience
+
+    def retry(
+        self, attempt: Callable[[], T], deadline: float = math.inf, *, in_session: bool = True
+    ) -> T:
+        """For work that may be done twice. Without a session, any replica will do."""
         retry = 0
         while True:
             try:
-                method, start = self._open_method(name), time.monotonic()
-                self.count(round_trips=int(counts), bytes_sent=len(message))
-                reply = method(message, timeout, metadata)
-                self.latency = min(self.latency, time.monotonic() - start)
-                self.count(bytes_received=reply.ByteSize())
-                return reply
-            except grpc.RpcError as failure:
+                return attempt()
+            except ConnectionError as error:
+                may_pass = not in_session or reason_of(error) not in ("OVERLOADED", "DEVICE_LOST")
+                has_tries = self.expects_back(error) or (may_pass and retry < self._retries)
                 # Partly random, so that clients do not all come back at once.
                 pause = _RANDOM.uniform(0.025, 0.05) * 2 ** min(retry, 5)
-                timeout = None if deadline is None else deadline - time.monotonic() - pause
-                may_pass = not session and kind_of(failure) is ConnectionError
-                if not may_pass or retry >= self._retries or (timeout is not None and timeout <= 0):
-                    raise translate(failure, self.address) from None
-            except BaseException as interruption:
-                _unlock(interruption)
-                raise
+                if not has_tries or time.monotonic() + pause >= deadline:
+                    raise
             time.sleep(pause)
             retry += 1
+
+    def call(
+        self, name: str, request: Message, session: Metadata = (), timeout: float | None = None
+    ) -> Message:
+        """The program waits for it, and it is retried."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+        def attempt() -> Message:
+            self.count(round_trips=1)
+            left = None if timeout is None else deadline - time.monotonic()
+            return self.call_once(name, request, session, left)
+
+        return self.retry(attempt, deadline, in_session=bool(session))
+
+    def call_once(
+        self, name: str, request: Message, session: Metadata, timeout: float | None
+    ) -> Message:
+        message = request.SerializeToString()
+        try:
+            method, start = self._open_method(name), time.monotonic()
+            self.count(bytes_sent=len(message))
+            reply = method(message, timeout, self.metadata + session)
+        except grpc.RpcError as failure:
+            raise self._translate(failure) from None
+        except BaseException as interruption:
+            _unlock(interruption)
+            raise
+        self.latency, self._away_since = min(self.latency, time.monotonic() - start), None
+        self.count(bytes_received=reply.ByteSize())
+        return reply
+
+    def _translate(self, failure: grpc.RpcError) -> Exception:
+        error = translate(failure, self.address)
+        if reason_of(error) and not isinstance(error, ConnectionError):
+            self._away_since = None
+        return error
 
     @contextmanager
     def _under_way(self, start: Callable[[], Any]) -> Iterator[Any]:
@@ -258,7 +300,7 @@ class Connection:
         try:
             yield (call := start())
         except grpc.RpcError as failure:
-            raise translate(failure, self.address) from None
+            raise self._translate(failure) from None
         except BaseException as interruption:
             _unlock(interruption)
             raise
@@ -274,6 +316,7 @@ class Connection:
     def _received(self, start: Callable[[], Any]) -> Generator[bytes, None, None]:
         with self._under_way(start) as call:
             for message in call:
+                self._away_since = None
                 self.count(bytes_received=len(message))
                 yield message
 
@@ -294,7 +337,9 @@ class Connection:
             else:
                 start()
             with self._under_way(started.result) as call:
-                return call.result()
+                reply = call.result()
+            self._away_since = None
+            return reply
         finally:
             started.add_done_callback(lambda x: x.exception() or x.result().cancel())
 

@@ -21,6 +21,8 @@ _BY_REASON: dict[str, type[Exception]] = {
     "INDEX": IndexError,
     "OUT_OF_MEMORY": MemoryError,
     "OVERLOADED": ConnectionError,
+    "STORAGE": OSError,
+    "DAMAGED": OSError,
 }
 _BY_CODE: dict[grpc.StatusCode, type[Exception]] = {
     grpc.StatusCode.UNAVAILABLE: ConnectionError,
@@ -50,7 +52,7 @@ def _reason(failure: grpc.RpcError) -> str | None:
     return name.removeprefix("ERROR_REASON_") or None
 
 
-def kind_of(failure: grpc.RpcError) -> type[Exception]:
+def _kind_of(failure: grpc.RpcError) -> type[Exception]:
     reason, code = _reason(failure), failure.code()
     # That is how a proxy's reset of the stream shows, when the server behind it has died.
     if reason is None and code in (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL):
@@ -72,8 +74,8 @@ def translate_reply(error: Message) -> Exception:
 
 def lost_array(address: str) -> Exception:
     message = (
-        f"an array is gone from {address}: the server has restarted, or the session was closed or "
-        "outlived its lease. New arrays will work"
+        f"an array is gone from {address}: the server has restarted and lost it, or the session "
+        "was closed or outlived its lease. Only stored arrays outlive a crash. New arrays will work"
     )
     return with_reason(RuntimeError(message), "TENSOR_NOT_FOUND")
 
@@ -84,4 +86,4 @@ def translate(failure: grpc.RpcError, address: str) -> Exception:
     message = without_node(failure.details() or failure.code().name)
     if (reason := _reason(failure)) is None:
         message = f"the call to tensord at {address} failed: {message}"
-    return with_reason(kind_of(failure)(message), reason)
+    return with_reason(_kind_of(failure)(message), reason)

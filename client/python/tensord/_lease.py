@@ -78,6 +78,7 @@ class Lease:
         request = v1.OpenSessionRequest()
         if self.asked is not None:
             request.lease.FromTimedelta(self.asked)
+        self.connection.has_session = True
         with self._changing:
             reply = self.connection.call("OpenSession", request, self.header)
             self.openings += 1
@@ -88,7 +89,7 @@ class Lease:
                 self._keeper.start()
 
     def _call(self, method: str, request: Message) -> None:
-        self.connection.call(method, request, self.header, CONNECT_SECONDS, counts=False)
+        self.connection.call_once(method, request, self.header, CONNECT_SECONDS)
 
     def new_handle(self) -> Handle:
         return Handle(f"{self.prefix}{next(self._numbers)}", self.dropped)

@@ -250,7 +250,7 @@ class Pipeline:
     # The thread that reads replies
 
     def _run(self) -> None:
-        """Ends when there is nothing to do, or when three tries in a row have got nowhere."""
+        """Ends when there is nothing to do, or when the server is not expected to answer."""
         with self._lock:
             # Ctrl-C may have cut short the call that started it.
             if self._reader is not threading.current_thread():
@@ -259,7 +259,7 @@ class Pipeline:
         fruitless = 0
         while True:
             obstacle = None
-            if fruitless == 2:  # The second try may have gone to the connection that was breaking.
+            if fruitless >= 2:  # The second try may have gone to the connection that was breaking.
                 time.sleep(_RECONNECT_SECONDS)
             try:
                 self._settle()
@@ -280,7 +280,9 @@ class Pipeline:
                 if is_idle:
                     self._interrupted = None
                 has_waited = obstacle is not None and reason_of(obstacle) == "OVERLOADED"
-                if is_idle or fruitless > 2 or has_waited or self._connection.closed:
+                is_coming = obstacle is not None and self._connection.expects_back(obstacle)
+                is_hopeless = has_waited or (fruitless > 2 and not is_coming)
+                if is_idle or is_hopeless or self._connection.closed:
                     self._is_running = False
                     self._obstacle = None if self._connection.closed else obstacle
                     self._has_progressed.notify_all()
@@ -304,8 +306,8 @@ class Pipeline:
         while self._in_flight:
             request = v1.SettleRequest(through=self._in_flight[-1].sequence)
             try:
-                reply = self._connection.call(
-                    "Settle", request, self._lease.header, CONNECT_SECONDS, counts=False
+                reply = self._connection.call_once(
+                    "Settle", request, self._lease.header, CONNECT_SECONDS
                 )
             except TimeoutError as error:
                 raise ConnectionError(str(error)) from None
@@ -430,7 +432,7 @@ class Pipeline:
         batch.released, batch.releases_before = self._lease.take_dropped(), self._lease.releases
         options.release.extend(batch.released)
         request.needs_previous = bool(self._in_flight)
-        request.sequence = batch.sequence = next(self._sequence)
+        options.sequence = batch.sequence = next(self._sequence)
         encoded: bytes = request.SerializeToString()
         batch.size = len(encoded)
         self._in_flight.append(batch)

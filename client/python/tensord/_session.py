@@ -61,10 +61,6 @@ class Session:
         self.devices = {info.name: Device(self, info.name) for info in connection.info.devices}
         self.device = self.find_device(device or connection.info.default_device)
         self.message_limit: int = connection.info.limits["max-message-size"]
-        self._is_distant = connection.latency > _DISTANT_SECONDS
-        # A larger NumPy operand is uploaded. Several may share a request, and only 60 KiB of
-        # requests are under way at once.
-        self.inline_bytes = min(4 << 10 if self._is_distant else 64 << 10, self.message_limit // 64)
         self.types = Types(connection)
         self.pipeline = Pipeline(self.lease, self.message_limit)
         # An update reads an array's value and then replaces it.
@@ -77,6 +73,16 @@ class Session:
         self._last_store = 0
         self._preloaded: dict[str, Message] = {}
         self._listed = -math.inf
+
+    @property
+    def _is_distant(self) -> bool:
+        """A busy machine may have slowed the first calls, so each later one counts too."""
+        return self.connection.latency > _DISTANT_SECONDS
+
+    @property
+    def inline_bytes(self) -> int:
+        """A larger NumPy operand is uploaded. Only 60 KiB of requests are under way at once."""
+        return min(4 << 10 if self._is_distant else 64 << 10, self.message_limit // 64)
 
     def find_device(self, name: str) -> Device:
         found = self.devices.get("cuda:0" if name == "cuda" else name)
@@ -101,6 +107,9 @@ class Session:
             if reason_of(error) == "TENSOR_NOT_FOUND" and f'"{self.lease.prefix}' in str(error):
                 raise lost_array(self.connection.address) from None
             raise
+
+    def _transfer(self, move: Callable[..., T], *arguments: Any) -> T:
+        return self._within(lambda: self.connection.retry(partial(move, *arguments)))
 
     def call(self, method: str, request: Message) -> Message:
         """It sees all the names that have been stored."""
@@ -136,14 +145,16 @@ class Session:
 
     # Named tensors
 
-    def store(self, name: str, x: Value, *, waits: bool) -> None:
-        if waits or self.eager or x.cell.failure is not None:
+    def store(self, name: str, x: Value, *, durable: bool) -> None:
+        if durable or x.cell.failure is not None:
             self._await(x, name=name)
             return
         cell = Cell(x.cell.type, x.device)
         cell.handle = Handle(name)
         self.pipeline.record(IDENTITY, [x.cell], (cell,), sends=True)
         self._last_store = self.pipeline.recorded
+        if self.eager:
+            self.synchronize()
 
     def load(self, name: str) -> Value:
         handle = self.lease.new_handle()
@@ -202,7 +213,7 @@ class Session:
             self.pipeline.recorded if is_large else self._recorded_at_last_upload
         )
         self._recorded_at_last_upload = self.pipeline.recorded
-        self.lease.release_dropped()
+        self.connection.retry(self.lease.release_dropped)
         if not self.lease.has_begun:
             self.lease.begin()
         try:
@@ -210,14 +221,14 @@ class Session:
                 # If there is no room, it fails here and not later.
                 return self._await(self._upload_pieces(x, self._await(self._empty_like(x, device))))
             self.connection.count(round_trips=1)
-            return hold(self._within(self._upload, x, device))
+            return hold(self._transfer(self._upload, x, device))
         except (MemoryError, ValueError) as error:
             if reason_of(error) not in FOR_LACK_OF_ROOM:
                 raise
         # Ops that have yet to run may hold tensors that the program has dropped.
         self.pipeline.wait_through(self.pipeline.recorded)
-        self.lease.release_dropped()
-        return hold(self._within(self._upload, x, device))
+        self.connection.retry(self.lease.release_dropped)
+        return hold(self._transfer(self._upload, x, device))
 
     def _upload(self, x: NDArray[Any], device: Device) -> Cell:
         handle = self.lease.new_handle()
@@ -264,7 +275,7 @@ class Session:
             return np.array(number, x.dtype)
         self.measure(x)
         if cell.content is None and size_of(cell) > min(_FETCHED_BYTES, self.message_limit // 4):
-            return self._within(self._download, x if cell.is_ready else self._await(x))
+            return self._transfer(self._download, x if cell.is_ready else self._await(x))
         content = cell.content or self._await(x, is_fetched=True).cell.content or b""
         cell.content = content if len(content) <= CACHED_BYTES else None
         return _wire.array(*cell.type, content)

@@ -1,7 +1,7 @@
 {{- $self := list . "replica" }}
 {{- $tokens := required "tokens.secret must name a Secret with the key `tokens`: there is no default token" .Values.tokens.secret }}
 
-{{- $flags := dict "listen" "0.0.0.0:50051" "metrics-listen" "0.0.0.0:9464" "tokens" "/tokens/tokens" "drain-time" (printf "%ds" (int .Values.drainSeconds)) }}
+{{- $flags := dict "listen" "0.0.0.0:50051" "metrics-listen" "0.0.0.0:9464" "tokens" "/tokens/tokens" "state-dir" "/state" "drain-time" (printf "%ds" (int .Values.drainSeconds)) }}
 {{- if .Values.tls.secret }}
   {{- $flags = merge $flags (dict "tls-cert" "/tls/tls.crt" "tls-key" "/tls/tls.key") }}
 {{- else if not .Values.insecure }}
@@ -79,6 +79,7 @@ spec:
             failureThreshold: 6
           volumeMounts:
             - {name: tokens, mountPath: /tokens, readOnly: true}
+            - {name: state, mountPath: /state}
             {{- if .Values.tls.secret }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
@@ -90,6 +91,8 @@ spec:
             {{- end }}
       volumes:
         - {name: tokens, secret: {secretName: {{ quote $tokens }}}}
+        {{- $claim := dict "persistentVolumeClaim" (dict "claimName" (printf "%s-state" .Release.Name)) }}
+        - {{ merge (dict "name" "state") (.Values.state.volume | default $claim) | toJson }}
         {{- with .Values.tls.secret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
@@ -124,7 +127,7 @@ spec:
   maxReplicas: {{ .maxReplicas }}
   metrics: {{ toJson .metrics }}
   behavior:
-    # Slowly, because each replica takes its sessions with it.
+    # Slowly, because the sessions of each replica have to move.
     scaleDown:
       stabilizationWindowSeconds: 1800
       policies: [{type: Pods, value: 1, periodSeconds: 300}]

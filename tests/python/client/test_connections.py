@@ -188,18 +188,26 @@ def test_ctrl_c_cancels_a_transfer(serve, env, python, method, call):
     server = serve()
     env["TENSORD_SERVER"] = server.address
     script = f"""
-import signal, numpy as np, tensord as td
+import os, re, signal, sys, threading, urllib.request, numpy as np, tensord as td
+
+def interrupt():
+    page = lambda: urllib.request.urlopen(sys.argv[1]).read().decode()
+    while max(map(float, re.findall(r"^tensord_\\w+_bytes_total (.+)", page(), re.M))) < 1 << 22:
+        pass
+    os.kill(os.getpid(), signal.SIGINT)
+
 x = np.broadcast_to(0.0, 1 << 27)
 y = td.zeros(1 << 27) + td.asarray(0.0)
 td.synchronize()
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-signal.setitimer(signal.ITIMER_REAL, 0.05)
+td._session._DISTANT_SECONDS = 60  # A busy machine must not turn it into many uploads.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt).start()
 try:
     {call}
 except KeyboardInterrupt:
     print(y[0] + 1)
 """
-    assert python("-c", script) == "1.0\n"
+    assert python("-c", script, f"http://{server.metrics}/metrics") == "1.0\n"
     eventually(lambda: metric(server, "tensord_calls_total", method, "CANCELLED") == 1)
 
 
@@ -237,8 +245,9 @@ def test_a_session_in_which_something_is_stored_outlives_its_client(address):
 
 def test_after_a_restart_old_arrays_fail_clearly_and_new_ones_work(serve, tmp_path):
     listen = f"unix:{tmp_path}/s"
-    server = serve(f"--listen={listen}")
+    server = serve(f"--listen={listen}", "--state-dir=none")
     with td.connect(server.address) as client:
+        assert not client.durable
         old, f = (
             td.ones(1000),
             td.compile(lambda x: x + np.ones(100_000)[:1000] * td.max(np.ones(100_000))),

@@ -98,7 +98,7 @@ def test_a_shelved_op_holds_no_memory_once_its_result_is_dropped(serve):
 
 def test_a_read_fails_if_the_server_dies_after_ctrl_c(serve):
     server = serve()
-    with td.connect(server.address) as client:
+    with td.connect(server.address, reconnect_time=1) as client:
         x = td.ones(1000) + 1
         client.synchronize()
         with paused(server):
@@ -154,7 +154,9 @@ def test_a_settled_request_is_skipped(address):
         settle = td._wire.v1.SettleRequest(through=2)
         assert session.call("Settle", settle).completed == 1
         requests = (
-            td._wire.v1.StreamRequest(sequence=n, execute={"op": "zeros", "attributes": SHAPE})
+            td._wire.v1.StreamRequest(
+                execute={"op": "zeros", "attributes": SHAPE, "options": {"sequence": n}}
+            )
             for n in (2, 3)
         )
         stream = session.connection.stream(

@@ -164,3 +164,20 @@ def test_threads_record_side_by_side(client):
     for each in threads:
         each.join()
     assert totals == {n: 1500 * n for n in range(4)}
+
+
+def test_a_store_that_is_not_durable_is_a_request_that_later_calls_see(client):
+    x = td.arange(4.0)
+    client.store("y", x + 0)
+    before = client.stats()
+    for i in range(50):
+        client.store("y", x + float(i), durable=False)
+    assert client.load("y").tolist() == [49, 50, 51, 52]
+    assert client.stats().graphs - before.graphs == 50
+    client.store("y", x[td.asarray([9])], durable=False)
+    with pytest.raises(IndexError):
+        client.synchronize()
+    assert client.load("y").tolist() == [49, 50, 51, 52]
+    client.store("y", x * 2, durable=False)
+    client.release("y")
+    assert "y" not in client.names()

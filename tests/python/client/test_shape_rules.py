@@ -32,7 +32,7 @@ def test_the_local_shape_rules_agree_with_the_server(client):
     for name in sorted(_shapes._RULES.keys() - {"to_device"}):
         op, answered = ops[name], 0
         floats = 12 in op.dtypes and "bitwise" not in name
-        for _ in range(15 if name in _shapes.ELEMENTWISE.split() else 80):
+        for _ in range(15 if name in _shapes.ELEMENTWISE.split() else 250):
             attributes = {"dtype": td.int8} if name == "cast" else {}
             for each in op.attributes:
                 if each.name in choices and (each.required or rng.random() < 0.5):

@@ -84,6 +84,7 @@ class Cluster:
         host = f"{NETWORK}.{number}"
         flags = [f"--listen={host}:{PORT}", f"--metrics-listen={host}:{METRICS_PORT}"]
         flags += [f"--tokens={self.secrets}/tokens", "--memory-limit=2GiB", *self.flags]
+        flags += [f"--state-dir={self.folder}/state"]
         if self.ca:
             flags += [f"--tls-cert={self.secrets}/tls.crt", f"--tls-key={self.secrets}/tls.key"]
         self.replicas[host] = replica = self.launch(

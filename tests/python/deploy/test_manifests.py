@@ -88,6 +88,14 @@ def test_composes_gpu_server_can_keep_its_kernels(compose):
     assert server["environment"]["XDG_CACHE_HOME"] in str(server["volumes"])
 
 
+@pytest.mark.parametrize("profile, name", [("cpu", "cpu"), ("gpu", "gpu"), ("scaled", "replica")])
+def test_composes_servers_keep_the_images_state_in_a_volume(compose, deploy, profile, name):
+    dockerfile = (deploy / "Dockerfile").read_text()
+    (folder,) = re.findall(r"TENSORD_STATE_DIR=(\S+)", dockerfile)
+    assert f"\nVOLUME {folder}\n" in dockerfile
+    assert folder in str(compose(profile)[name]["volumes"])
+
+
 def test_prometheus_accepts_its_file(deploy, run):
     need("promtool")
     assert "SUCCESS" in output(run("promtool", "check", "config", deploy / "prometheus.yml"))
@@ -238,11 +246,25 @@ def test_a_replica_with_a_gpu_can_keep_its_kernels(render):
     assert mount in container["volumeMounts"]
 
 
+def test_the_replicas_share_a_claim_unless_they_are_given_a_volume(render):
+    objects = render(TLS)
+    claim = objects["PersistentVolumeClaim", "tensord-state"]
+    assert claim["spec"]["accessModes"] == ["ReadWriteMany"]
+    volume = {"name": "state", "persistentVolumeClaim": {"claimName": "tensord-state"}}
+    assert volume in pod(objects, "Deployment")["spec"]["volumes"]
+    assert "--state-dir=/state" in replica(objects)["args"]
+    assert {"name": "state", "mountPath": "/state"} in replica(objects)["volumeMounts"]
+
+    objects = render(TLS | {"state": {"volume": {"emptyDir": {}}}})
+    assert ("PersistentVolumeClaim", "tensord-state") not in objects
+    assert {"name": "state", "emptyDir": {}} in pod(objects, "Deployment")["spec"]["volumes"]
+
+
 def test_the_charts_flags_start_a_server(render, deploy, serve, ctl, env, tmp_path):
     container = replica(render(EVERYTHING))
     ctl("run", "identity", "[1, 2]", "-o", "w.npy")
     folders = {"tokens": deploy / "secrets", "tls": deploy / "secrets", "preload": tmp_path}
-    folders["cache"] = tmp_path
+    folders |= {"cache": tmp_path, "state": tmp_path / "state"}
     flags = [flag for flag in container["args"] if "listen=" not in flag]
     for mount in container["volumeMounts"]:
         flags = [x.replace(f"={mount['mountPath']}", f"={folders[mount['name']]}") for x in flags]

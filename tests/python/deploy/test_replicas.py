@@ -225,6 +225,61 @@ def test_only_a_dead_replicas_sessions_are_lost_and_they_say_so(cluster, proxy, 
         assert all(x.sum() == 499500 for _, x in safe)
 
 
+def test_a_dead_replica_loses_nothing_that_was_stored(cluster, proxy):
+    ids = open_sessions(cluster, proxy)
+    cluster.kill(max(cluster.replicas, key=lambda host: metric(host, "tensord_sessions")))
+    cluster.settle()
+    assert_intact(cluster, proxy, ids)
+
+
+def test_a_running_program_does_not_notice_a_rolling_update(cluster, proxy):
+    done, steps = Event(), [0] * 4
+
+    def program(index):
+        with cluster.connect(proxy) as client:
+            w, x = client.load("shared/w"), td.zeros((300, 64), dtype=td.float32)
+            client.store("start", w)
+            while not done.wait(0.005):
+                x[1:] += w[steps[index] % 64]
+                steps[index] += 1
+                if steps[index] % 8 == 0:
+                    assert x[0, 0] == 0
+            expected = sum(WEIGHTS[step % 64] for step in range(steps[index]))
+            assert (np.asarray(x)[1:] == expected).all() and (client.load("start") == w).all()
+
+    def all_go_on():
+        goals = [count + 20 for count in steps]
+        wait_for(lambda: np.less(goals, steps).all() or any(each.done() for each in programs))
+
+    with ThreadPoolExecutor(len(steps)) as pool:
+        programs = [pool.submit(program, index) for index in range(len(steps))]
+        try:
+            for number, host in enumerate(list(cluster.replicas), 1):
+                all_go_on()
+                cluster.stop(host)
+                all_go_on()
+                cluster.add_replica(number)
+                cluster.settle()
+            all_go_on()
+        finally:
+            done.set()
+        for each in programs:
+            each.result()
+
+
+def test_a_session_follows_a_proxy_that_has_lost_its_table(cluster, proxy):
+    ids = open_sessions(cluster, proxy, 4)
+    holders = list(cluster.hosts)
+    cluster.hosts[:] = []
+    cluster.add_replica(4)
+    other = cluster.add_proxy(102)
+    wait_for(lambda: metric(other, "haproxy_server_check_status", 'state="L7OK"') == 1)
+    for n, id in enumerate(ids):
+        with cluster.connect(other, session=id) as client:
+            assert client.load("n") == n
+    assert not any(metric(host, "tensord_sessions") for host in holders)
+
+
 def test_the_largest_messages_pass(cluster, proxy):
     x = np.arange((64 << 20) - 256, dtype=np.int32)
     with cluster.connect(proxy, retries=0) as client:
