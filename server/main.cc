@@ -14,7 +14,6 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <unistd.h>
 
 #include "kernels/core/errors.h"
@@ -38,16 +37,7 @@ using namespace std::chrono_literals;
 // Memory that was kept for reuse goes back after this long without a call that needed a worker.
 constexpr auto kIdleTime = 5s;
 
-std::shared_ptr<void> StartTimer(asio::io_context& events, Clock::duration time,
-                                 std::function<void()> action) {
-  auto timer = std::make_shared<asio::steady_timer>(events, time);
-  timer->async_wait([action = std::move(action)](boost::system::error_code dropped) {
-    if (!dropped) action();
-  });
-  return timer;
-}
-
-// Runs the timers, and what is due now and then, until `events` is stopped.
+// Runs the events, and what is due now and then, until `events` is stopped.
 void KeepHouse(asio::io_context& events, Runtime& runtime, RpcServer& server) {
   Clock::time_point next_trim = Clock::now() + kIdleTime;
   while (!events.stopped()) {
@@ -88,7 +78,7 @@ void WindDown(Sessions& sessions, RpcServer& server, const std::stop_token& stop
   }
 }
 
-// This thread goes on with the timers, the metrics and the signals.
+// This thread goes on with the metrics and the signals.
 void Drain(asio::io_context& events, Sessions& sessions, RpcServer& server,
            Settings::Duration limit) {
   std::stop_source out_of_time;
@@ -170,8 +160,7 @@ absl::Status Serve(Settings settings) {
   const bool measured = !settings.metrics_listen.empty();
   ASSIGN_OR_RETURN(
       const std::unique_ptr<RpcServer> server,
-      RpcServer::Start({runtime, auth, measured ? &metrics : nullptr,
-                        std::bind_front(StartTimer, std::ref(events)), on_device_lost}));
+      RpcServer::Start({runtime, auth, measured ? &metrics : nullptr, on_device_lost}));
   std::string ready = fmt::format("listening on {}\n", server->address());
   if (measured) {
     ASSIGN_OR_RETURN(const std::string address,

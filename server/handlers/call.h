@@ -2,8 +2,6 @@
 // knows nothing of threads or completion queues.
 #pragma once
 
-#include <memory>
-
 #include <absl/status/status.h>
 #include <grpcpp/support/byte_buffer.h>
 
@@ -27,8 +25,6 @@ struct Call : Request {
   absl::Status Reply(const google::protobuf::Message& message);
 
   grpc::ByteBuffer request_bytes;
-  // The timer of max-run-time. Dropping it wakes a thread, so that is left until after the reply.
-  std::shared_ptr<void> time_limit;
   WireWriter reply;
 };
 

@@ -56,8 +56,7 @@ absl::StatusOr<std::shared_ptr<Sequence>> Request::RequireSequence(std::string_v
   RETURN_IF_ERROR(RequireSession(what));
   if (client.id.empty())
     return Error(Reason::kMalformed, "{} needs the header {}", what, kClientKey);
-  if (auto sequence = runtime.sessions.SequenceOf(tenant, session_id, client.id)) return sequence;
-  return Error(Reason::kOverloaded, "the session is closing, or its tenant has too many clients");
+  return runtime.sessions.SequenceOf(tenant, session_id, client.id);
 }
 
 Outcome<> Request::Once(uint64_t sequence, absl::FunctionRef<Outcome<>()> work) const {

@@ -123,9 +123,9 @@ class Session {
   Donations FindDonations(std::span<const Resident> operands, const Names& released,
                           const Names& replaced) const;
 
- protected:
   static absl::Status ClosedError();
 
+ protected:
   // Does not wait, so the elements may be being written to.
   std::optional<Resident> Peek(std::string_view name) const;
   // As Store, but no limit refuses it. Leaves what they replace in `entries`.

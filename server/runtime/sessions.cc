@@ -110,13 +110,15 @@ std::shared_ptr<DurableSession> Sessions::Use(const std::string& tenant, const s
           }};
 }
 
-std::shared_ptr<Sequence> Sessions::SequenceOf(const std::string& tenant, const std::string& id,
-                                               const std::string& client) {
+absl::StatusOr<std::shared_ptr<Sequence>> Sessions::SequenceOf(const std::string& tenant,
+                                                               const std::string& id,
+                                                               const std::string& client) {
   const Lock lock(mutex_);
   const std::shared_ptr<Entry> entry = Find(tenant, id);
-  if (entry == nullptr) return nullptr;
+  if (entry == nullptr) return Session::ClosedError();
   const auto found = entry->clients.find(client);
-  return found != entry->clients.end() ? found->second.sequence : nullptr;
+  if (found != entry->clients.end()) return found->second.sequence;
+  return Error(Reason::kOverloaded, "the session's tenant has too many clients");
 }
 
 void Sessions::Leave(const std::string& tenant, const std::string& id, const std::string& client,

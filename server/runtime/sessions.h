@@ -64,9 +64,10 @@ class Sessions {
   std::shared_ptr<DurableSession> Use(const std::string& tenant, const std::string& id,
                                       const SessionClient& client);
 
-  // Null if the session has ended, or the client has no lease in it.
-  std::shared_ptr<Sequence> SequenceOf(const std::string& tenant, const std::string& id,
-                                       const std::string& client);
+  // Fails if the session has ended, or the client has no lease in it.
+  absl::StatusOr<std::shared_ptr<Sequence>> SequenceOf(const std::string& tenant,
+                                                       const std::string& id,
+                                                       const std::string& client);
 
   // Ends the client's lease, and drops its tensors. With `close_if_alone`, it closes a session that
   // has no durable tensors and has never had another client.

@@ -40,18 +40,19 @@ absl::Status WithDeadlineTold(const absl::Status& status, const Rpc& rpc, Clock:
   return absl::DeadlineExceededError("the call's deadline passed");
 }
 
-// Between a stream's coroutine and the one that ends it when it is idle. Both use it on the poller.
-struct Idleness {
-  bool reading = false;
-  bool ended = false;
-};
+Resume Staying() { return Workers::is_current() ? Resume::kHere : Resume::kOnPoller; }
+
+// Between a stream's coroutine and the one that ends it when it is idle.
+enum class StreamState { kBusy, kReading, kEnded };
 
 // A Read cannot be interrupted, but the call can be finished beside it.
-Task<> EndWhenDrained(std::shared_ptr<Rpc> rpc, std::shared_ptr<Idleness> stream,
+Task<> EndWhenDrained(std::shared_ptr<Rpc> rpc, std::shared_ptr<std::atomic<StreamState>> state,
                       std::stop_token draining) {
   co_await rpc->DoneOr(std::move(draining));
-  if (!stream->reading || rpc->done.stop_requested()) co_return;
-  stream->ended = true;
+  StreamState reading = StreamState::kReading;
+  if (rpc->done.stop_requested() || !state->compare_exchange_strong(reading, StreamState::kEnded)) {
+    co_return;
+  }
   const absl::Status status = DrainingError();
   co_await rpc->Finish(status);
 }
@@ -86,6 +87,7 @@ Dispatcher::Dispatcher(RpcServer::Parts parts, Connections& connections, Stalls&
       stalls_(stalls),
       draining_(std::move(draining)),
       intake_(settings_),
+      time_limits_(settings_.max_run_time),
       workers_(2 * settings_.most_workers()) {}  // Brief and long.
 
 Task<> Dispatcher::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
@@ -118,19 +120,22 @@ Dispatcher::Flow Dispatcher::Unary(const std::shared_ptr<Rpc>& rpc, Call& call,
 // stream.
 Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
                                     const Method& /*method*/) {
-  const auto idleness = std::make_shared<Idleness>();
-  rpc->poller.Spawn(EndWhenDrained(rpc, idleness, draining_.get_token()));
+  const auto state = std::make_shared<std::atomic<StreamState>>();
+  rpc->poller.Spawn(EndWhenDrained(rpc, state, draining_.get_token()));
   absl::Status last;
   const auto handler = [&last](Call& request) {
     return handlers::Streamed(request, !last.ok() && ReasonOf(last) != Reason::kAlreadyDone);
   };
   bool open = true;
-  while (open && !draining_.stop_requested()) {
-    idleness->reading = true;
-    open = co_await rpc->Read(call.request_bytes);
-    idleness->reading = false;
-    if (idleness->ended) co_return DrainingError();
-    if (!open) break;
+  for (int64_t count = 1; open; ++count) {
+    *state = StreamState::kReading;
+    const bool is_draining = draining_.stop_requested();
+    if (!is_draining) open = co_await rpc->Read(call.request_bytes, Staying());
+    if (state->exchange(StreamState::kBusy) == StreamState::kEnded) {
+      co_await rpc->poller.Switch();
+      co_return DrainingError();
+    }
+    if (!open || is_draining) break;
 
     const Clock::time_point start = Clock::now();
     // The session may have been opened or closed since the last request.
@@ -145,7 +150,11 @@ Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
       *failure.mutable_error() = ToWire(last);
       call.reply.Append(failure);
     }
-    open = co_await Send(rpc, call, /*is_last=*/false);
+    // Changing threads twice would take as long as a kernel on a million elements. Staying nests
+    // calls, so it does not go on for ever.
+    constexpr int64_t kMostInARow = 32;
+    const bool stays = call.queued.count() > 0 && count % kMostInARow != 0;
+    open = co_await Send(rpc, call, /*is_last=*/false, stays ? Staying() : Resume::kOnPoller);
     Record("StreamRequest", *rpc, call, last, start);
   }
   const absl::Status status = open ? DrainingError() : absl::OkStatus();
@@ -263,13 +272,16 @@ Dispatcher::Flow Dispatcher::Handle(Rpc& rpc, Call& call, Handler handler) {
     const Clock::time_point start = Clock::now();
     const absl::Status turn =
         co_await WaitForTurn(rpc, *call.ticket, start + settings_.max_queue_time - call.queued);
-    if (turn.ok()) co_await workers_.Switch();
+    if (turn.ok() && !Workers::is_current()) {
+      rpc.poller.NoteHandOff();
+      co_await workers_.Switch();
+    }
     call.queued += Clock::now() - start;
     outcome = turn.ok() ? TryOnWorker(rpc, call, handler) : turn;
   }
   // A file of what the call has released or replaced must not bring it back after a crash.
   if (call.session != nullptr && call.session->has_unsaved_changes()) {
-    co_await workers_.Switch();
+    if (!Workers::is_current()) co_await workers_.Switch();
     if (const absl::Status saved = call.session->SaveChanges(); !saved.ok()) {
       Log(Level::kError, "stale file",
           {{"tenant", call.tenant}, {"cause", std::string(saved.message())}});
@@ -304,8 +316,7 @@ Outcome<> Dispatcher::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
   const std::stop_token interruption =
       call.session != nullptr ? call.runtime.sessions.interruption() : std::stop_token();
   const std::stop_callback on_interruption(interruption, [&] { stop.request_stop(); });
-  call.time_limit =
-      parts_.start_timer(settings_.max_run_time, [stop] { std::stop_source(stop).request_stop(); });
+  const TimeLimits::Watch watch(time_limits_, stop);
   call.stop = stop.get_token();
   activity_ = true;
   Outcome<> outcome = Try(call, handler);
@@ -335,7 +346,8 @@ Outcome<> Dispatcher::Try(Call& call, Handler handler) {
 }
 
 // What the reply holds stays counted until gRPC has passed it on.
-Task<bool> Dispatcher::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last) {
+Task<bool> Dispatcher::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last,
+                            Resume resume) {
   const grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
   const Stalls::Watch watch(stalls_, rpc->context, call.tenant, Stalls::Cause::kReply);
   if (parts_.metrics != nullptr) parts_.metrics->RecordSent(reply.Length());
@@ -343,10 +355,9 @@ Task<bool> Dispatcher::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is
   if (is_last) {
     sent = co_await rpc->Finish(reply);
   } else {
-    sent = co_await rpc->Write(reply);
-    rpc->poller.LookAtOtherConnections();
+    sent = co_await rpc->Write(reply, resume);
+    if (!Workers::is_current()) rpc->poller.LookAtOtherConnections();
   }
-  call.time_limit = nullptr;
   call.ticket->Finish();
   co_return sent;
 }

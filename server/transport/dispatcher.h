@@ -19,6 +19,7 @@
 #include "server/transport/rpc.h"
 #include "server/transport/rpc_server.h"
 #include "server/transport/stalls.h"
+#include "server/transport/time_limits.h"
 #include "server/transport/workers.h"
 
 namespace tensord {
@@ -62,7 +63,8 @@ class Dispatcher {
   Flow WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline);
   Outcome<> TryOnWorker(Rpc& rpc, Call& call, Handler handler);
   Outcome<> Try(Call& call, Handler handler);
-  Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last);
+  Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last,
+                  Resume resume = Resume::kOnPoller);
   void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& outcome,
               Clock::time_point start);
 
@@ -72,6 +74,7 @@ class Dispatcher {
   Stalls& stalls_;
   std::stop_source draining_;
   Intake intake_;
+  TimeLimits time_limits_;
   std::atomic<int> running_ = 0;
   std::atomic<bool> activity_ = false;
   Mutex mutex_;

@@ -12,6 +12,8 @@
 #include <thread>
 #include <utility>
 
+#include <grpc/grpc.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/completion_queue.h>
 
 #include "server/transport/task.h"
@@ -51,6 +53,9 @@ class Completion final : public Tag {
   bool ok_ = false;
 };
 
+// Where a coroutine goes on after an operation. It can stay only if that ends at once.
+enum class Resume { kOnPoller, kHere };
+
 // A thread that waits on one queue and runs the coroutines that belong to it.
 class Poller {
  public:
@@ -58,12 +63,42 @@ class Poller {
 
   grpc::ServerCompletionQueue* queue() { return queue_.get(); }
 
-  // Before Start, or from one of this poller's coroutines. The task ends on this poller.
+  // Before Start, or while one of its tasks runs. The task ends on this poller.
   Detached Spawn(Task<> task) {
     ++tasks_;
     co_await task;
     if (--tasks_ == 0) tasks_.notify_all();
   }
+
+  // The coroutine that awaits this goes on on this poller.
+  Task<> Switch() {
+    grpc::Alarm alarm;
+    co_await Completion(
+        [&](void* tag) { alarm.Set(queue(), gpr_inf_past(GPR_CLOCK_MONOTONIC), tag); });
+  }
+
+  // Starts an operation on this queue, and gives whether it has succeeded.
+  template <class Start>
+  auto Await(Resume resume, Start start) {
+    return Completion([this, resume, start](Tag* tag) {
+      if (resume == Resume::kOnPoller) return start(tag);
+      // gRPC keeps the first event that this thread brings about for the thread itself.
+      grpc_completion_queue_thread_local_cache_init(queue_->cq());
+      start(tag);
+      void* event = nullptr;
+      int succeeded = 0;
+      if (grpc_completion_queue_thread_local_cache_flush(queue_->cq(), &event, &succeeded) == 0)
+        return;
+      bool ok = succeeded != 0;
+      if (!static_cast<grpc::internal::CompletionQueueTag*>(event)->FinalizeResult(&event, &ok))
+        return;
+      if (event == tag) return tag->Complete(ok);
+      Spawn(Deliver(static_cast<Tag*>(event), ok));
+    });
+  }
+
+  // From one of its coroutines that is about to go to a worker, which will need the core.
+  void NoteHandOff() { has_handed_off_ = true; }
 
   // From one of this poller's coroutines: lets it handle one event first, if one is ready.
   auto Yield() {
@@ -86,9 +121,9 @@ class Poller {
       void* tag = nullptr;
       bool ok = false;
       while (Next(tag, ok)) {
-        Resume(tag, ok);
+        Complete(tag, ok);
         while (!yielded_.empty()) {
-          if (NextIfReady(tag, ok) == grpc::CompletionQueue::GOT_EVENT) Resume(tag, ok);
+          if (NextIfReady(tag, ok) == grpc::CompletionQueue::GOT_EVENT) Complete(tag, ok);
           Tag* next = yielded_.front();
           yielded_.pop_front();
           next->Complete(true);
@@ -112,7 +147,12 @@ class Poller {
   static constexpr int kEventsOfAFewCalls = 8;
   static constexpr int kLooksOfOneCall = 3;
 
-  static void Resume(void* tag, bool ok) { static_cast<Tag*>(tag)->Complete(ok); }
+  Task<> Deliver(Tag* tag, bool ok) {
+    co_await Switch();
+    tag->Complete(ok);
+  }
+
+  static void Complete(void* tag, bool ok) { static_cast<Tag*>(tag)->Complete(ok); }
 
   grpc::CompletionQueue::NextStatus NextIfReady(void*& tag, bool& ok) {
     return queue_->AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
@@ -122,7 +162,8 @@ class Poller {
   // for the next one a moment before it sleeps. One longer gap ends that.
   bool Next(void*& tag, bool& ok) {
     const Clock::time_point until = Clock::now() + kBusyPoll;
-    for (int looks = 1; close_events_ > kEventsOfAFewCalls && Clock::now() < until; ++looks) {
+    const bool spins = !std::exchange(has_handed_off_, false) && close_events_ > kEventsOfAFewCalls;
+    for (int looks = 1; spins && Clock::now() < until; ++looks) {
       const auto status = NextIfReady(tag, ok);
       if (status != grpc::CompletionQueue::TIMEOUT) {
         return status == grpc::CompletionQueue::GOT_EVENT;
@@ -140,6 +181,7 @@ class Poller {
   Clock::time_point next_look_;
   std::deque<Tag*> yielded_;
   int64_t close_events_ = 0;
+  bool has_handed_off_ = false;
   std::atomic<int> tasks_ = 0;
   std::thread thread_;
 };

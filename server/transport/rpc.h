@@ -87,8 +87,8 @@ struct Rpc final : Tag {
     return {found->second.data(), found->second.size()};
   }
 
-  auto Read(grpc::ByteBuffer& request) {
-    return Completion([this, &request](void* tag) { stream.Read(&request, tag); });
+  auto Read(grpc::ByteBuffer& request, Resume resume = Resume::kOnPoller) {
+    return poller.Await(resume, [this, &request](void* tag) { stream.Read(&request, tag); });
   }
 
   // After a Read that failed: whether that was the last request, and not a cancellation, of which
@@ -97,8 +97,8 @@ struct Rpc final : Tag {
     return Completion([this](void* tag) { stream.SendInitialMetadata(tag); });
   }
 
-  auto Write(const grpc::ByteBuffer& reply) {
-    return Completion([this, &reply](void* tag) { stream.Write(reply, tag); });
+  auto Write(const grpc::ByteBuffer& reply, Resume resume = Resume::kOnPoller) {
+    return poller.Await(resume, [this, &reply](void* tag) { stream.Write(reply, tag); });
   }
 
   auto Finish(const grpc::ByteBuffer& reply) {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <list>
 
+#include <grpc/grpc.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/impl/rpc_service_method.h>
 #include <grpcpp/impl/service_type.h>
@@ -227,6 +228,9 @@ class CoroutineServer final : public RpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Parts& parts) {
+  // Never undone: gRPC 1.51 may take ten seconds to shut itself down, while clients wait for the
+  // next server.
+  grpc_init();
   auto server = std::make_unique<CoroutineServer>(parts);
   RETURN_IF_ERROR(server->Listen(parts.runtime.settings, parts.auth));
   return server;

@@ -24,9 +24,6 @@ class RpcServer {
     const Auth& auth;
     // Null if nobody will ask.
     Metrics* metrics;
-    // Calls `action` after `time`, unless the result has been dropped by then. Thread-safe.
-    std::function<std::shared_ptr<void>(Clock::duration time, std::function<void()> action)>
-        start_timer;
     // May be called on any thread, and more than once.
     std::function<void()> on_device_lost;
   };

@@ -20,6 +20,8 @@ class Workers {
     AddThread();
   }
 
+  static bool is_current() { return is_current_; }
+
   // The coroutine that awaits this goes on on a worker.
   auto Switch() {
     return Completion([this](Tag* tag) {
@@ -40,6 +42,7 @@ class Workers {
   }
 
   void Work(const std::stop_token& stop) {
+    is_current_ = true;
     Lock lock(mutex_);
     const auto has_work = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !ready_.empty(); };
     for (++idle_; changed_.wait(lock, stop, has_work); ++idle_) {
@@ -50,6 +53,8 @@ class Workers {
       tag->Complete(true);
     }
   }
+
+  static inline thread_local bool is_current_ = false;
 
   size_t most_;
   Mutex mutex_;

@@ -39,13 +39,15 @@ class Restarts : public ::testing::Test {
     return steps;
   }
 
+  Client client() const { return server_->client().WithRetries(6); }
+
   int64_t Counter() { return Must(session_.Download({"n"})).values<int64_t>()[0]; }
 
   const Scratch folder_;
   const Strings flags_ = {"--listen", "unix:" + folder_ / "socket", "--state-dir",
                           folder_ / "state"};
   std::optional<Server> server_{std::in_place, flags_};
-  Session session_ = Must(server_->client().OpenSession());
+  Session session_ = Must(client().OpenSession());
   const RemoteTensor n_ = Must(session_.Upload(Tensor::Of<int64_t>({0}), "n", {.durable = true}));
 };
 
@@ -93,9 +95,9 @@ TEST_F(Restarts, NoCallNoticesAnOrderlyOne) {
 
 TEST_F(Restarts, ASessionWithDurableTensorsOutlivesItsHandles) {
   const std::string id = session_.id();
-  session_ = Must(server_->client().OpenSession());
+  session_ = Must(client().OpenSession());
   Restart(SIGKILL);
-  session_ = Must(server_->client().OpenSession({.id = id, .must_exist = true}));
+  session_ = Must(client().OpenSession({.id = id, .must_exist = true}));
   EXPECT_EQ(Counter(), 0);
 }
 

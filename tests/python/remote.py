@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,6 +19,15 @@ DTYPES = [*map(np.dtype, "?bhilBHILe"), BFLOAT16, *map(np.dtype, "fdFD")]
 
 class RefusedError(Exception):
     """Its text is the reason and the message: "INDEX: take: ..."."""
+
+
+@contextmanager
+def refusals():
+    try:
+        yield
+    except grpc.RpcError as error:
+        reason = dict(error.trailing_metadata() or ()).get("tensord-reason", error.code().name)
+        raise RefusedError(f"{reason.removeprefix('ERROR_REASON_')}: {error.details()}") from None
 
 
 def scalar(x):
@@ -106,13 +116,8 @@ class Remote:
         send = kind(
             f"/{self.service.full_name}/{name}", request.SerializeToString, reply.FromString
         )
-        try:
+        with refusals():
             return send(request(**fields), metadata=self.metadata, timeout=timeout)
-        except grpc.RpcError as error:
-            reason = dict(error.trailing_metadata() or ()).get("tensord-reason", error.code().name)
-            raise RefusedError(
-                f"{reason.removeprefix('ERROR_REASON_')}: {error.details()}"
-            ) from None
 
     def all(self, op, *operands, **attributes):
         options = {"device": self.device}
@@ -131,7 +136,8 @@ class Remote:
         return [tensor.name for tensor in self.call("GetSession").tensors]
 
     def download(self, name):
-        parts = list(self.call("Download", name=name))
+        with refusals():
+            parts = list(self.call("Download", name=name))
         return array(parts[0].header.tensor, b"".join(part.chunk for part in parts))
 
     def run(self, graph, outputs):
