@@ -106,8 +106,7 @@ class Runner {
 
   Outcome<JobResults> Run() && {
     while (true) {
-      const size_t views_above =
-          frame_.is_last() && !is_durable_ ? ViewsAbove(job_.options) : SIZE_MAX;
+      const size_t views_above = frame_.is_last() ? ViewsAbove(job_.options) : SIZE_MAX;
       ASSIGN_IF_DONE(results_.plan, FindOrMakePlan(request_, job_.key, frame_, views_above,
                                                    context_, results_.planned));
       const Plan& plan = *results_.plan;

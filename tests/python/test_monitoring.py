@@ -49,7 +49,8 @@ def test_metrics_follow_the_calls(serve, ctl, env):
     assert becomes(server, 1, "tensord_calls_total", code="INVALID_ARGUMENT", reason="UNKNOWN_OP")
     assert becomes(server, 2, "tensord_calls_total", method="StreamRequest")
     assert becomes(server, 4, "tensord_call_duration_seconds_count", method="Execute")
-    assert becomes(server, 3, "tensord_queue_wait_seconds_count")
+    # A worker has also looked for the new session on disk.
+    assert becomes(server, 3 + 1, "tensord_queue_wait_seconds_count")
     assert becomes(server, 4e6, "tensord_memory_used_bytes", device="cpu", use="resident")
     assert becomes(server, 2**30, "tensord_memory_limit_bytes", device="cpu")
     assert becomes(server, 3, "tensord_cache_misses_total", cache="plans")

@@ -19,14 +19,22 @@ constexpr const char* kRequests = "requests.json";
 constexpr size_t kRememberedClients = 64;
 
 // Its elements are not in memory.
-Session::Entry DurableEntry(const std::string& name, TensorType type, Device* device, Path file,
+Session::Entry DurableEntry(const TensorLabel& label, Device* device, Path file,
                             absl::Status loss = {}) {
-  const auto saved = std::make_shared<Saved>();
-  saved->names = {name};
-  saved->bytes = type.bytes();
-  saved->file = std::move(file);
-  saved->loss = std::move(loss);
-  return {name, {std::move(type), Buffer::OnHeap(0), device, {}, /*is_durable=*/true, saved}};
+  Resident tensor = label.ToResident();
+  tensor.buffer = Buffer::OnHeap(0);
+  tensor.device = device;
+  tensor.is_durable = true;
+  tensor.saved = std::make_shared<Saved>();
+  tensor.saved->names = {label.name};
+  tensor.saved->bytes = label.type.bytes();
+  tensor.saved->file = std::move(file);
+  tensor.saved->loss = std::move(loss);
+  return {label.name, std::move(tensor)};
+}
+
+size_t DiskBytesOf(const Resident& tensor) {
+  return DiskBytesFor(TensorLabel::Of("", tensor).type.bytes());
 }
 
 }  // namespace
@@ -42,8 +50,7 @@ absl::StatusOr<std::vector<Session::Entry>> DurableSession::ListDurable(
     const absl::StatusOr<TensorLabel> label = ReadTensorLabel(path);
     if (ReasonOf(label.status()) == Reason::kOverloaded) return label.status();
     if (label.ok() && DurableFileOf(label->name) == file) {
-      entries.push_back(
-          DurableEntry(label->name, label->type, DeviceOrDefault(devices_, label->device), path));
+      entries.push_back(DurableEntry(*label, DeviceOrDefault(devices_, label->device), path));
       continue;
     }
     Log(Level::kWarning, "damaged file", {{"path", path.native()}});
@@ -125,18 +132,16 @@ absl::Status DurableSession::StoreDurably(std::vector<Entry> entries, const Name
     names.push_back(name);
     tensor.is_durable = !IsTemporary(name);
     if (!tensor.is_durable) continue;
-    bytes += DiskBytesFor(tensor.type.bytes());
+    bytes += DiskBytesOf(tensor);
     const std::optional<Resident> old = Peek(name);
-    if (old && old->is_durable) freed += DiskBytesFor(old->type.bytes());
+    if (old && old->is_durable) freed += DiskBytesOf(*old);
   }
   ASSIGN_OR_RETURN(const auto room, state_.Reserve(tenant_, bytes, freed));
   RETURN_IF_ERROR(MakeFolder(draft->path(), /*with_parents=*/false));
   for (const auto& [name, tensor] : entries) {
     if (!tensor.is_durable) continue;
-    ASSIGN_OR_RETURN(const File file,
-                     WriteTensorFile(draft->path() / DurableFileOf(name),
-                                     {name, tensor.type, tensor.device->name()}, tensor.buffer,
-                                     {*tensor.device, stop, account}));
+    ASSIGN_OR_RETURN(const File file, WriteTensorFile(draft->path() / DurableFileOf(name), name,
+                                                      tensor, {*tensor.device, stop, account}));
     RETURN_IF_ERROR(file.Sync());
   }
 
@@ -201,7 +206,7 @@ void DurableSession::RecallDamaged(const Names& names) {
   const Lock lock(damage_mutex_);
   for (const std::string_view name : names) {
     if (const auto found = damaged_.extract(DurableFileOf(name))) {
-      Adopt({DurableEntry(std::string(name), {DType::kUint8, {0}}, devices_.all()[0].get(), {},
+      Adopt({DurableEntry({std::string(name), {DType::kUint8, {0}}}, devices_.all()[0].get(), {},
                           DamageError(found.mapped()))});
     }
   }

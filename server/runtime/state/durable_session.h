@@ -49,7 +49,7 @@ class DurableSession : public Session {
   bool has_crashed() const { return has_crashed_; }
 
   // As Store, but those that are no client's own are first written and synced, all or none, and
-  // with them that `released` are gone and that the request has succeeded. They are row-major.
+  // with them that `released` are gone and that the request has succeeded.
   absl::Status StoreDurably(std::vector<Entry> entries, const Names& released,
                             const Numbered& request, const std::stop_token& stop,
                             const AccountPtr& account);

@@ -106,8 +106,9 @@ class Writer {
   bool Link(const Group& group, Manifest::Elements& elements) const {
     elements.file = RandomName(kFilePrefix) + ".safetensors";
     return std::ranges::any_of(group, [&](const Session::Entry* entry) {
-      return entry->second.is_durable && link((folder_ / DurableFileOf(entry->first)).c_str(),
-                                              (folder_ / elements.file).c_str()) == 0;
+      return entry->second.is_durable && !entry->second.view &&
+             link((folder_ / DurableFileOf(entry->first)).c_str(),
+                  (folder_ / elements.file).c_str()) == 0;
     });
   }
 
@@ -117,10 +118,9 @@ class Writer {
     const size_t size = tensor.buffer->size();
     ASSIGN_OR_RETURN(const auto room, state_.Reserve(tenant_, DiskBytesFor(size), 0));
     const DType dtype = tensor.type.dtype;
-    const TensorLabel label{
-        "", {dtype, {static_cast<int64_t>(size / SizeOf(dtype))}}, tensor.device->name()};
-    absl::Status status =
-        WriteTensorFile(path, label, tensor.buffer, {*tensor.device, stop_}).status();
+    const Resident all{
+        {dtype, {static_cast<int64_t>(size / SizeOf(dtype))}}, tensor.buffer, tensor.device};
+    absl::Status status = WriteTensorFile(path, "", all, {*tensor.device, stop_}).status();
     if (!status.ok()) Remove(path).IgnoreError();
     return status;
   }

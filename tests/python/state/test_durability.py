@@ -67,6 +67,23 @@ def test_what_is_released_or_replaced_does_not_come_back(restartable, state):
     assert not folder_of(state).exists()
 
 
+def test_a_durable_view_takes_no_memory_and_repeats_nothing_on_disk(restartable, state):
+    server, x = restartable(), np.arange(900_000.0).reshape(3, 500, 600)
+    remote = join(server)
+    remote.store("x", "identity", x)
+    remote.store("turned", "permute_dims", "x", axes=[2, 0, 1], durable=True)
+    remote.store("part", "slice", "x", axes=[2], starts=[-1], stops=[0], steps=[-7], durable=True)
+    remote.store("vast", "broadcast_to", "part", shape=[10**9, 3, 500, 86], durable=True)
+    assert metric(server, "tensord_memory_used_bytes", "resident") == x.nbytes
+    for end in "stop", "kill":
+        getattr(server, end)()
+        remote = join(server := restartable())
+        same(remote.download("turned"), x.transpose(2, 0, 1))
+        same(remote.download("part"), x[:, :, -1:0:-7])
+        same(remote.one("take", "vast", np.array(10**9 - 1), axis=0), x[:, :, -1:0:-7])
+    assert file_of(state, "vast").stat().st_size < x.nbytes / 6
+
+
 def test_only_what_is_durable_touches_the_disk(restartable, state):
     remote = join(restartable())
     remote.store("x", "identity", X)
