@@ -116,7 +116,12 @@ absl::Status Connection::Retry(Timeout timeout,
   for (int retry = 0; retries_ > 0 && MayPass(status); ++retry) {
     // A server that is stopping may take long to save its sessions.
     if (ReasonOf(status) == Reason::kDraining) last_seen = Clock::now();
-    // So may the one that another is waiting for.
+    // One that has left the pings unanswered has had its time.
+    if (absl::StrContains(status.message(), "keepalive") ||
+        absl::StrContains(status.message(), "ping timeout")) {
+      last_seen -= member_.patience;
+    }
+    // Another server may hold the session until it has drained.
     const auto patience = member_.patience * (ReasonOf(status) == Reason::kSessionHeld ? 3 : 1);
     const Clock::time_point next = Clock::now() + PauseBefore(retry);
     if (next >= deadline || (retry >= retries_ && next > last_seen + patience)) break;

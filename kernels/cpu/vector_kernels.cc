@@ -66,6 +66,11 @@ template <class To>
 struct Casting {
   template <class From>
   static To Of(From x, From /*unused*/) {
+    // No vector unit before AVX-512 does this, and the sign would be a branch that is often missed.
+    if constexpr (kSame<To, uint64_t> && NativeFloat<From>) {
+      const From positive = std::max(From{0}, x);
+      if (positive < From(0x1p63)) return static_cast<int64_t>(positive);
+    }
     return CastTo<To>(x);
   }
 };

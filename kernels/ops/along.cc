@@ -170,8 +170,10 @@ Value SortRecords(Value records, int64_t keep, bool indexed) {
   }
 
   // While the best few are wanted, each round keeps them from each chunk and forgets the rest.
+  // There are at least two chunks if that is worth a second thread.
+  const int64_t half = std::max<int64_t>(PowerOfTwoFrom(span.outer * span.length / 2), 1 << 15);
   const int64_t chunk =
-      std::min(abilities.sorted_at_once, 64 * std::clamp<int64_t>(keep, 256, INT32_MAX));
+      std::min({abilities.sorted_at_once, 64 * std::clamp<int64_t>(keep, 256, INT32_MAX), half});
   int64_t chunks = 0;
   do {
     span.chunk = std::min(chunk, span.length);

@@ -236,6 +236,8 @@ class Connection:
         self.outages += since is None
         if since is None or reason == "DRAINING":  # It may take long to save its sessions.
             self._away_since = since = time.monotonic()
+        if re.search("keepalive|ping timeout", str(error)):  # A silent server has had its time.
+            self._away_since = since = since - self._reconnect_time
         is_worth_it = self.has_session and self.info.durable and self._retries > 0
         patience = self._reconnect_time * (3 if reason == "SESSION_HELD" else 1)
         return is_worth_it and not self.closed and time.monotonic() < since + patience
