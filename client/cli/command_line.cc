@@ -158,7 +158,7 @@ void AddConnectionFlags(CLI::App& app, CommandLine& line) {
   add(app.add_option("--client-key", line.client_key, "The key of that certificate"), "FILE",
       "TENSORD_CLIENT_KEY");
   add(app.add_option("--retries", line.retries,
-                     "Of a call without a session, if the server is gone or busy (default: 6)"),
+                     "Of a call, if the server is gone or busy (default: 6)"),
       "N", "TENSORD_RETRIES");
 }
 

@@ -12,24 +12,21 @@ DType SumDType(DType dtype, int64_t k) {
   return SizeOf(dtype) == 8 || k > UINT32_MAX ? DType::kUint64 : DType::kUint32;
 }
 
+Factors FactorsOf(DType dtype, const MapInput& left, const MapInput& right) {
+  const Shape& shape = left.layout.shape;
+  Factors factors{left.dtype,      right.dtype,  SumDType(dtype, shape.back()),
+                  shape.end()[-2], shape.back(), right.layout.shape.back()};
+  factors.batch = ElementCount(Shape(shape.begin(), shape.end() - 2));
+  return factors;
+}
+
 struct Product : Factors {
   const MapInput& left;
   const MapInput& right;
   DType dtype;
 
   Product(DType dtype, const MapInput& left, const MapInput& right)
-      : Factors{left.dtype,
-                right.dtype,
-                SumDType(dtype, left.layout.shape.back()),
-                left.layout.shape.end()[-2],
-                left.layout.shape.back(),
-                right.layout.shape.back()},
-        left(left),
-        right(right),
-        dtype(dtype) {
-    const Shape& shape = left.layout.shape;
-    batch = ElementCount(Shape(shape.begin(), shape.end() - 2));
-  }
+      : Factors(FactorsOf(dtype, left, right)), left(left), right(right), dtype(dtype) {}
 
   // Whether the right operand is one matrix that is worth packing ahead.
   bool has_weight() const {

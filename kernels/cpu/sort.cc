@@ -39,7 +39,9 @@ void SortFloats(const T* in, int64_t count, T* out) {
   for (const T tie : {T{0}, std::numeric_limits<T>::quiet_NaN()}) {
     auto [place, end] = std::equal_range(out, out + count, tie, Precedes<T>);
     const auto differs = [&](T x) {
-      return (math::IsNan(tie) ? math::IsNan(x) : x == 0) & (BitCast<Key>(x) != BitCast<Key>(tie));
+      const bool ties = math::IsNan(tie) ? math::IsNan(x) : x == 0;
+      const bool is_other = BitCast<Key>(x) != BitCast<Key>(tie);
+      return ties & is_other;
     };
     if (place == end) continue;
     if (std::count_if(in, in + count, differs) == 0) {

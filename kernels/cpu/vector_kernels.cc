@@ -110,7 +110,8 @@ struct SizeOfComplex64 {
     const double re = z.re;
     const double im = z.im;
     const auto size = static_cast<float>(std::sqrt(re * re + im * im));
-    return math::IsInfinite::Of(z.re) | math::IsInfinite::Of(z.im) ? INFINITY : size;
+    const float unless_im_is_infinite = std::abs(z.re) == INFINITY ? INFINITY : size;
+    return std::abs(z.im) == INFINITY ? INFINITY : unless_im_is_infinite;
   }
 };
 

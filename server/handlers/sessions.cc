@@ -82,6 +82,7 @@ Outcome<> CloseSession(Call& call) {
   RETURN_UNLESS_DONE(call.Parse(request));
   RETURN_IF_ERROR(call.RequireSession("CloseSession"));
   RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
+  if (call.session->HasDurable()) RETURN_IF_ERROR(call.session->CheckWritable());
   return call.runtime.sessions.Close(call.tenant, call.session_id);
 }
 
@@ -111,7 +112,7 @@ Outcome<> Release(Call& call) {
   const bool may_have_files =
       call.session->has_folder() && !std::ranges::all_of(names, IsTemporary);
   if (may_have_files) RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));
-  if (may_have_files) call.session->RecallDamaged(names);
+  RETURN_IF_ERROR(call.session->PrepareToChange(names));
   RETURN_UNLESS_DONE(call.session->ReleaseIf(names, [&](const BytesByMemory& freed) {
     constexpr size_t kSlowToUnmap = 64 << 20;
     return call.ticket->Reserve(freed[kHostMemory] > kSlowToUnmap ? Lane::kBrief : Lane::kPoller);

@@ -70,7 +70,7 @@ Outcome<> Upload::Finish(Call& call) {
   v1::UploadResponse response;
   *response.mutable_stored() = Describe(name_, tensor_);
   RETURN_IF_ERROR(call.Reply(response));
-  call.session->RecallDamaged({name_});
+  RETURN_IF_ERROR(call.session->PrepareToChange({name_}));
   if (!tensor_.is_durable) return call.session->Store({{name_, std::move(tensor_)}});
   return call.session->StoreDurably({{name_, std::move(tensor_)}}, {}, {}, call.stop, call.ticket);
 }

@@ -37,8 +37,8 @@ absl::StatusOr<Names> CheckOptions(const Request& request, const JobOptions& opt
   if (stored.empty() && options.release.empty()) return stored;
   RETURN_IF_ERROR(InContext("release", CheckReleasable(options.release)));
   RETURN_IF_ERROR(request.RequireSession(stored.empty() ? "release" : "store_as"));
-  request.session->RecallDamaged(stored);
-  request.session->RecallDamaged(options.release);
+  RETURN_IF_ERROR(request.session->PrepareToChange(stored));
+  RETURN_IF_ERROR(request.session->PrepareToChange(options.release));
   RETURN_IF_ERROR(request.session->CheckRoom(stored, options.release));
   return stored;
 }
@@ -80,10 +80,10 @@ std::vector<BufferPtr*> Overwritten(const Plan& plan, Ownership ownership, Slots
 }
 
 Names TakeDurable(const DurableSession& session, Names& names) {
-  const auto rest =
-      std::ranges::partition(names, [&](auto name) { return !session.IsDurable(name); });
-  Names durable(rest.begin(), rest.end());
-  names.erase(rest.begin(), rest.end());
+  const auto rest = std::partition(names.begin(), names.end(),
+                                   [&](auto name) { return !session.IsDurable(name); });
+  Names durable(rest, names.end());
+  names.erase(rest, names.end());
   return durable;
 }
 

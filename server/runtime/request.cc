@@ -98,7 +98,8 @@ Outcome<Resident> Request::FindResident(std::string_view name) const {
   if (found.failed() && ReasonOf(found.error()) == Reason::kTensorNotFound &&
       session->has_crashed()) {
     return Error(Reason::kTensorNotFound,
-                 "{}; its server has crashed, and those that were not durable were lost",
+                 "{}; if it had one that was not durable, that was lost when an earlier server "
+                 "crashed or could not save it",
                  std::string(found.error().message()));
   }
   ASSIGN_IF_DONE(Resident tensor, std::move(found));

@@ -294,9 +294,9 @@ bool Session::HasDurable() const {
   return std::ranges::any_of(tensors_, [](const auto& entry) { return entry.second.is_durable; });
 }
 
-void Session::Adopt(std::vector<Entry> entries) {
+void Session::Adopt(const std::vector<Entry>& entries) {
   const Lock lock(mutex_);
-  for (auto& [name, tensor] : entries) {
+  for (const auto& [name, tensor] : entries) {
     const auto [place, is_new] = tensors_.try_emplace(name, tensor);
     if (is_new) {
       Count(tensor, 1);

@@ -131,7 +131,7 @@ class Session {
   // As Store, but no limit refuses it. Leaves what they replace in `entries`.
   absl::Status StoreRegardless(std::vector<Entry>& entries);
   // Adds those whose names are free.
-  void Adopt(std::vector<Entry> entries);
+  void Adopt(const std::vector<Entry>& entries);
   // Gives those of the tensors that still wait for `saved` the elements of another.
   void Rebind(const std::vector<std::string>& names, const Saved* saved, const Resident& elements);
 

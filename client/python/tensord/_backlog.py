@@ -148,7 +148,7 @@ class Backlog:
         lease = self._lease
         epoch = lease.openings + lease.connection.outages
         if self._loss is None or self._loss[0] != epoch:
-            self._loss = epoch, self.note(Failure(lost_array(lease.connection.address)))
+            self._loss = epoch, self.note(Failure(lost_array(lease.connection.address, error)))
         return self._loss[1]
 
     def _put_back(self, *runs: list[Node]) -> None:

@@ -15,7 +15,7 @@ from . import _current, _dispatch, _wire
 from ._array import Array, ArrayLike
 from ._connection import RECONNECT_SECONDS, RETRIES, Connection, Stats, StrPath, Tls, is_set
 from ._creation import asarray
-from ._errors import reason_of, with_reason
+from ._errors import cause_of_loss, reason_of, with_reason
 from ._holder import as_operand
 from ._lease import TEMPORARY
 from ._session import Session
@@ -84,7 +84,8 @@ class Client:
         except RuntimeError as error:
             if reason_of(error) != "TENSOR_NOT_FOUND":
                 raise
-            raise KeyError(f"there is no array named {name!r}") from None
+            parts = f"there is no array named {name!r}", cause_of_loss(error)
+            raise KeyError("; ".join(filter(None, parts))) from None
 
     def names(self) -> list[str]:
         """Those that arrays are stored under, sorted."""

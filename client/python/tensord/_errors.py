@@ -72,10 +72,21 @@ def translate_reply(error: Message) -> Exception:
     return with_reason(kind(error.message), reason)
 
 
-def lost_array(address: str) -> Exception:
+def cause_of_loss(error: BaseException) -> str:
+    """What the server says of a tensor that it does not have, if it knows more than that."""
+    found = re.search(r"(if it had one|it was lost).*", str(error))
+    return found[0] if found else ""
+
+
+def lost_array(address: str, error: BaseException) -> Exception:
+    cause = cause_of_loss(error)
+    if not cause.startswith("it was lost"):
+        cause = (
+            "the server has restarted and lost it, or the session was closed or outlived its lease"
+        )
     message = (
-        f"an array is gone from {address}: the server has restarted and lost it, or the session "
-        "was closed or outlived its lease. Only stored arrays outlive a crash. New arrays will work"
+        f"an array is gone from {address}: {cause}. What was stored can be loaded again, and new "
+        "arrays will work"
     )
     return with_reason(RuntimeError(message), "TENSOR_NOT_FOUND")
 

@@ -105,7 +105,7 @@ class Session:
             return call(*arguments)
         except RuntimeError as error:
             if reason_of(error) == "TENSOR_NOT_FOUND" and f'"{self.lease.prefix}' in str(error):
-                raise lost_array(self.connection.address) from None
+                raise lost_array(self.connection.address, error) from None
             raise
 
     def _transfer(self, move: Callable[..., T], *arguments: Any) -> T:

@@ -76,7 +76,7 @@ absl::Status Rename(const Path& from, const Path& to) {
 absl::Status Remove(const Path& path) {
   std::error_code error;
   fs::remove_all(path, error);
-  return error ? StorageError("remove a file from", error.value()) : absl::OkStatus();
+  return error ? StorageError("write to", error.value()) : absl::OkStatus();
 }
 
 absl::StatusOr<File> File::Open(const Path& path, int flags) {

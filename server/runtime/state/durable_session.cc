@@ -213,6 +213,13 @@ void DurableSession::RecallDamaged(const Names& names) {
   has_damaged_ = !damaged_.empty();
 }
 
+absl::Status DurableSession::PrepareToChange(const Names& names) {
+  if (!has_folder_ || std::ranges::all_of(names, IsTemporary)) return absl::OkStatus();
+  RecallDamaged(names);
+  const bool has_files = std::ranges::any_of(names, [&](auto name) { return IsDurable(name); });
+  return has_files ? CheckWritable() : absl::OkStatus();
+}
+
 std::vector<Resident> DurableSession::FindSaved(const Names& names) {
   RecallDamaged(names);
   std::vector<Resident> found;

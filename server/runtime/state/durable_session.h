@@ -56,6 +56,10 @@ class DurableSession : public Session {
 
   bool IsDurable(std::string_view name) const { return Peek(name).value_or(Resident()).is_durable; }
 
+  // Before they are replaced or released. It fails if one has a file that could not be deleted.
+  absl::Status PrepareToChange(const Names& names);
+  absl::Status CheckWritable() const { return state_.CheckWritable(tenant_, id_); }
+
   void set_lease(Duration lease) { lease_ = lease; }
   // Whether the lease has grown, or a durable tensor has been released or replaced.
   bool has_unsaved_changes() const;
@@ -68,9 +72,6 @@ class DurableSession : public Session {
                        const RunContext& context);
   // For its caller to hold from FindSaved to Restore, so that nothing is read twice.
   Mutex& restoring() { return restoring_; }
-  // A file whose header is damaged does not tell its tensor's name. This puts those that the names
-  // belong to among the session's tensors, to be reported, replaced or released as any other.
-  void RecallDamaged(const Names& names);
 
   // Whether another server has asked for it, and there is room to hand it over whole.
   bool is_wanted();
@@ -87,6 +88,9 @@ class DurableSession : public Session {
   absl::Status End(bool deletes_at_once);
 
  private:
+  // A file whose header is damaged does not tell its tensor's name. This puts those that the names
+  // belong to among the session's tensors, to be reported, replaced or released as any other.
+  void RecallDamaged(const Names& names);
   absl::StatusOr<std::optional<Recovered>> Take(bool makes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::vector<Entry>> ListDurable(const SessionFolder& folder)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/core/memory.h"
@@ -42,12 +43,17 @@ StateDir::StateDir(const Settings& settings)
       root_(settings.state_dir.empty() ? Path() : Path(settings.state_dir) / kFormat) {}
 
 absl::StatusOr<bool> StateDir::Has(const std::string& tenant, const std::string& id) const {
-  return FindPath(root_ / Digest(tenant) / Digest(id));
+  return FindPath(FolderOf(tenant, id));
+}
+
+absl::Status StateDir::CheckWritable(const std::string& tenant, const std::string& id) const {
+  const bool is_writable = access(FolderOf(tenant, id).c_str(), W_OK) == 0 || errno == ENOENT;
+  return is_writable ? absl::OkStatus() : StorageError("write to");
 }
 
 absl::StatusOr<std::unique_ptr<SessionFolder>> StateDir::Take(const std::string& tenant,
                                                               const std::string& id, bool makes) {
-  const Path path = root_ / Digest(tenant) / Digest(id);
+  const Path path = FolderOf(tenant, id);
   while (true) {
     auto held = SessionFolder::Hold(path, makes, kPatience);
     if (ReasonOf(held.status()) == Reason::kSessionHeld) SessionFolder::Want(path);
@@ -132,7 +138,8 @@ absl::Status StateDir::CheckRoom(const Usage& mine, size_t more) const {
   for (const auto& entry : usage_) all += entry.second.stored + entry.second.reserved;
   const auto refusal = [&](const char* flag, size_t limit) {
     return Error(Reason::kLimit,
-                 "no room on disk for {} more within the {} of {}; release some stored tensors",
+                 "no room on disk for {} more within the {} of {}; release some tensors. Those "
+                 "that a restart has saved also count, until they are used",
                  FormatBytes(more), flag, FormatBytes(limit));
   };
   if (more == 0) return absl::OkStatus();

@@ -27,6 +27,7 @@ class StateDir {
   bool is_used() const { return !root_.empty(); }
 
   absl::StatusOr<bool> Has(const std::string& tenant, const std::string& id) const;
+  absl::Status CheckWritable(const std::string& tenant, const std::string& id) const;
   // Null if there is none, or its lease has ended, unless it `makes` one. If another server holds
   // it, that is asked for it.
   absl::StatusOr<std::unique_ptr<SessionFolder>> Take(const std::string& tenant,
@@ -47,6 +48,9 @@ class StateDir {
     size_t reserved = 0;
   };
 
+  Path FolderOf(const std::string& tenant, const std::string& id) const {
+    return root_ / Digest(tenant) / Digest(id);
+  }
   std::optional<Duration> Now();
   void Sweep(const Path& session, Duration now);
   void Measure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(usage_mutex_);

@@ -50,14 +50,30 @@ def test_a_crash_costs_only_the_arrays_that_were_not_stored(restartable):
         for n in range(2):
             lost = td.arange(5000.0) + n
             client.store("table", lost * 2)
+            client.store("passing", lost, durable=False)
+            client.synchronize()
             server.kill()
             server = restartable()
-            with pytest.raises(RuntimeError, match="Only stored arrays outlive a crash"):
+            with pytest.raises(RuntimeError, match="the server has restarted and lost it"):
                 lost.sum().item()
+            with pytest.raises(KeyError, match="an earlier server crashed"):
+                client.load("passing")
             assert_same(client.load("table") + td.ones(1), (np.arange(5000.0) + n) * 2 + 1)
     server.kill()
     with td.connect(restartable().address, session=SESSION) as client:
         assert client.names() == ["table"]
+
+
+def test_an_array_that_a_stop_had_no_room_for_says_so(restartable):
+    server = restartable("--state-limit=1MiB")
+    with td.connect(server.address) as client:
+        small, large = td.ones(5000), td.ones(500_000)
+        client.synchronize()
+        server.stop()
+        restartable()
+        with pytest.raises(RuntimeError, match="for lack of time or of room"):
+            large.sum().item()
+        assert small.sum() == 5000
 
 
 def test_a_store_that_the_disk_refuses_fails_alone(serve, tmp_path):

@@ -43,7 +43,7 @@ def test_every_dtype_and_shape_outlives_a_crash(restartable):
     assert metric(server, "tensord_memory_used_bytes", "resident") == 0
     for name, x in arrays.items():
         same(remote.download(name), x)
-    with pytest.raises(RefusedError, match=r'TENSOR_NOT_FOUND: .*"passing".*has crashed'):
+    with pytest.raises(RefusedError, match=r'TENSOR_NOT_FOUND: .*"passing".*server crashed'):
         remote.one("sin", "passing")
 
 

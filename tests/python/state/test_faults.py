@@ -80,6 +80,13 @@ def test_on_a_full_and_then_a_read_only_disk(small_disk, state, tmp_path):
     def when_read_only(remote):
         with pytest.raises(RefusedError, match=r"STORAGE: .*Read-only"):
             remote.store("x", "add", "x", 1, durable=True)
+        for change in (
+            lambda: remote.store("x", "add", "x", 1),
+            lambda: remote.call("Release", names=["x"]),
+            lambda: remote.call("CloseSession"),
+        ):
+            with pytest.raises(RefusedError, match="STORAGE"):
+                change()
         assert remote.names() == ["x"] and (remote.download("x") == X + 1).all()
 
     run(fill)

@@ -43,7 +43,7 @@ def _take(server: Server, name: str, view: Layout | None, is_scalar: bool) -> Ch
     except RuntimeError as error:
         if reason_of(error) != "TENSOR_NOT_FOUND":
             raise
-        raise lost_array(server.address) from None
+        raise lost_array(server.address, error) from None
     array = Array(base, scalar=is_scalar) if view is None else _viewing(View(Storage(base), view))
     return Chunk((array, link))
 
