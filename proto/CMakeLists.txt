@@ -19,7 +19,19 @@ add_custom_command(OUTPUT ${message_sources} ${other_outputs} ${protoset}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   DEPENDS ${protos})
 
-add_library(tensord_proto address.cc codec.cc wire_reader.cc wire_writer.cc ${message_sources})
+# The formats of files, which are no part of the wire contract.
+set(file_protos tensord/onnx/config.proto tensord/onnx/model.proto)
+foreach(proto IN LISTS file_protos)
+  string(REPLACE .proto "" stem ${generated}/${proto})
+  list(APPEND file_sources ${stem}.pb.cc ${stem}.pb.h)
+endforeach()
+add_custom_command(OUTPUT ${file_sources}
+  COMMAND protobuf::protoc -I . --cpp_out=${generated} ${file_protos}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  DEPENDS ${file_protos})
+
+add_library(tensord_proto
+  address.cc codec.cc onnx_file.cc wire_reader.cc wire_writer.cc ${message_sources} ${file_sources})
 target_include_directories(tensord_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(tensord_proto PUBLIC tensord_core gRPC::grpc++ protobuf::libprotobuf)
 

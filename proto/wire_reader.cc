@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <google/protobuf/descriptor.h>
+#include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
@@ -15,7 +16,6 @@
 #include "kernels/core/buffer.h"
 #include "kernels/core/errors.h"
 #include "proto/wire_writer.h"
-#include "tensord/v1/tensor.pb.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -29,6 +29,8 @@ using google::protobuf::FieldDescriptor;
 using Wire = google::protobuf::internal::WireFormatLite;
 
 constexpr size_t kSmallMessageBytes = 1024;
+// As for the parser itself.
+constexpr int kMaxDepth = 100;
 // Once parsed, with the slack of a list that grows by doubling.
 constexpr size_t kBytesPerField = 96;
 constexpr size_t kBytesPerNumber = 20;
@@ -56,8 +58,10 @@ struct Edit {
   int growth() const { return static_cast<int>(replacement.size()) - (end - begin); }
 };
 
-// Lists the edits that turn a message into its skeleton. Its depth is that of the schema, in which
-// no message contains itself.
+// A tensor's numbers, which a schema marks by declaring them packed. They do not count as fields.
+bool IsContent(const FieldDescriptor& field) { return field.options().packed(); }
+
+// Lists the edits that turn a message into its skeleton.
 class Scanner {
  public:
   Scanner(google::protobuf::io::ZeroCopyInputStream* stream, Payloads::RoomMaker make_room)
@@ -74,7 +78,7 @@ class Scanner {
       const Wire::WireType wire_type = Wire::GetTagWireType(tag);
       // With a wire type that is not its own, the parser keeps a field as an unknown one.
       const bool is_number =
-          field != nullptr && &type == values_type_ &&
+          field != nullptr && IsContent(*field) &&
           wire_type == Wire::WireTypeForFieldType(static_cast<Wire::FieldType>(field->type()));
       if (!is_number) RETURN_IF_ERROR(Count(type, 1));
       parsed_bytes_ += is_number ? kBytesPerNumber : kBytesPerField;
@@ -123,14 +127,19 @@ class Scanner {
     }
     const int begin = input_.CurrentPosition();
     if (field.message_type() != nullptr) {
+      if (++depth_ > kMaxDepth) {
+        return Error(Reason::kLimit, "its parts are nested more than {} deep", kMaxDepth);
+      }
       ASSIGN_OR_RETURN(const int growth, ScanMessage(*field.message_type(), begin + size));
+      --depth_;
       return growth == 0 ? 0 : growth + Replace(prefix, begin, Varint(size + growth));
     }
     if (!input_.Skip(size)) return Malformed(parent);
-    if (field.is_packable() && &parent != values_type_) RETURN_IF_ERROR(Count(parent, size));
+    if (field.is_packable() && !IsContent(field)) RETURN_IF_ERROR(Count(parent, size));
     if (field.type() != FieldDescriptor::TYPE_BYTES) {
       // A packed integer may be one byte on the wire.
       const bool integers = field.is_packable() && field.type() != FieldDescriptor::TYPE_DOUBLE &&
+                            field.type() != FieldDescriptor::TYPE_FLOAT &&
                             field.type() != FieldDescriptor::TYPE_BOOL;
       parsed_bytes_ += size * (integers ? kBytesPerNumber : kCopiesOfText);
       return 0;
@@ -154,11 +163,10 @@ class Scanner {
                  kMaxMessageFields, type.full_name());
   }
 
-  // Its numbers are a tensor's content, and do not count as fields.
-  const Descriptor* values_type_ = v1::Values::descriptor();
   google::protobuf::io::CodedInputStream input_;
   std::vector<Edit> edits_;
   size_t fields_ = 0;
+  int depth_ = 0;
   Payloads::RoomMaker make_room_;
   size_t parsed_bytes_ = 0;  // Not yet announced.
   size_t announced_bytes_ = 0;

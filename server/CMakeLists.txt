@@ -5,7 +5,8 @@ target_link_libraries(tensord_log PRIVATE nlohmann_json::nlohmann_json spdlog::s
 # What any protocol's handlers work on. It knows no protobuf and no gRPC.
 add_library(tensord_runtime
   cgroups.cc process.cc settings.cc runtime/admission.cc runtime/devices.cc runtime/job.cc
-  runtime/ledger.cc runtime/operands.cc runtime/planning.cc
+  runtime/ledger.cc runtime/models/calls.cc runtime/models/model.cc runtime/models/tracer.cc
+  runtime/operands.cc runtime/planning.cc
   runtime/preloader.cc runtime/request.cc runtime/runtime.cc runtime/sequence.cc runtime/session.cc
   runtime/session_moves.cc runtime/sessions.cc runtime/shared.cc runtime/ticket.cc runtime/transfer.cc
   runtime/state/disk.cc runtime/state/durable_session.cc runtime/state/handover.cc
@@ -17,15 +18,19 @@ target_link_libraries(tensord_runtime
   nlohmann_json::nlohmann_json OpenSSL::Crypto)
 target_include_directories(tensord_runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
+file(GLOB onnx_sources CONFIGURE_DEPENDS onnx/*.cc onnx/ops/*.cc)
+add_library(tensord_onnx ${onnx_sources})
+target_link_libraries(tensord_onnx PUBLIC tensord_proto tensord_runtime PRIVATE Boost::headers)
+
 add_library(tensord_flags flags.cc)
 target_compile_definitions(tensord_flags PUBLIC TENSORD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tensord_flags PRIVATE tensord_proto tensord_runtime CLI11::CLI11)
 
 add_library(tensord_handlers
   handlers/call.cc handlers/compute.cc handlers/describe.cc handlers/graph_codec.cc
-  handlers/job_codec.cc handlers/sessions.cc handlers/transfer.cc)
+  handlers/job_codec.cc handlers/models.cc handlers/sessions.cc handlers/transfer.cc)
 target_link_libraries(tensord_handlers
-  PUBLIC tensord_proto tensord_runtime
+  PUBLIC tensord_onnx
   PRIVATE tensord_flags OpenSSL::Crypto)
 
 add_executable(tensord
@@ -38,5 +43,7 @@ target_link_libraries(tensord PRIVATE
 
 # These are slow to compile and need not be fast. Not -O0: the linker keeps one copy of each inline
 # function for the whole program, and it might keep theirs.
-set_source_files_properties(flags.cc runtime/state/manifest.cc telemetry/log.cc transport/http_server.cc
+file(GLOB onnx_formulas onnx/ops/*.cc)
+set_source_files_properties(${onnx_formulas}
+  flags.cc runtime/state/manifest.cc telemetry/log.cc transport/http_server.cc
   PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)

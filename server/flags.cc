@@ -225,15 +225,16 @@ void AddFlags(CLI::App& app, Settings& settings) {
       ->type_name("DIR")
       ->check(
           [](const std::string& text) { return text.empty() ? "expected a folder or none" : ""; });
-  CLI::Option* preload =
-      app.add_option(
-             "--preload", settings.preload,
-             "Serves its .npy, .npz and .safetensors files as shared/NAME; SIGHUP reads it again")
-          ->type_name("DIR");
+  app.add_option(
+         "--preload", settings.preload,
+         "Serves its .npy, .npz and .safetensors files as shared/NAME; SIGHUP reads it again")
+      ->type_name("DIR");
+  app.add_option("--models", settings.models,
+                 "Serves its NAME.onnx and NAME/VERSION/model.onnx; SIGHUP reads it again")
+      ->type_name("DIR");
   app.add_option("--preload-device", settings.preload_device,
-                 "Where those live (default: the first GPU, else the CPU)")
-      ->type_name("NAME")
-      ->needs(preload);
+                 "Where those tensors and models live (default: the first GPU, else the CPU)")
+      ->type_name("NAME");
 
   app.option_defaults()->group("Security");
   const auto add_file = [&](const char* name, std::string& path, const char* help) {

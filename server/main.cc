@@ -18,6 +18,7 @@
 
 #include "kernels/core/errors.h"
 #include "server/flags.h"
+#include "server/onnx/folder.h"
 #include "server/process.h"
 #include "server/runtime/preloader.h"
 #include "server/runtime/runtime.h"
@@ -105,15 +106,16 @@ Pages PagesOf(const Metrics& metrics, const RpcServer& server) {
            }}};
 }
 
-// Runs `events` until the shared tensors are there. Does nothing more if it is stopped first.
+// Runs `events` until the shared tensors and the models are there. Does nothing more if it is
+// stopped first.
 absl::Status Preload(asio::io_context& events, Runtime& runtime,
                      std::optional<Preloader>& preloader) {
   const auto outcome = std::make_shared<std::optional<absl::Status>>();
-  preloader.emplace(runtime, [&events, outcome](const absl::Status& status) {
+  preloader.emplace(runtime, onnx::ReadModels, [&events, outcome](const absl::Status& status) {
     asio::post(events, [outcome, status] { *outcome = status; });
   });
   while (!*outcome && !events.stopped()) events.run_one();
-  return InContext("--preload", outcome->value_or(absl::OkStatus()));
+  return outcome->value_or(absl::OkStatus());
 }
 
 void ReloadAtEach(asio::signal_set& hangups, std::optional<Preloader>& preloader) {
@@ -122,7 +124,7 @@ void ReloadAtEach(asio::signal_set& hangups, std::optional<Preloader>& preloader
     if (preloader) {
       preloader->Reload();
     } else {
-      Log(Level::kWarning, "SIGHUP does nothing without --preload");
+      Log(Level::kWarning, "SIGHUP does nothing without --preload or --models");
     }
     ReloadAtEach(hangups, preloader);
   });
@@ -154,7 +156,8 @@ absl::Status Serve(Settings settings) {
   Runtime runtime(settings, devices);
   std::optional<Preloader> preloader;
   ReloadAtEach(hangups, preloader);
-  if (!settings.preload.empty()) RETURN_IF_ERROR(Preload(events, runtime, preloader));
+  if (!settings.preload.empty() || !settings.models.empty())
+    RETURN_IF_ERROR(Preload(events, runtime, preloader));
   if (events.stopped()) return absl::OkStatus();
   Metrics metrics(runtime);
   const bool measured = !settings.metrics_listen.empty();

@@ -21,6 +21,7 @@ struct Settings {
   bool grow_windows = false;
   std::string preload;
   std::string preload_device;
+  std::string models;
   // Absolute. Empty if sessions live in memory only.
   std::string state_dir;
 

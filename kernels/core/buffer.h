@@ -18,7 +18,8 @@ class Buffer {
   // kHeap is host memory that no device manages and no Account pays for.
   enum class Place { kHeap, kHost, kDevice };
   // Who pays for it. A tensor of the operator's that has been replaced passes to those who keep it.
-  enum class Owner { kTenant, kOperator, kKeepers };
+  // A model's weight is the operator's too, but no session may keep it.
+  enum class Owner { kTenant, kOperator, kKeepers, kModel };
 
   // `release` runs on whichever thread drops the last reference.
   Buffer(void* data, size_t size, Place place, std::function<void()> release)

@@ -12,10 +12,11 @@ absl::StatusCode CodeOf(Reason reason) {
   using Code = absl::StatusCode;
   if (reason == Reason::kUnspecified) return Code::kInternal;
   if (reason <= Reason::kDeviceMismatch || reason == Reason::kMatrix) return Code::kInvalidArgument;
-  if (reason <= Reason::kGraphNotFound) return Code::kNotFound;
+  if (reason <= Reason::kGraphNotFound || reason == Reason::kModelNotFound) return Code::kNotFound;
   if (reason <= Reason::kOverloaded) return Code::kResourceExhausted;
   if (reason <= Reason::kDraining || reason == Reason::kSessionHeld) return Code::kUnavailable;
-  if (reason == Reason::kStorage) return Code::kFailedPrecondition;
+  if (reason == Reason::kStorage || reason == Reason::kModelNotReady)
+    return Code::kFailedPrecondition;
   if (reason == Reason::kDamaged) return Code::kDataLoss;
   if (reason == Reason::kAlreadyDone) return Code::kAlreadyExists;
   if (reason == Reason::kCredentials) return Code::kUnauthenticated;

@@ -35,6 +35,8 @@ enum class Reason {
   kDamaged,
   kSessionHeld,
   kAlreadyDone,
+  kModelNotFound,
+  kModelNotReady,
 };
 
 // The status code follows from the reason; without one it is INTERNAL.

@@ -1,5 +1,6 @@
 #include "kernels/graph/graph.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "kernels/core/errors.h"
@@ -54,8 +55,13 @@ absl::Status MissingOperand() {
 }
 
 std::string Graph::Node::Describe() const {
+  if (origin != nullptr) return fmt::format("{}: {}", *origin, op->name);
   if (names.empty()) return std::string(op->name);
   return fmt::format("node {} ({} = {})", position, Quote(names[0]), op->name);
+}
+
+bool Graph::calls_models() const {
+  return std::ranges::any_of(nodes, [](const Node& node) { return node.op->calls_a_model; });
 }
 
 absl::Status Graph::CheckInputCount(size_t count) const {
@@ -86,7 +92,7 @@ size_t Graph::Footprint() const {
   size_t bytes = sizeof(Graph) + outputs.capacity() * sizeof(Output);
   for (const std::string& input : inputs) bytes += kPerAllocation + input.size();
   for (const Node& node : nodes) {
-    bytes += sizeof(Node) + kPerAllocation;
+    bytes += sizeof(Node) + kPerAllocation + (node.origin ? node.origin->size() : 0);
     for (const std::string& name : node.names) bytes += sizeof(std::string) + 2 * name.size();
     for (const Operand& operand : node.operands) {
       const Tensor* constant = std::get_if<Tensor>(&operand);

@@ -1,6 +1,7 @@
 // A graph whose ops, attributes and names have been checked. It has no dtypes or shapes yet.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -43,6 +44,8 @@ struct Graph {
     // values that the second half takes as its `measurement`.
     bool only_measures = false;
     std::vector<size_t> measurement;
+    // If a model has recorded it: the call and the model's own node, for errors.
+    std::shared_ptr<const std::string> origin;
 
     // Whether its results' shape depends on data that is not in the node.
     bool needs_measuring() const;
@@ -74,6 +77,7 @@ struct Graph {
   static absl::StatusOr<Graph> OfOneOp(const Op& op, const std::vector<bool>& given,
                                        Attributes attributes);
 
+  bool calls_models() const;
   absl::Status CheckInputCount(size_t count) const;
   // The same status, said of an input if it is an error.
   absl::Status AtInput(size_t index, const absl::Status& status) const;

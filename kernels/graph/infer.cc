@@ -201,18 +201,21 @@ absl::StatusOr<Types> ResultTypes(const Graph::Node& node, std::span<const Input
 
 }  // namespace
 
-absl::StatusOr<Types> InferTypes(const Graph& graph, std::span<const InputType> inputs,
-                                 const PlanOptions& options) {
+absl::StatusOr<Types> InferTypes(
+    const Graph& graph, std::span<const InputType> inputs, const PlanOptions& options,
+    const std::function<absl::StatusOr<Types>(const Graph::Node&)>& of_call) {
   std::vector<InputType> values(inputs.begin(), inputs.end());
   for (InputType& value : values) {
     if (auto* tensor = std::get_if<TensorInput>(&value)) tensor->same_buffer_as.reset();
   }
   for (const Graph::Node& node : graph.nodes) {
-    const absl::StatusOr<Types> results = ResultTypes(node, values, options);
+    const bool is_a_call = node.op->calls_a_model && of_call;
+    const absl::StatusOr<Types> results =
+        is_a_call ? of_call(node) : ResultTypes(node, values, options);
     // A try that was stopped must not count as one that the op refused.
     if (options.on_growth)
       RETURN_IF_ERROR(options.on_growth(kPlanningBytesPerValue * values.size()));
-    RETURN_IF_ERROR(results.status());
+    RETURN_IF_ERROR(InContext(is_a_call ? node.Describe() : "", results.status()));
     for (const TensorType& type : *results) values.emplace_back(TensorInput{type});
   }
   Types types;

@@ -174,11 +174,13 @@ class Splitter {
 }  // namespace
 
 Program::Program(Graph graph)
-    : variable_count(graph.inputs.size()), moved_inputs(MovedInputs(graph)) {
+    : variable_count(graph.inputs.size()),
+      moved_inputs(MovedInputs(graph)),
+      calls_models(graph.calls_models()) {
   for (const Graph::Node& node : graph.nodes) {
     if (const std::string* device = node.target_device()) target_devices.insert(*device);
   }
-  if (std::ranges::any_of(graph.nodes, &Graph::Node::needs_measuring)) {
+  if (!calls_models && std::ranges::any_of(graph.nodes, &Graph::Node::needs_measuring)) {
     Splitter(std::move(graph), *this).Split();
     return;
   }
@@ -189,7 +191,8 @@ Program::Program(Graph graph)
 
 size_t Program::Footprint() const {
   constexpr size_t kPerLink = 64;
-  size_t bytes = sizeof *this + kPerLink * (target_devices.size() + moved_inputs.size());
+  size_t bytes =
+      sizeof *this + kPerLink * (target_devices.size() + moved_inputs.size() + bound.size());
   for (const Segment& segment : segments) {
     bytes +=
         segment.graph.Footprint() + kPerLink * (segment.inputs.size() + segment.outputs.size());

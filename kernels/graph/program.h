@@ -4,6 +4,7 @@
 // and the second is in a later segment. Without such ops, the only segment is the graph itself.
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -42,6 +43,10 @@ struct Program {
   std::set<std::string> target_devices;
   // The inputs that only such nodes use, and so may come from another device.
   std::set<size_t> moved_inputs;
+  // Then its only segment is the graph as it came, which must be traced before it can be planned.
+  bool calls_models;
+  // If it has been traced: the weights that are its last inputs. They are the models' to keep.
+  std::vector<std::weak_ptr<const void>> bound;
 };
 
 }  // namespace tensord

@@ -11,6 +11,10 @@ namespace {
 // Tensors never change, so sharing the elements is as good as a copy.
 Lowered Identity(const OpCall& call) { return call.operands[0]; }
 
+Lowered Untraced(const OpCall& /*call*/) {
+  return Error(Reason::kModelNotFound, "only a request's own graph can call a model");
+}
+
 Lowered CopyOp(const OpCall& call) { return call.emit.Copy(call.operands[0]); }
 
 Lowered ReshapeOp(const OpCall& call) {
@@ -214,6 +218,13 @@ std::vector<Op> ManipulationOps() {
        .attributes = {AttributeSpec::Optional("device", AttributeType::kString)},
        .lower = Identity,
        .crosses_devices = true},
+      {.name = "call",
+       .summary = "The outputs of a stored graph. model is NAME, or NAME/VERSION.",
+       .inputs = {"inputs...?"},
+       .attributes = {AttributeSpec::Required("model", AttributeType::kString)},
+       .lower = Untraced,
+       .outputs = {"outputs..."},
+       .calls_a_model = true},
   };
 }
 

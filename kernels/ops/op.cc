@@ -77,7 +77,9 @@ std::vector<std::string_view> NamesLike(std::string_view name) {
 }  // namespace
 
 Parameter::Parameter(const char* text)
-    : name(text), optional(name.ends_with('?')), variadic(name.ends_with("...")) {
+    : name(text),
+      optional(name.ends_with('?')),
+      variadic(name.find("...") != std::string_view::npos) {
   name = name.substr(0, name.find_first_of("?."));
 }
 

@@ -18,7 +18,8 @@ namespace tensord {
 // The most operands, and the most results, that one use of an op may have.
 inline constexpr int64_t kMaxArity = 100'000;
 
-// An operand or a result: "x", or "min?" if it may be left out, or "arrays..." for one or more.
+// An operand or a result: "x", or "min?" if it may be left out, or "arrays..." for one or more,
+// or "inputs...?" for any number.
 struct Parameter {
   Parameter(const char* text);
 
@@ -132,11 +133,13 @@ struct Op {
   Measured (*measure)(const OpCall&) = nullptr;
   // Whether a single number there is the extent, so that a constant needs no measuring.
   bool last_operand_may_be_extent = false;
+  // Whether the server puts a stored graph's ops in its place, so that it has no lowering.
+  bool calls_a_model = false;
 
   // Such as "x1", or "arrays[2]".
   std::string NameOfOperand(size_t index, size_t operand_count) const;
   bool IsOptional(size_t operand) const {
-    return operand < inputs.size() && inputs[operand].optional;
+    return operand < inputs.size() && inputs[operand].optional && !inputs[operand].variadic;
   }
 };
 

@@ -117,6 +117,8 @@ struct Resizer {
     int64_t size;
     // If given, it stands for size / extent.
     Value scale;
+    // If given, it is added to each sample's place.
+    Value shift;
   };
 
   // Where each sample lies among the elements. Dividing last keeps whole numbers and ties exact.
@@ -152,7 +154,8 @@ struct Resizer {
     const auto elements_at = [&](const Value& places) {
       return Take(x, Clamp(Cast(places, DType::kInt64), 0, along.extent - 1), along.axis);
     };
-    const Value centres = Centres(emit, along);
+    const Value unshifted = Centres(emit, along);
+    const Value centres = along.shift.given() ? unshifted + along.shift : unshifted;
     if (filter == Filter::kNearest) return elements_at(Rounded(centres));
 
     // Against aliasing, the filter is stretched over all the elements that a sample stands for.
@@ -211,7 +214,6 @@ absl::StatusOr<Resizer> ResizerOf(const OpCall& call) {
 // least.
 absl::StatusOr<std::vector<Resizer::Axis>> AxesToResize(const OpCall& call) {
   const Value& x = call.operands[0];
-  const Value& scales = call.operands[1];
   const auto& sizes = call.Get<Ints>("size");
   RETURN_IF_ERROR(CheckSizes("size", sizes, 0));
   Ints last(sizes.size());
@@ -222,9 +224,13 @@ absl::StatusOr<std::vector<Resizer::Axis>> AxesToResize(const OpCall& call) {
     return Error(Reason::kValue, "size {} and axes {} differ in length", ToString(sizes),
                  ToString(axes));
   }
-  if (scales.given() && (scales.shape() != Shape{std::ssize(sizes)} || IsComplex(scales.dtype))) {
-    return Error(Reason::kShape, "scales must be real and of shape [{}], not {} of shape {}",
-                 sizes.size(), NameOf(scales.dtype), ToString(scales.shape()));
+  for (const size_t operand : {1, 2}) {
+    const Value& list = call.operands[operand];
+    if (list.given() && (list.shape() != Shape{std::ssize(sizes)} || IsComplex(list.dtype))) {
+      return Error(Reason::kShape, "{} must be real and of shape [{}], not {} of shape {}",
+                   call.op.inputs[operand].name, sizes.size(), NameOf(list.dtype),
+                   ToString(list.shape()));
+    }
   }
   std::vector<Resizer::Axis> changing;
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
@@ -233,9 +239,13 @@ absl::StatusOr<std::vector<Resizer::Axis>> AxesToResize(const OpCall& call) {
       return Error(Reason::kShape, "axis {} of shape {} has no elements to make {} from", axes[i],
                    ToString(x.shape()), sizes[i]);
     }
-    if (extent == sizes[i] && !scales.given()) continue;
-    changing.push_back(
-        {axes[i], extent, sizes[i], scales.given() ? InDouble(Slice(scales, 0, i, 1)) : Value()});
+    const auto entry_of = [i](const Value& list) {
+      return list.given() ? InDouble(Slice(list, 0, i, 1)) : Value();
+    };
+    const Resizer::Axis along{axes[i], extent, sizes[i], entry_of(call.operands[1]),
+                              entry_of(call.operands[2])};
+    if (extent != along.size || along.scale.given() || along.shift.given())
+      changing.push_back(along);
   }
   std::ranges::sort(changing, {}, [](const Resizer::Axis& along) {
     return along.size < along.extent ? std::pair(0, along.axis) : std::pair(1, -along.axis);
@@ -279,7 +289,7 @@ std::vector<Op> ResamplingOps() {
       {"resize",
        "x sampled at size places along axes, by default the last ones. The mode is nearest, linear "
        "or cubic.",
-       {"x", "scales?"},
+       {"x", "scales?", "shifts?"},
        {Spec::Required("size", AttributeType::kInts), Spec::Optional("axes", AttributeType::kInts),
         word("mode", "nearest"), word("coordinates", "half_pixel"), word("rounding", "half_down"),
         Spec::Defaulted("cubic_coefficient", -0.75), Spec::Defaulted("antialias", false),

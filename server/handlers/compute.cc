@@ -12,6 +12,7 @@
 #include "server/handlers/graph_codec.h"
 #include "server/handlers/handlers.h"
 #include "server/handlers/job_codec.h"
+#include "server/handlers/models.h"
 #include "server/runtime/planning.h"
 
 namespace tensord {
@@ -83,9 +84,22 @@ Outcome<> Handle(Call& call, const v1::ExecuteRequest& request, Payloads payload
                      request.options(), std::move(payloads));
 }
 
+template <class Message>
+Outcome<Graph> GraphOfModel(Call& call, const Message& request, const Payloads& payloads,
+                            std::string_view device) {
+  if (request.has_onnx()) RETURN_UNLESS_DONE(UseOwnModel(call, request.onnx(), payloads, device));
+  return GraphOfModel(call, request.model(), request.inputs_size());
+}
+
 Outcome<> Handle(Call& call, v1::RunRequest& request, Payloads payloads) {
   if (request.program_case() == v1::RunRequest::PROGRAM_NOT_SET) {
-    return Error(Reason::kMalformed, "the request has neither a graph nor a graph_id");
+    return Error(Reason::kMalformed, "the request has neither a graph, a graph_id nor a model");
+  }
+  if (request.has_model() || request.has_onnx()) {
+    ASSIGN_IF_DONE(Graph graph, GraphOfModel(call, request, payloads, request.options().device()));
+    return RunAndReply(
+        call, {Program(std::move(graph)), KeyOfModel(request.model()), AllOf(request.inputs())},
+        request.options(), std::move(payloads));
   }
   // Its hash takes about as long, and as much memory, as decoding it.
   RETURN_UNLESS_DONE(call.ReserveScratch(Lane::kPoller, DecodedBytes(request.graph(), payloads)));
@@ -156,7 +170,9 @@ Outcome<> handlers::Explain(Call& call) {
   v1::ExplainRequest request;
   ASSIGN_IF_DONE(const Payloads payloads, call.Parse(request));
   RETURN_UNLESS_DONE(call.ReserveScratch(Lane::kBrief, DecodedBytes(request.graph(), payloads)));
-  ASSIGN_OR_RETURN(Graph graph, DecodeGraph(request.graph(), payloads));
+  ASSIGN_IF_DONE(Graph graph, request.has_model() || request.has_onnx()
+                                  ? GraphOfModel(call, request, payloads, request.device())
+                                  : Outcome<Graph>(DecodeGraph(request.graph(), payloads)));
   ASSIGN_IF_DONE(const std::vector<Operand> operands,
                  DecodeOperands(call, graph, AllOf(request.inputs()), nullptr));
   ASSIGN_IF_DONE(const Explanation explanation,

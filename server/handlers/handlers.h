@@ -20,6 +20,9 @@ Outcome<> LeaveSession(Call& call);
 Outcome<> Release(Call& call);
 Outcome<> Settle(Call& call);
 
+// models.cc
+Outcome<> ListModels(Call& call);
+
 // describe.cc
 Outcome<> ListOps(Call& call);
 Outcome<> GetServerInfo(Call& call);

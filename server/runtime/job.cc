@@ -7,6 +7,7 @@
 
 #include "kernels/core/errors.h"
 #include "proto/metadata.h"
+#include "server/runtime/models/calls.h"
 #include "server/runtime/planning.h"
 #include "server/runtime/transfer.h"
 
@@ -45,6 +46,7 @@ absl::StatusOr<Names> CheckOptions(const Request& request, const JobOptions& opt
 
 absl::StatusOr<std::vector<Destination>> DestinationsOf(const Plan& plan,
                                                         const JobOptions& options) {
+  if (options.kept) return std::vector(options.kept->begin(), options.kept->end());
   const Names& names = options.store_as;
   if (!names.empty() && names.size() != plan.outputs.size()) {
     return Error(Reason::kMalformed, "store_as has {} for {}", Counted(names.size(), "name"),
@@ -221,9 +223,17 @@ class Runner {
       auto& [on_host, on_device] = execution.outputs[i];
       results_.returned.push_back(std::move(on_host));
       if (on_device == nullptr) continue;
-      entries.emplace_back(job_.options.store_as[i],
-                           Resident{plan.outputs[i].type, std::move(on_device), &context_.device,
-                                    plan.outputs[i].view});
+      const bool is_kept = job_.options.kept.has_value();
+      if (!is_kept && on_device->owner() == Buffer::Owner::kModel) {
+        RETURN_IF_ERROR(Unshare(on_device, context_));
+      }
+      Resident tensor{plan.outputs[i].type, std::move(on_device), &context_.device,
+                      plan.outputs[i].view};
+      if (is_kept) {
+        results_.kept.push_back(std::move(tensor));
+      } else {
+        entries.emplace_back(job_.options.store_as[i], std::move(tensor));
+      }
     }
     if (is_durable_) {
       return request_.session->StoreDurably(std::move(entries), released_last_,
@@ -260,6 +270,7 @@ class Runner {
 
 Outcome<JobResults> RunJob(const Request& request, const Job& job) {
   ASSIGN_OR_RETURN(Names stored, CheckOptions(request, job.options));
+  if (job.program.calls_models) return RunWithCalls(request, job);
   ASSIGN_IF_DONE(Operands operands,
                  Operands::Take(request, job.program, job.operands, job.options.device));
   return Runner(request, job, std::move(stored), std::move(operands)).Run();

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -29,6 +30,8 @@ struct JobOptions {
   // Whether the stored results are to outlive a crash, and then with the request's number, or 0.
   bool is_durable = false;
   uint64_t sequence = 0;
+  // For a part of a job, in place of `store_as`: where each result is wanted.
+  std::optional<std::span<const Destination>> kept;
 };
 
 // What a job needs of the protocol that it came by.
@@ -48,7 +51,7 @@ class Caller : public Contents {
 
 struct Job {
   const Program& program;
-  // Tells the program from all others of the tenant.
+  // Tells the program from all others of the tenant. If it is empty, no plan is cached.
   std::string_view key;
   std::span<const Operand> operands;
   const JobOptions& options;
@@ -67,11 +70,15 @@ struct JobResults {
   std::shared_ptr<const Plan> plan;
   // By output. Null for one that is only stored.
   std::vector<BufferPtr> returned;
+  // By output, if the options ask for that.
+  std::vector<Resident> kept;
   const Device* device = nullptr;
   std::chrono::nanoseconds planned{};
   std::chrono::nanoseconds computed{};
   // Only if it profiles.
   std::vector<TimedStep> steps;
+  // If the program calls models: the one that ran in its place, which has the steps' nodes.
+  std::shared_ptr<const Program> traced;
 };
 
 // Until its last segment is admitted, a job has no effects. Then it releases what it is to, and it

@@ -21,8 +21,9 @@ Outcome<Operands> Operands::Take(const Request& request, const Program& program,
   Operands operands(program, given);
   for (size_t i = 0; i < given.size(); ++i) {
     const auto* name = std::get_if<std::string_view>(&given[i]);
-    if (name == nullptr) continue;
-    Outcome<Resident> found = request.FindResident(*name);
+    const auto* held = std::get_if<ResidentPtr>(&given[i]);
+    if (name == nullptr && held == nullptr) continue;
+    Outcome<Resident> found = held != nullptr ? **held : request.FindResident(*name);
     if (found.failed()) return program.first().AtInput(i, found.error());
     operands.residents_.resize(i + 1);
     ASSIGN_IF_DONE(operands.residents_[i], std::move(found));
@@ -55,7 +56,10 @@ absl::Status Operands::ChooseDevice(std::string_view name, const Devices& device
         "to_device: the graph runs on {}, and cannot move a tensor to {}; call that op by itself",
         device_->name(), other->name());
   }
-  const auto name_of = [&](size_t i) { return Quote(std::get<std::string_view>(given_[i])); };
+  const auto name_of = [&](size_t i) {
+    const auto* name = std::get_if<std::string_view>(&given_[i]);
+    return name != nullptr ? Quote(*name) : "it";
+  };
   for (size_t i = first; i < residents_.size(); ++i) {
     if (!must_stay(i) || DeviceOf(i) == device_) continue;
     return program_->first().AtInput(

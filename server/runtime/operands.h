@@ -9,12 +9,10 @@
 #include <absl/status/statusor.h>
 
 #include "kernels/graph/frame.h"
+#include "server/runtime/operand.h"
 #include "server/runtime/request.h"
 
 namespace tensord {
-
-// A tensor whose elements are still in the request, a scalar, or the name of a resident tensor.
-using Operand = std::variant<TensorType, Scalar, std::string_view>;
 
 // The elements of the tensors that came with a request, by operand. Only its protocol can read
 // them.

@@ -8,6 +8,7 @@
 
 #include "kernels/core/errors.h"
 #include "kernels/graph/infer.h"
+#include "server/runtime/models/calls.h"
 
 namespace tensord {
 namespace {
@@ -67,15 +68,21 @@ Outcome<std::shared_ptr<const Plan>> FindOrMakePlan(const Request& request,
     RETURN_IF_ERROR(FoldConstants(frame.graph(), plan, context));
   }
   spent += Clock::now() - start;
+  if (program_key.empty()) return std::make_shared<const Plan>(std::move(plan));
   return plans.Insert(request.tenant, key, std::move(plan));
+}
+
+bool HaveUnknownExtents(std::span<const Operand> operands) {
+  return std::ranges::any_of(operands, [](const Operand& operand) {
+    const auto* type = std::get_if<TensorType>(&operand);
+    return type != nullptr && HasUnknownExtent(type->shape);
+  });
 }
 
 Outcome<Explanation> Explain(const Request& request, Graph graph, std::span<const Operand> operands,
                              std::string_view device) {
-  const bool can_plan = std::ranges::none_of(operands, [](const Operand& operand) {
-    const auto* type = std::get_if<TensorType>(&operand);
-    return type != nullptr && HasUnknownExtent(type->shape);
-  });
+  if (graph.calls_models()) return ExplainWithCalls(request, graph, operands, device);
+  const bool can_plan = !HaveUnknownExtents(operands);
   std::optional<Graph> uncut;
   if (!can_plan || std::ranges::any_of(graph.nodes, &Graph::Node::needs_measuring)) {
     RETURN_UNLESS_DONE(request.ReserveScratch(Lane::kBrief, graph.Footprint()));

@@ -14,7 +14,7 @@
 namespace tensord {
 
 // For the frame's segment, with its constants folded. `program_key` tells the program from all
-// others of the tenant. It adds to `spent` unless the plan was cached.
+// others of the tenant, or is empty. It adds to `spent` unless the plan was cached.
 Outcome<std::shared_ptr<const Plan>> FindOrMakePlan(const Request& request,
                                                     std::string_view program_key,
                                                     const Frame& frame, size_t views_above,
@@ -31,6 +31,8 @@ struct Explanation {
 
   bool is_partial() const { return !plan || program.segments.size() > 1; }
 };
+
+bool HaveUnknownExtents(std::span<const Operand> operands);
 
 // Fails as running the graph would, as far as that does not depend on data.
 Outcome<Explanation> Explain(const Request& request, Graph graph, std::span<const Operand> operands,

@@ -32,8 +32,10 @@ class OperatorsAccount final : public Account {
 
 }  // namespace
 
-Preloader::Preloader(Runtime& runtime, std::function<void(absl::Status)> on_first)
+Preloader::Preloader(Runtime& runtime, ModelReader read_models,
+                     std::function<void(absl::Status)> on_first)
     : runtime_(runtime),
+      read_models_(read_models),
       thread_([this, on_first = std::move(on_first)](const std::stop_token& stop) {
         Run(stop, on_first);
       }) {}
@@ -46,22 +48,46 @@ void Preloader::Reload() {
 
 void Preloader::Run(const std::stop_token& stop,
                     const std::function<void(absl::Status)>& on_first) {
-  on_first(Load(stop));
+  const absl::Status first = InContext("--preload", LoadTensors(stop));
+  on_first(first.ok() ? InContext("--models", LoadModels(stop)) : first);
+  const auto report = [&](const absl::Status& status, std::atomic<bool>& is_stale,
+                          const char* what) {
+    if (status.ok() || stop.stop_requested()) return;
+    is_stale = true;
+    Log(Level::kError, "reload failed",
+        {{"message", fmt::format("{}; the old {} stay", std::string(status.message()), what)}});
+  };
   Lock lock(mutex_);
   while (asked_.wait(lock, stop, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return std::exchange(is_asked_, false);
   })) {
     const Unlock unlock(mutex_);
-    if (const absl::Status status = Load(stop); !status.ok() && !stop.stop_requested()) {
-      runtime_.shared.is_stale = true;
-      Log(Level::kError, "reload failed",
-          {{"message", fmt::format("{}; the old tensors stay", std::string(status.message()))}});
-    }
+    report(LoadTensors(stop), runtime_.shared.is_stale, "tensors");
+    report(LoadModels(stop), runtime_.models.is_stale, "models");
   }
 }
 
-absl::Status Preloader::Load(const std::stop_token& stop) {
+absl::Status Preloader::LoadModels(const std::stop_token& stop) {
   const Settings& settings = runtime_.settings;
+  if (settings.models.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Device* const device, runtime_.devices.Find(settings.preload_device));
+  const auto account = std::make_shared<OperatorsAccount>(runtime_.admission, stop);
+  bool has_problems = false;
+  ASSIGN_OR_RETURN(ModelSet models,
+                   read_models_(settings.models, *runtime_.models.Get(), {*device, stop, account},
+                                *runtime_.devices.all()[0], has_problems));
+  const uint64_t count = models.entries.size();
+  runtime_.models.is_stale = has_problems && models.generation > 1;
+  runtime_.models.Replace(std::move(models));
+  runtime_.Trim();
+  Log(Level::kInfo, "models loaded",
+      {{"folder", settings.models}, {"device", device->name()}, {"models", count}});
+  return absl::OkStatus();
+}
+
+absl::Status Preloader::LoadTensors(const std::stop_token& stop) {
+  const Settings& settings = runtime_.settings;
+  if (settings.preload.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(Device* const device, runtime_.devices.Find(settings.preload_device));
   const MemoryUsage memory = runtime_.admission.Snapshot().memories[device->memory()];
   const auto account = std::make_shared<OperatorsAccount>(runtime_.admission, stop);

@@ -85,6 +85,11 @@ Outcome<> Request::Restore(const Names& names) const {
   return Outcome<>::MustWait();
 }
 
+const ModelSet& Request::Models() const {
+  if (models == nullptr) models = runtime.models.Get();
+  return *models;
+}
+
 Outcome<Resident> Request::FindResident(std::string_view name) const {
   if (IsShared(name)) {
     if (shared == nullptr) shared = runtime.shared.Get();

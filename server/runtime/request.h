@@ -39,6 +39,7 @@ struct Request {
   // Does the work unless a request of that number has done it. The number 0 stands for none.
   Outcome<> Once(uint64_t sequence, absl::FunctionRef<Outcome<>()> work) const;
 
+  const ModelSet& Models() const;
   Outcome<Resident> FindResident(std::string_view name) const;
   // Reads those of the session's tensors that are only on disk. The request then begins again.
   Outcome<> Restore(const Names& names) const;
@@ -56,6 +57,7 @@ struct Request {
   std::chrono::nanoseconds queued{};
   // Taken at its first use, so that a reload cannot give one request parts of two sets.
   mutable std::shared_ptr<const SharedTensors> shared;
+  mutable std::shared_ptr<const ModelSet> models;
 };
 
 }  // namespace tensord

@@ -6,6 +6,7 @@
 #include "server/runtime/admission.h"
 #include "server/runtime/caches.h"
 #include "server/runtime/devices.h"
+#include "server/runtime/models/model.h"
 #include "server/runtime/sessions.h"
 #include "server/runtime/shared.h"
 #include "server/runtime/uptime.h"
@@ -27,6 +28,7 @@ struct Runtime {
   Uptime uptime;
   Admission admission;
   SharedStore shared;
+  InForce<ModelSet> models;
   Sessions sessions;
   Caches caches;
 };

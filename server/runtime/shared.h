@@ -24,18 +24,19 @@ absl::StatusOr<SharedTensors> ReadSharedTensors(const std::string& folder, Devic
                                                 size_t room, const std::stop_token& stop,
                                                 const AccountPtr& account);
 
-// The set in force, which is only ever replaced whole. Thread-safe.
-class SharedStore {
+// A set in force, which is only ever replaced whole. Thread-safe.
+template <class Set>
+class InForce {
  public:
-  std::shared_ptr<const SharedTensors> Get() const {
+  std::shared_ptr<const Set> Get() const {
     const Lock lock(mutex_);
-    return tensors_;
+    return set_;
   }
 
-  void Replace(SharedTensors tensors) {
-    auto other = std::make_shared<const SharedTensors>(std::move(tensors));
+  void Replace(Set set) {
+    auto other = std::make_shared<const Set>(std::move(set));
     const Lock lock(mutex_);
-    tensors_.swap(other);  // The old set is freed outside the lock.
+    set_.swap(other);  // The old set is freed outside the lock.
   }
 
   // Whether the last load failed, so that the set may not be the folder's.
@@ -43,8 +44,9 @@ class SharedStore {
 
  private:
   mutable Mutex mutex_;
-  std::shared_ptr<const SharedTensors> tensors_ ABSL_GUARDED_BY(mutex_) =
-      std::make_shared<SharedTensors>();
+  std::shared_ptr<const Set> set_ ABSL_GUARDED_BY(mutex_) = std::make_shared<Set>();
 };
+
+using SharedStore = InForce<SharedTensors>;
 
 }  // namespace tensord

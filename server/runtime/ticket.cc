@@ -55,6 +55,23 @@ Outcome<> Ticket::Reserve(Lane lane, const BytesByMemory& more, const BytesByMem
   return absl::OkStatus();
 }
 
+BytesByMemory Ticket::Asked() const {
+  const Lock lock(admission_.mutex_);
+  BytesByMemory asked;
+  for (int memory = 0; memory < std::ssize(state_.reservations); ++memory) {
+    asked.Add(memory, state_.reservations[memory].asked);
+  }
+  return asked;
+}
+
+void Ticket::AskOnlyFor(const BytesByMemory& earlier) {
+  const Lock lock(admission_.mutex_);
+  for (size_t memory = 0; memory < state_.reservations.size(); ++memory) {
+    Reservation& reservation = state_.reservations[memory];
+    reservation.asked = std::min(reservation.asked, earlier[memory] + reservation.live);
+  }
+}
+
 void Ticket::Enqueue(std::function<void()> wake) {
   const Lock lock(admission_.mutex_);
   LetGo(0);

@@ -31,6 +31,11 @@ class Ticket final : public Account {
   // frees right after this is done. Fails with kOutOfMemory if waiting could not help.
   Outcome<> Reserve(Lane lane, const BytesByMemory& more = {}, const BytesByMemory& credit = {});
 
+  // For work in parts, each of which reserves its own memory. What was asked for since `earlier` is
+  // then free for the next part, except for the buffers that are still in use.
+  BytesByMemory Asked() const;
+  void AskOnlyFor(const BytesByMemory& earlier);
+
   // After a Reserve that must wait: lets go of what it holds, and joins the queue. If it has to
   // wait there, `wake` is called when that is over.
   void Enqueue(std::function<void()> wake);

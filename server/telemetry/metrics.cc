@@ -68,7 +68,16 @@ std::vector<prometheus::MetricFamily> Observe(const Runtime& runtime) {
   gauge("tensord_resident_tensors", "Their tensors.", {}, sessions.tensors);
   gauge("tensord_shared_tensors", "Preloaded tensors.", {}, runtime.shared.Get()->size());
   gauge("tensord_reload_failed", "1 if the last reload failed.", {},
-        runtime.shared.is_stale ? 1 : 0);
+        runtime.shared.is_stale || runtime.models.is_stale ? 1 : 0);
+  std::array<size_t, 2> versions{};
+  const std::shared_ptr<const ModelSet> models = runtime.models.Get();
+  for (const auto& entry : models->entries) {
+    for (const auto& version : entry.second.versions) ++versions[version.second.model.ok() ? 1 : 0];
+  }
+  for (const bool ready : {true, false}) {
+    gauge("tensord_models", "Versions of stored graphs.", {{"ready", ready ? "true" : "false"}},
+          versions[ready ? 1 : 0]);
+  }
   const auto observe_cache = [&](const char* name, const auto& cache) {
     gauge("tensord_cache_bytes", "What the cache holds.", {{"cache", name}}, cache.bytes());
     count("tensord_cache_hits_total", "Uses of an entry.", {{"cache", name}}, cache.hits());

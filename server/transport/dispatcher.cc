@@ -74,6 +74,7 @@ std::span<const Dispatcher::Method> Dispatcher::Methods() {
       {"Download", &Dispatcher::Download},
       {"Release", &Dispatcher::Unary, handlers::Release},
       {"ListOps", &Dispatcher::Unary, handlers::ListOps},
+      {"ListModels", &Dispatcher::Unary, handlers::ListModels},
       {"GetServerInfo", &Dispatcher::Unary, handlers::GetServerInfo},
   });
   return kMethods;
@@ -336,6 +337,7 @@ Outcome<> Dispatcher::Try(Call& call, Handler handler) {
     outcome = Error(Reason::kOutOfMemory, "the server ran out of memory");
   }
   call.shared.reset();
+  call.models.reset();
   if (outcome.done()) return outcome;
   call.reply = {};
   if (outcome.failed() && ReasonOf(*outcome.status()) == Reason::kDeviceLost) {
