@@ -5,6 +5,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
 #include "kernels/core/files.h"
@@ -42,6 +43,32 @@ absl::Status Check(const Config& config, const std::string& folder_name) {
   return absl::OkStatus();
 }
 
+// Older releases of protobuf can skip a list only if it follows a colon, which Triton's own
+// examples leave out, and is not empty. The lines keep their numbers.
+std::string WithSkippableLists(const std::string& text, TextErrors& errors) {
+  using Tokenizer = google::protobuf::io::Tokenizer;
+  google::protobuf::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  Tokenizer tokens(&stream, &errors);
+  tokens.set_comment_style(Tokenizer::SH_COMMENT_STYLE);
+  tokens.set_allow_f_after_float(true);
+  std::string result;
+  size_t last_name = 0;
+  while (tokens.Next()) {
+    const auto& [previous, current] = std::tie(tokens.previous(), tokens.current());
+    result.append(current.line - previous.line, '\n');
+    if (previous.text == "[" && current.text == "]") {
+      const auto name = result.begin() + static_cast<ptrdiff_t>(last_name);
+      result.erase(std::remove_if(name, result.end(), [](char c) { return c != '\n'; }),
+                   result.end());
+      continue;
+    }
+    if (current.type == Tokenizer::TYPE_IDENTIFIER) last_name = result.size();
+    result += previous.type == Tokenizer::TYPE_IDENTIFIER && current.text == "[" ? ":" : " ";
+    result += current.text;
+  }
+  return result;
+}
+
 // Its index among `ports`.
 absl::StatusOr<size_t> Find(const Config::Port& listed, std::string_view kind,
                             const std::vector<Model::Port>& ports) {
@@ -73,7 +100,7 @@ absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path) {
   parser.RecordErrorsTo(&errors);
   parser.AllowUnknownField(true);
   parser.SetRecursionLimit(32);
-  if (!parser.ParseFromString(text, &config)) {
+  if (!parser.ParseFromString(WithSkippableLists(text, errors), &config) || !errors.first.empty()) {
     return Error(Reason::kMalformed, "{}: {}", path.string(), errors.first);
   }
   // The parser warns of each unknown field: Message type "T" has no field named "F".

@@ -154,21 +154,25 @@ Array Merged(const Array& x, int64_t first, int64_t end) {
 
 Array Pad(const Array& x, const Ints& widths, const Array& fill, const std::string& mode) {
   const int64_t rank = x.rank();
-  Array inner = x;
   Ints added;
+  Ints starts;
+  Ints stops;
   for (int64_t axis = 0; axis < rank; ++axis) {
     const int64_t before = CheckedSize("a pad", widths.at(axis), -INT32_MAX);
     const int64_t after = CheckedSize("a pad", widths.at(rank + axis), -INT32_MAX);
-    added.insert(added.end(), {std::max<int64_t>(before, 0), std::max<int64_t>(after, 0)});
-    if (before >= 0 && after >= 0) continue;
-    const int64_t start = std::max<int64_t>(-before, 0);
-    const int64_t stop = x.shape()[axis] + std::min<int64_t>(after, 0);
-    if (stop < start) {
+    const int64_t extent = x.shape()[axis];
+    if (extent + before + after < 0) {
       Fail(Reason::kShape, "pads {} cut more than shape {} has", ToString(widths),
            ToString(x.shape()));
     }
-    inner = Slice(inner, axis, start, stop);
+    starts.push_back(std::clamp<int64_t>(-before, 0, extent));
+    stops.push_back(std::clamp<int64_t>(extent + after, starts.back(), extent));
+    // What is left to cut at one end is cut from what the other end adds.
+    const int64_t total = extent + before + after - (stops.back() - starts.back());
+    const int64_t first = std::clamp<int64_t>(before, 0, total);
+    added.insert(added.end(), {first, total - first});
   }
+  const Array inner = Do("slice", x, {{"starts", starts}, {"stops", stops}});
   if (std::ranges::count(added, 0) == 2 * rank) return inner;
   return Do("pad", {inner, fill}, {{"pad_width", added}, {"mode", mode}});
 }

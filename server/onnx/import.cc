@@ -11,7 +11,7 @@
 #include "kernels/graph/graph.h"
 #include "server/onnx/node.h"
 #include "server/onnx/operators.h"
-#include "server/onnx/patterns.h"
+#include "server/onnx/passes.h"
 #include "server/runtime/session.h"
 
 namespace tensord::onnx {
@@ -205,7 +205,8 @@ class Importer {
       const absl::StatusOr<Model::Port> port = PortOf(output);
       body->declared.push_back(port.ok() ? std::optional(*port) : std::nullopt);
     }
-    Simplify(*body);
+    RecognisePatterns(*body);
+    FindLastUses(*body);
     return body;
   }
 

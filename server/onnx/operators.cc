@@ -66,8 +66,8 @@ const Operator* FindOperator(std::string_view name) {
     for (const Operators& family :
          {AttentionOperators(), ControlOperators(), CreationOperators(), DetectionOperators(),
           ElementwiseOperators(), IndexingOperators(), NetworkOperators(), QuantizationOperators(),
-          RecurrentOperators(), ReductionOperators(), SamplingOperators(), ShapeOperators(),
-          SignalOperators(), WindowOperators()}) {
+          RecurrentOperators(), ReductionOperators(), ResizeOperators(), SamplingOperators(),
+          ShapeOperators(), SignalOperators(), WindowOperators()}) {
       for (const Operator& op : family) all.emplace(op.name, op);
     }
     return all;

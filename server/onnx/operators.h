@@ -30,6 +30,7 @@ Operators NetworkOperators();
 Operators QuantizationOperators();
 Operators RecurrentOperators();
 Operators ReductionOperators();
+Operators ResizeOperators();
 Operators SamplingOperators();
 Operators ShapeOperators();
 Operators SignalOperators();

@@ -7,10 +7,13 @@ target_link_libraries(fuzz_graph PRIVATE tensord_graph tensord_cpu)
 add_executable(fuzz_files files.cc)
 target_link_libraries(fuzz_files PRIVATE tensord_formats)
 
+add_executable(fuzz_onnx onnx.cc)
+target_link_libraries(fuzz_onnx PRIVATE tensord_onnx)
+
 add_library(fuzz_replay OBJECT replay.cc)
 target_include_directories(fuzz_replay PRIVATE ${PROJECT_SOURCE_DIR})
 
-foreach(name decoder graph files)
+foreach(name decoder graph files onnx)
   # Kept out of bin/, which is what gets bundled.
   set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
   if(TENSORD_SANITIZE MATCHES fuzzer)

@@ -33,7 +33,7 @@ TYPES = ["", "bool", "int", "float", "string", "dtype", "ints", "number"]
 
 
 def slots(infos):
-    return ", ".join(x.name + "?" * x.optional + "..." * x.variadic for x in infos)
+    return ", ".join(x.name + "..." * x.variadic + "?" * x.optional for x in infos)
 
 
 def value(message):

@@ -163,6 +163,12 @@ def test_resizing_stays_in_bounds_whatever_the_scales(cpu):
             assert got.shape == (3,) and (mode == "cubic" or (got == 1).all())
 
 
+def test_resize_adds_its_shifts_to_the_places(cpu):
+    x = np.arange(12.0).reshape(3, 4)
+    got = cpu.one("resize", x, None, np.array([0, 0.25]), size=(3, 4), mode="linear")
+    assert_same(got, x + [0.25, 0.25, 0.25, 0])
+
+
 def test_resized_integers_round_and_saturate(cpu):
     x = np.array([0, 0, 255, 255], np.uint8)
     got = cpu.one("resize", x, size=8, mode="cubic")

@@ -80,14 +80,10 @@ Arrays BitCast(const Node& n) {
 }
 
 Arrays Dropout(const Node& n) {
-  const Array x = n[0];
-  const bool is_training = n[2].given() && ReadInt(n[2]) != 0;
-  const double ratio = !is_training ? 0 : n[1].given() ? ReadFloat(n[1]) : 0.5;
-  if (ratio == 0) return {x, n.Wants(1) ? n.Full(x.shape(), true, DType::kBool) : Array()};
-  const Scalar seed = n.Has("seed") ? Scalar(n.Int("seed") & INT64_MAX) : n.tracer().RandomSeed();
-  const Array kept =
-      AtMost(ratio, n.Make("random_uniform", {{"shape", x.shape()}, {"seed", seed}}));
-  return {Where(kept, x * (1 / (1 - ratio)), 0), kept};
+  if (n[2].given() && ReadInt(n[2]) != 0 && (!n[1].given() || ReadFloat(n[1]) != 0)) {
+    Fail(Reason::kValue, "training_mode is not supported; export the model for inference");
+  }
+  return {n[0], n.Wants(1) ? n.Full(n[0].shape(), true, DType::kBool) : Array()};
 }
 
 Array Softplus(const Node& /*n*/, const Array& x) { return Do("logaddexp", {x, 0}); }

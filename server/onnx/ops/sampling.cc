@@ -196,119 +196,6 @@ Arrays RoiAlign(const Node& n) {
   return Cast(MoveAxis(pooled, -1, 1), n[0].dtype());
 }
 
-// Where the sample i lies along one axis, for the modes that our `resize` has no name for: at
-// i / scale + shift.
-struct Line {
-  double scale;
-  double shift;
-};
-
-Line LineOf(const std::string& mode, double extent, double size, double scale, double from,
-            double to) {
-  const double centred = 0.5 / scale - 0.5;
-  if (mode == "tf_crop_and_resize") {
-    if (size == 1) return {1, (from + to) * (extent - 1) / 2};
-    return {(size - 1) / ((to - from) * (extent - 1)), from * (extent - 1)};
-  }
-  if (mode == "tf_half_pixel_for_nn") return {scale, 0.5 / scale};
-  if (mode == "half_pixel_symmetric") return {scale, centred + (extent - size / scale) / 2};
-  return {scale, size == 1 ? 0 : centred};
-}
-
-// The new extents along `axes`, and the scale of each.
-std::pair<Ints, Floats> SizesAndScales(const Node& n, const Ints& axes) {
-  const bool is_old = n.opset() < 11;
-  Ints sizes = n[3].given() ? ReadInts(n[3]) : Ints();
-  Floats scales = !sizes.empty()    ? Floats()
-                  : n.Has("scales") ? n.Get<Floats>("scales")
-                                    : ReadFloats(n[is_old ? 1 : 2]);
-  if (sizes.size() + scales.size() != axes.size()) {
-    Fail(Reason::kShape, "it needs a size or a scale for each of {} axes", axes.size());
-  }
-  const auto extent = [&](size_t i) { return static_cast<double>(Extent(n[0], axes[i])); };
-  const auto whole = [](double size) { return CheckedSize("a size", CastTo<int64_t>(size), 0); };
-  if (sizes.empty()) {
-    for (size_t i = 0; i < axes.size(); ++i)
-      sizes.push_back(whole(static_cast<float>(extent(i) * scales[i])));
-    return {sizes, scales};
-  }
-  for (size_t i = 0; i < axes.size(); ++i)
-    scales.push_back(static_cast<double>(sizes[i]) / extent(i));
-  const std::string policy = n.Text("keep_aspect_ratio_policy", "stretch");
-  if (policy == "stretch") return {sizes, scales};
-  scales.assign(axes.size(),
-                policy == "not_larger" ? std::ranges::min(scales) : std::ranges::max(scales));
-  for (size_t i = 0; i < axes.size(); ++i) sizes[i] = whole(extent(i) * scales[i] + 0.5);
-  return {sizes, scales};
-}
-
-// Also Upsample, and Resize as it was before opset 11.
-Arrays Resize(const Node& n) {
-  const bool is_old = n.opset() < 11;
-  const Ints listed = n.Get<Ints>("axes", Between(0, n[0].rank()));
-  const auto [all_sizes, all_scales] = SizesAndScales(n, listed);
-  const std::string coordinates =
-      n.Text("coordinate_transformation_mode", is_old ? "asymmetric" : "half_pixel");
-  const bool crops = coordinates == "tf_crop_and_resize";
-  const Floats region = crops ? ReadFloats(n[1]) : Floats(2 * listed.size());
-  const bool is_centred =
-      coordinates == "half_pixel" ||
-      (coordinates == "pytorch_half_pixel" &&
-       std::ranges::none_of(Between(0, std::ssize(listed)), [&, &sizes = all_sizes](int64_t i) {
-         return sizes[i] == 1 && Extent(n[0], listed[i]) != 1;
-       }));
-  const bool is_named = is_centred || coordinates == "asymmetric" || coordinates == "align_corners";
-
-  Ints axes;
-  Ints sizes;
-  Floats scales;
-  Floats shifts;
-  bool has_plain_ratios = is_named;
-  Array is_outside = false;
-  for (size_t i = 0; i < listed.size(); ++i) {
-    const auto extent = static_cast<double>(Extent(n[0], listed[i]));
-    const auto size = static_cast<double>(all_sizes[i]);
-    const double from = region.at(i);
-    const double to = region.at(listed.size() + i);
-    if (size == extent && all_scales[i] == 1 && (!crops || (from == 0 && to == 1))) continue;
-    const Line line = is_named ? Line{all_scales[i], 0}
-                               : LineOf(coordinates, extent, size, all_scales[i], from, to);
-    axes.push_back(listed[i]);
-    sizes.push_back(all_sizes[i]);
-    scales.push_back(line.scale);
-    shifts.push_back(line.shift);
-    has_plain_ratios &= line.scale == size / extent;
-    if (!crops) continue;
-    // Rounding must not push the last sample over the edge.
-    constexpr double kSlack = 1e-9;
-    const Array place = n.Counting(all_sizes[i], DType::kFloat64) / line.scale + line.shift;
-    is_outside = is_outside | Along(Less(place, -kSlack) | Less(extent - 1 + kSlack, place),
-                                    listed[i], n[0].rank());
-  }
-  if (axes.empty()) return n[0];
-
-  const std::string mode = n.Text("mode", "nearest");
-  std::string rounding = n.Text("nearest_mode", is_old ? "floor" : "round_prefer_floor");
-  if (rounding.starts_with("round"))
-    rounding = rounding.ends_with("floor") ? "half_down" : "half_up";
-  const Array y = Do("resize",
-                     {n[0], has_plain_ratios ? Array() : n.Constant(scales),
-                      is_named ? Array() : n.Constant(shifts)},
-                     {{"size", sizes},
-                      {"axes", axes},
-                      {"mode", mode},
-                      {"rounding", rounding},
-                      {"coordinates", is_centred ? "half_pixel"
-                                      : is_named ? coordinates
-                                                 : "asymmetric"},
-                      {"cubic_coefficient", n.Float("cubic_coeff_a", -0.75)},
-                      {"antialias", n.Flag("antialias") && mode != "nearest"},
-                      {"exclude_outside", n.Flag("exclude_outside")}});
-  if (!crops) return y;
-  return Where(is_outside,
-               Cast(n.Full({}, n.Float("extrapolation_value", 0), DType::kFloat32), y.dtype()), y);
-}
-
 }  // namespace
 
 Operators SamplingOperators() {
@@ -318,17 +205,9 @@ Operators SamplingOperators() {
       {"GridSample", GridSample,
        "align_corners mode=nearest|linear|cubic|bilinear|bicubic "
        "padding_mode=zeros|border|reflection"},
-      {"Resize", Resize,
-       "antialias axes coordinate_transformation_mode=half_pixel|half_pixel_symmetric|"
-       "pytorch_half_pixel|align_corners|asymmetric|tf_half_pixel_for_nn|tf_crop_and_resize "
-       "cubic_coeff_a exclude_outside extrapolation_value "
-       "keep_aspect_ratio_policy=stretch|not_larger|not_smaller mode=nearest|linear|cubic "
-       "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil",
-       11},
       {"RoiAlign", RoiAlign,
        "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max output_height "
        "output_width sampling_ratio spatial_scale"},
-      {"Upsample", Resize, "mode=nearest|linear scales", 7},
   };
 }
 
