@@ -87,10 +87,10 @@ class Harness:
         line = process.stdout.readline()
         return Server(process, line.split()[-1], time.perf_counter() - start) if line else None
 
-    def tensord(self, stack: ExitStack, env: Mapping[str, str]) -> Server:
+    def tensord(self, stack: ExitStack, env: Mapping[str, str], *more: str) -> Server:
         flags = ["--listen=127.0.0.1:0", f"--threads={self.threads}", "--max-message-size=512MiB"]
         env = {"XDG_STATE_HOME": str(self.folder / "state"), **env}
-        server = self.serve(stack, [self.build / "bin/tensord", *flags], env)
+        server = self.serve(stack, [self.build / "bin/tensord", *flags, *more], env)
         assert server, "tensord did not start"
         return server
 

@@ -14,6 +14,7 @@ PACKAGES = {
     "numerics": ["numpy", "torch"],
     "products": ["numpy", "torch", "onnxruntime", "jax"],
     "models": ["numpy", "torch", "onnxruntime"],
+    "inference": ["onnxruntime", "tritonclient", "torch", "transformers"],
     "cliffs": ["numpy"],
     "calls": ["numpy", "grpcio"],
     "storage": ["numpy"],

@@ -12,6 +12,7 @@ from pathlib import Path
 import calls
 import cliffs
 import compare
+import inference
 import kernels
 import models
 import numerics
@@ -101,6 +102,7 @@ def run(harness: Harness, arguments: argparse.Namespace) -> None:
         ),
         "products": products.report(harness, arguments.only, arguments.without),
         "models": models.report(harness, arguments.only, arguments.without),
+        "inference": inference.report(harness, arguments.only),
         "calls": calls.report(harness),
         "programs": programs.report(harness, arguments.only),
         "numerics": numerics.report(harness, arguments.only),

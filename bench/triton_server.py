@@ -1,4 +1,4 @@
-"""NVIDIA Triton with a Python model that computes sin, from PyPI's nvidia-pytriton.
+"""NVIDIA Triton with one Python model, from PyPI's nvidia-pytriton, which has no other backend.
 
 That package needs NumPy 1, so it has an environment of its own, which BENCH_TRITON names.
 """
@@ -13,18 +13,17 @@ from pathlib import Path
 
 from harness import KEEP_PAGES, Contender, Harness, Server
 
-CONFIG = """
-backend: "python"
-input { name: "x" data_type: TYPE_FP32 dims: -1 }
-output { name: "y" data_type: TYPE_FP32 dims: -1 }
-instance_group { kind: KIND_CPU }
-"""
-MODEL = """
+HEAD = """
 import sys
 sys.path.insert(0, {packages!r})  # Triton's interpreter ignores PYTHONPATH.
 import numpy as np
 import triton_python_backend_utils as triton
-
+"""
+SIN_PORTS = """
+input { name: "x" data_type: TYPE_FP32 dims: -1 }
+output { name: "y" data_type: TYPE_FP32 dims: -1 }
+"""
+SIN = """
 class TritonPythonModel:
     def execute(self, requests):
         sines = (np.sin(request.inputs()[0].as_numpy()) for request in requests)
@@ -48,16 +47,20 @@ VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 VENV = Path(os.environ.get("BENCH_TRITON", "none")).absolute()
 
 
-def start(harness: Harness, stack: ExitStack) -> Server | None:
+def start(
+    harness: Harness, stack: ExitStack, name: str = "sin", ports: str = SIN_PORTS, source: str = SIN
+) -> Server | None:
     packages = VENV / f"lib/python{VERSION}/site-packages"
-    home, folder = packages / "pytriton/tritonserver", harness.folder / "triton"
+    home, folder = packages / "pytriton/tritonserver", harness.folder / f"triton-{name}"
     if not (stubs := home / "python_backend_stubs" / VERSION).exists():
         return None
     shutil.copytree(home / "backends", folder / "backends")
     shutil.copytree(stubs, folder / "backends/python", dirs_exist_ok=True)
-    (folder / "models/sin/1").mkdir(parents=True)
-    (folder / "models/sin/config.pbtxt").write_text(CONFIG)
-    (folder / "models/sin/1/model.py").write_text(MODEL.format(packages=str(packages)))
+    model = folder / "models" / name
+    (model / "1").mkdir(parents=True)
+    config = f'backend: "python" instance_group {{ kind: KIND_CPU }} {ports}'
+    (model / "config.pbtxt").write_text(config)
+    (model / "1/model.py").write_text(HEAD.format(packages=str(packages)) + source)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [
