@@ -131,12 +131,6 @@ absl::StatusOr<Tensor> ParseNpy(const BufferPtr& file, std::optional<DType> expe
   return header.ToTensor(Buffer::Part(file, header.offset, header.type.bytes()));
 }
 
-absl::StatusOr<Tensor> ReadNpy(const std::string& path) {
-  ASSIGN_OR_RETURN(const BufferPtr file, MapFile(path));
-  absl::StatusOr<Tensor> tensor = ParseNpy(file);
-  return tensor.ok() ? tensor : InContext(path, tensor.status());
-}
-
 std::string NpyHeader(const TensorType& type) {
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    SizeOf(type.dtype) == 1 ? '|' : '<', TypeCode(type.dtype),

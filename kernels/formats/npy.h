@@ -27,7 +27,6 @@ std::string NpyHeader(const TensorType& type);
 
 absl::Status WriteNpy(const Tensor& tensor, Sink sink);
 
-absl::StatusOr<Tensor> ReadNpy(const std::string& path);
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
 
 }  // namespace tensord
