@@ -27,8 +27,8 @@ endfunction()
 install_headers(client/cpp/tensord tensord client graph_builder)
 install_headers(kernels/core tensord/core attribute buffer dtype elements reason scalar shape tensor)
 
-install(DIRECTORY proto/tensord ${PROJECT_BINARY_DIR}/generated/tensord
-  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}
+install(DIRECTORY proto/tensord/v1 ${PROJECT_BINARY_DIR}/generated/tensord/v1
+  DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tensord
   FILES_MATCHING PATTERN *.proto PATTERN *.pb.h PATTERN *.grpc.pb.h EXCLUDE)
 
 set(version_file ${PROJECT_BINARY_DIR}/package/tensordConfigVersion.cmake)

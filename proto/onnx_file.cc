@@ -1,8 +1,10 @@
 #include "proto/onnx_file.h"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <map>
+#include <set>
 
 #include <absl/strings/numbers.h>
 
@@ -34,7 +36,25 @@ void ListTensors(onnx::GraphProto& graph, std::vector<onnx::TensorProto*>& tenso
   ListTensors(*graph.mutable_node(), tensors);
 }
 
+// An input that has an initializer is a weight, which no caller gives.
+void ListPorts(const onnx::GraphProto& graph, WholeOnnx& whole) {
+  std::set<std::string_view> weights;
+  for (const onnx::TensorProto& tensor : graph.initializer()) weights.insert(tensor.name());
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    if (weights.contains(input.name())) continue;
+    whole.inputs.push_back({input.name(), DTypeOfOnnx(input.type().tensor_type().elem_type())});
+  }
+  for (const onnx::ValueInfoProto& output : graph.output()) whole.outputs.push_back(output.name());
+}
+
 }  // namespace
+
+std::optional<DType> DTypeOfOnnx(int64_t number) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"undefined", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string",
+       "bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"});
+  return number >= 0 && number < std::ssize(kNames) ? DTypeNamed(kNames[number]) : std::nullopt;
+}
 
 absl::StatusOr<ExternalData> FindExternalData(const onnx::TensorProto& tensor,
                                               const fs::path& folder) {
@@ -70,17 +90,19 @@ absl::StatusOr<ExternalData> FindExternalData(const onnx::TensorProto& tensor,
   return data;
 }
 
-absl::StatusOr<std::string> ReadWholeOnnx(const fs::path& path, size_t limit) {
-  ASSIGN_OR_RETURN(std::string bytes, ReadFile(path));
+absl::StatusOr<WholeOnnx> ReadWholeOnnx(const fs::path& path, size_t limit) {
+  WholeOnnx whole;
+  ASSIGN_OR_RETURN(whole.bytes, ReadFile(path));
   onnx::ModelProto model;
   // The server says what is wrong with it.
-  if (!model.ParseFromString(bytes) || !model.has_graph()) return bytes;
+  if (!model.ParseFromString(whole.bytes) || !model.has_graph()) return whole;
+  ListPorts(model.graph(), whole);
   std::vector<onnx::TensorProto*> tensors;
   ListTensors(*model.mutable_graph(), tensors);
   for (auto& function : *model.mutable_functions()) ListTensors(*function.mutable_node(), tensors);
   std::erase_if(tensors, [](const auto* tensor) { return tensor->data_location() != 1; });
 
-  size_t size = bytes.size();
+  size_t size = whole.bytes.size();
   for (onnx::TensorProto* tensor : tensors) {
     const std::string context = fmt::format("{}: tensor {}", path.string(), Quote(tensor->name()));
     const absl::StatusOr<ExternalData> data =
@@ -103,7 +125,8 @@ absl::StatusOr<std::string> ReadWholeOnnx(const fs::path& path, size_t limit) {
                  "{} has more than the {} that a request may; put it in the server's --models",
                  path.string(), FormatBytes(limit));
   }
-  return tensors.empty() ? std::move(bytes) : model.SerializeAsString();
+  if (!tensors.empty()) whole.bytes = model.SerializeAsString();
+  return whole;
 }
 
 }  // namespace tensord

@@ -1,11 +1,15 @@
-// ONNX files whose tensors are in other files.
+// What the server and its clients both read of an ONNX file.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include <absl/status/statusor.h>
+
+#include "kernels/core/dtype.h"
 
 namespace tensord {
 namespace onnx {
@@ -23,7 +27,23 @@ struct ExternalData {
 absl::StatusOr<ExternalData> FindExternalData(const onnx::TensorProto& tensor,
                                               const std::filesystem::path& folder);
 
-// The model of a file, with its external data put in. Fails if it would pass `limit` bytes.
-absl::StatusOr<std::string> ReadWholeOnnx(const std::filesystem::path& path, size_t limit);
+// By ONNX's number of an element type. None if we do not have the type.
+std::optional<DType> DTypeOfOnnx(int64_t number);
+
+struct WholeOnnx {
+  struct Input {
+    std::string name;
+    std::optional<DType> dtype;
+  };
+
+  // The model, with its external data put in.
+  std::string bytes;
+  // Both are empty if the bytes are no model.
+  std::vector<Input> inputs;
+  std::vector<std::string> outputs;
+};
+
+// Fails if it would pass `limit` bytes.
+absl::StatusOr<WholeOnnx> ReadWholeOnnx(const std::filesystem::path& path, size_t limit);
 
 }  // namespace tensord

@@ -55,12 +55,13 @@ FileOperand SplitMember(const std::string& text) {
   return {text};
 }
 
-absl::StatusOr<Operand> ParseOperand(const std::string& text, const TableOptions& table) {
+absl::StatusOr<Operand> ParseOperand(const std::string& text, const TableOptions& table,
+                                     std::optional<DType> declared) {
   if (text.starts_with('@')) return RemoteTensor{text.substr(1)};
   if (absl::EqualsIgnoreCase(text, "none")) return std::nullopt;
   const size_t mark = std::min(text.find_first_of(":["), text.size());
   const std::string prefix = text.substr(0, mark);
-  const std::optional<DType> dtype = mark < text.size() ? DTypeNamed(prefix) : std::nullopt;
+  std::optional<DType> dtype = mark < text.size() ? DTypeNamed(prefix) : std::nullopt;
   if (dtype && text[mark] == '[') {
     if (std::optional<Ints> shape = ParseInts(text.substr(mark))) return TensorType{*dtype, *shape};
     return Error(Reason::kMalformed, "{} is no type; for a tensor of these values, write {}:[...]",
@@ -70,6 +71,7 @@ absl::StatusOr<Operand> ParseOperand(const std::string& text, const TableOptions
     return Error(Reason::kDType, "{} is no dtype; see `tensorctl run --help`", Quote(prefix));
   }
   const std::string rest = dtype ? text.substr(mark + 1) : text;
+  if (!dtype) dtype = declared;
   const std::optional<Scalar> scalar = ParseScalar(rest);
   if (scalar && !dtype) return *scalar;
   const FileOperand file = SplitMember(rest);

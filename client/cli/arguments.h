@@ -21,8 +21,9 @@ struct FileOperand {
 FileOperand SplitMember(const std::string& text);
 
 // A file, [[1, 2], [3, 4]] or 0.5, each perhaps after "DTYPE:"; a bare type, float32[3, 4]; or
-// a resident tensor, @w.
-absl::StatusOr<Operand> ParseOperand(const std::string& text, const TableOptions& table);
+// a resident tensor, @w. `declared` is the dtype for text that names none.
+absl::StatusOr<Operand> ParseOperand(const std::string& text, const TableOptions& table,
+                                     std::optional<DType> declared = std::nullopt);
 
 // Each is NAME=VALUE, where the value's look gives its type.
 absl::StatusOr<Attributes> ParseAttributes(const std::vector<std::string>& assignments);

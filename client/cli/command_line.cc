@@ -52,9 +52,19 @@ Examples:
   tensorctl graph g.txtpb x.npy -o y.npy
   tensorctl explain g.txtpb 'x=float32[1024, 1024]'    (a type is enough to explain))";
 
+constexpr const char* kCallHelp = R"(
+Give one operand per input of the model, in order or as NAME=OPERAND. Text is read as the dtype that
+the model declares. `tensorctl models` lists the server's models.
+
+Examples:
+  tensorctl call resnet images.npy -o scores.npy
+  tensorctl call minilm/2 input_ids=ids.csv attention_mask=mask.csv token_type_ids=types.csv
+  tensorctl call model.onnx '[[1, 2, 3]]'
+  tensorctl explain resnet 'float32[8, 3, 224, 224]')";
+
 constexpr const char* kStreamHelp =
-    R"(Each line is a run or graph command. All are checked, and their files read, before the first is sent.
-They run in order, each in one message:
+    R"(Each line is a run, graph or call command. All are checked, and their files read, before the first
+is sent. They run in order, each in one message:
 
   run tile '[1, 2]' -a repetitions=3 --store-as x
   run multiply @x 0.5 --release x)";
@@ -214,7 +224,11 @@ void AddRunCommands(CLI::App& app, CommandLine& line) {
   CLI::App& graph = AddCommand(app, line, "graph", "Run a graph", Run);
   graph.add_option("file", line.subject, "The graph; - for standard input")->required();
   graph.footer(std::string(kOperandHelp) + kGraphHelp);
-  for (CLI::App* sub : {&run, &graph}) {
+  CLI::App& call =
+      AddCommand(app, line, "call", "Run a model of the server, or an .onnx file", Run);
+  call.add_option("model", line.subject, "NAME, NAME/VERSION or FILE.onnx")->required();
+  call.footer(std::string(kOperandHelp) + kCallHelp);
+  for (CLI::App* sub : {&run, &graph, &call}) {
     TakeOperands(*sub, line);
     TakeOutputs(*sub, line);
     AsTensorName(
@@ -264,14 +278,19 @@ void AddOtherCommands(CLI::App& app, CommandLine& line) {
   stream.add_option("file", line.subject, "The commands (default: standard input)");
   stream.add_flag("--keep-going", line.keep_going, "Run the lines after one that failed");
   stream.footer(kStreamHelp);
-  CLI::App& explain = AddCommand(app, line, "explain",
-                                 "Show how a graph would run, without running it", ExplainGraph);
-  explain.add_option("file", line.subject, "The graph; - for standard input")->required();
+  CLI::App& explain =
+      AddCommand(app, line, "explain", "Show how a graph or a model would run, without running it",
+                 ExplainGraph);
+  explain
+      .add_option("graph", line.subject, "Its file, - for standard input, or a model as for `call`")
+      ->required();
   explain.add_flag("--dot", line.dot, "Print the plan for Graphviz");
   explain.footer(std::string(kOperandHelp) + kGraphHelp);
   TakeOperands(explain, line);
   AddCommand(app, line, "ops", "List the ops, or describe one", ShowOps)
       .add_option("op", line.subject, "The op to describe");
+  AddCommand(app, line, "models", "List the server's models, or describe one", ShowModels)
+      .add_option("model", line.subject, "NAME or NAME/VERSION");
   AddCommand(app, line, "info", "Show the server's version, devices and limits", ShowInfo);
   AddCommand(app, line, "health", "Exit 0 if the server is serving, else 1", ShowHealth)
       .add_option("--healthz", line.healthz,
@@ -332,8 +351,8 @@ absl::StatusOr<CommandLine> ParseStreamLine(const std::string& text) try {
         word.size() > 1 && word.front() == word.back() && (word[0] == '\'' || word[0] == '"');
     if (is_quoted) word = word.substr(1, word.size() - 2);
   }
-  if (words.empty() || (words[0] != "run" && words[0] != "graph")) {
-    return Error(Reason::kMalformed, "expected `run` or `graph`, not {}", Quote(text));
+  if (words.empty() || (words[0] != "run" && words[0] != "graph" && words[0] != "call")) {
+    return Error(Reason::kMalformed, "expected `run`, `graph` or `call`, not {}", Quote(text));
   }
   app.parse(Words(words));
   return line;

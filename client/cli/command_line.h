@@ -31,7 +31,7 @@ struct CommandLine {
   std::string healthz;
 
   std::string device;
-  // An op's name, a tensor's name, or a file.
+  // The name of an op, a model, a tensor or a file.
   std::string subject;
   std::vector<std::string> operands;
   std::vector<std::string> attributes;
@@ -52,7 +52,7 @@ struct CommandLine {
 // Prints and exits after --help, --version or a mistake.
 CommandLine ParseCommandLine(int argc, char** argv);
 
-// A line of a file for `stream`: a `run` or `graph` command, without the flags of a connection.
+// A line of a file for `stream`: `run`, `graph` or `call`, without the flags of a connection.
 absl::StatusOr<CommandLine> ParseStreamLine(const std::string& text);
 
 }  // namespace tensord

@@ -8,7 +8,7 @@
 namespace tensord {
 
 // compute_commands.cc
-absl::Status Run(const CommandLine& line);  // An op or a graph.
+absl::Status Run(const CommandLine& line);  // An op, a graph or a model.
 absl::Status RunStream(const CommandLine& line);
 absl::Status ExplainGraph(const CommandLine& line);
 
@@ -22,6 +22,7 @@ absl::Status ReleaseTensors(const CommandLine& line);
 
 // server_commands.cc
 absl::Status ShowOps(const CommandLine& line);
+absl::Status ShowModels(const CommandLine& line);
 absl::Status ShowInfo(const CommandLine& line);
 absl::Status ShowHealth(const CommandLine& line);
 

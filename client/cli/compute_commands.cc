@@ -1,10 +1,11 @@
-// The commands that run or explain ops and graphs.
+// The commands that run or explain ops, graphs and models.
 #include <algorithm>
 #include <deque>
 #include <filesystem>
 #include <set>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 #include <fmt/ranges.h>
@@ -31,9 +32,9 @@ constexpr size_t kMostBytesInARequest = 64 << 20;
 // The server's ops, fetched when one is first asked for.
 class Ops {
  public:
-  // Null for a graph, and for an unknown op, which the call itself will report.
+  // Null for a graph or a model, and for an unknown op, which the call itself will report.
   absl::StatusOr<const v1::OpInfo*> Of(const Work& work, const Client& client) {
-    if (work.graph) return nullptr;
+    if (!work.is_op()) return nullptr;
     if (list_.ops().empty()) {
       ASSIGN_OR_RETURN(list_, client.ListOps(OptionsOf(work.line)));
     }
@@ -63,7 +64,7 @@ absl::StatusOr<size_t> CountResults(const Work& work, const v1::OpInfo* op) {
 
 // What the server says that the work would give. An op is asked about as a graph of one node.
 absl::StatusOr<v1::ExplainResponse> Foresee(const Work& work, const Client& client, Ops& ops) {
-  if (work.graph) return client.Explain(*work.graph, work.operands, OptionsOf(work.line));
+  if (!work.is_op()) return work.Explain(client);
   ASSIGN_OR_RETURN(const v1::OpInfo* op, ops.Of(work, client));
   ASSIGN_OR_RETURN(const size_t count, CountResults(work, op));
   GraphBuilder builder;
@@ -147,7 +148,7 @@ absl::StatusOr<Result> Compute(const Work& work, const Client& client, Ops& ops)
 
 // `op` may be null if the name will not be used.
 std::string NameOfResult(const Work& work, const v1::OpInfo* op, int index) {
-  if (work.graph) return work.graph->outputs(index);
+  if (!work.is_op()) return work.output_names.at(index);
   if (op == nullptr) return "";
   const v1::SlotInfo& first = op->outputs(0);
   return first.variadic() ? fmt::format("{}_{}", first.name(), index) : op->outputs(index).name();
@@ -195,10 +196,11 @@ absl::Status AtLine(int number, const absl::Status& status) {
   return InContext(fmt::format("line {}", number), status);
 }
 
-absl::StatusOr<Work> ReadWork(const std::string& command, bool json,
-                              std::set<std::filesystem::path>& written) {
+absl::StatusOr<Work> ReadWork(const std::string& command, const CommandLine& stream,
+                              const Client& client, std::set<std::filesystem::path>& written) {
   ASSIGN_OR_RETURN(CommandLine line, ParseStreamLine(command));
-  line.json = json;
+  line.json = stream.json;
+  line.timeout = stream.timeout;
   for (const std::string& operand : line.operands) {
     const std::string path = SplitMember(operand).path;
     if (!written.contains(Canonical(path)) &&
@@ -213,12 +215,13 @@ absl::StatusOr<Work> ReadWork(const std::string& command, bool json,
   for (const std::string& path : line.outputs) {
     if (path != "-") written.insert(Canonical(path));
   }
-  return ReadWork(line);
+  return ReadWork(line, client);
 }
 
 // All of them, so that a mistake in any is found before the first is sent.
 absl::StatusOr<std::vector<StreamLine>> ReadStream(const CommandLine& line) {
   ASSIGN_OR_RETURN(const std::string text, ReadText(line.subject.empty() ? "-" : line.subject));
+  ASSIGN_OR_RETURN(const Client client, Connect(line));
   std::vector<StreamLine> steps;
   std::set<std::filesystem::path> written;
   int number = 0;
@@ -226,7 +229,7 @@ absl::StatusOr<std::vector<StreamLine>> ReadStream(const CommandLine& line) {
     ++number;
     const std::string command(absl::StripAsciiWhitespace(raw));
     if (command.empty() || command.starts_with('#')) continue;
-    absl::StatusOr<Work> work = ReadWork(command, line.json, written);
+    absl::StatusOr<Work> work = ReadWork(command, line, client, written);
     if (!work.ok()) return AtLine(number, work.status());
     steps.push_back({number, *std::move(work)});
   }
@@ -236,7 +239,8 @@ absl::StatusOr<std::vector<StreamLine>> ReadStream(const CommandLine& line) {
 }  // namespace
 
 absl::Status Run(const CommandLine& line) {
-  ASSIGN_OR_RETURN(const Work work, ReadWork(line));
+  ASSIGN_OR_RETURN(const Client sessionless, Connect(line));
+  ASSIGN_OR_RETURN(const Work work, ReadWork(line, sessionless));
   ASSIGN_OR_RETURN(const Client client, ConnectFor(line, NeedsSession(line, work.operands)));
   Ops ops;
   if (MayNotFit(line)) RETURN_IF_ERROR(CheckResultsWillFit(work, client, ops));
@@ -283,11 +287,11 @@ absl::Status RunStream(const CommandLine& line) {
 }
 
 absl::Status ExplainGraph(const CommandLine& line) {
-  ASSIGN_OR_RETURN(const Work work, ReadWork(line));
-  const v1::Graph& graph = work.graph.value();
+  ASSIGN_OR_RETURN(const Client sessionless, Connect(line));
+  ASSIGN_OR_RETURN(const Work work, ReadWork(line, sessionless));
+  const std::vector<std::string>& names = work.output_names;
   ASSIGN_OR_RETURN(const Client client, ConnectFor(line, NeedsSession(line, work.operands)));
-  ASSIGN_OR_RETURN(const v1::ExplainResponse plan,
-                   client.Explain(graph, work.operands, OptionsOf(line)));
+  ASSIGN_OR_RETURN(const v1::ExplainResponse plan, work.Explain(client));
   if (line.dot) return line.json ? PrintJson({{"dot", plan.dot()}}) : Print(plan.dot());
   Json json = {{"steps", Json::array()},
                {"tensors", Json::array()},
@@ -301,10 +305,10 @@ absl::Status ExplainGraph(const CommandLine& line) {
                         fmt::join(step.ops(), ", "));
   }
   if (plan.partial()) text += "later steps depend on the data, as does each extent of -1\n";
-  for (int i = 0; i < std::min(plan.outputs_size(), graph.outputs_size()); ++i) {
+  for (int i = 0; i < std::min(plan.outputs_size(), static_cast<int>(names.size())); ++i) {
     ASSIGN_OR_RETURN(const TensorType type, DecodeExplainedType(plan.outputs(i)));
-    json["tensors"].push_back(Describe(graph.outputs(i), type));
-    text += fmt::format("output {}: {}\n", graph.outputs(i), ToString(type));
+    json["tensors"].push_back(Describe(names[i], type));
+    text += fmt::format("output {}: {}\n", absl::Utf8SafeCHexEscape(names[i]), ToString(type));
   }
   if (!plan.partial() || !plan.steps().empty()) {
     text += fmt::format("peak memory{}: {}\n", plan.partial() ? " until then" : "",

@@ -79,7 +79,9 @@ absl::Status PrintAsText(const CommandLine& line, const NamedResult& result) {
     return stored->content ? PrintElements(*stored->content, shorten, Print) : absl::OkStatus();
   }
   if (!line.outputs.empty()) return absl::OkStatus();
-  if (line.name == "graph") RETURN_IF_ERROR(Print(absl::Utf8SafeCHexEscape(result.name) + ": "));
+  if (line.name == "graph" || line.name == "call") {
+    RETURN_IF_ERROR(Print(absl::Utf8SafeCHexEscape(result.name) + ": "));
+  }
   return PrintTensor(std::get<Tensor>(result.tensor), shorten, Print);
 }
 

@@ -2,6 +2,7 @@
 #include <map>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
@@ -66,6 +67,51 @@ Json ToJson(const v1::GetServerInfoResponse& info) {
           {"limits", std::map<std::string, uint64_t>(info.limits().begin(), info.limits().end())}};
 }
 
+using Ports = google::protobuf::RepeatedPtrField<v1::PortInfo>;
+
+Json ToJson(const Ports& ports) {
+  Json list = Json::array();
+  for (const v1::PortInfo& port : ports) {
+    list.push_back({{"name", port.name()},
+                    {"dtype", LastWord(v1::DataType_Name(port.dtype()))},
+                    {"shape", port.any_rank() ? Json() : Json(port.shape())}});
+  }
+  return list;
+}
+
+Json ToJson(const v1::ModelInfo& model) {
+  Json json = {{"name", model.name()},
+               {"version", model.version()},
+               {"default", model.is_default()},
+               {"ready", model.error().empty()}};
+  json.update(model.error().empty() ? Json{{"inputs", ToJson(model.inputs())},
+                                           {"outputs", ToJson(model.outputs())},
+                                           {"device", model.device()},
+                                           {"weight_bytes", model.weight_bytes()}}
+                                    : Json{{"error", model.error()}});
+  return json;
+}
+
+// A line for each: "input x: float32[-1, 3]".
+std::string Listed(std::string_view kind, const Ports& ports) {
+  std::string text;
+  for (const v1::PortInfo& port : ports) {
+    text += fmt::format("{} {}: {}[{}]\n", kind, absl::Utf8SafeCHexEscape(port.name()),
+                        LastWord(v1::DataType_Name(port.dtype())),
+                        port.any_rank() ? "..." : fmt::to_string(fmt::join(port.shape(), ", ")));
+  }
+  return text;
+}
+
+std::string Summary(const v1::ModelInfo& model) {
+  const std::string state = model.error().empty()
+                                ? fmt::format("ready on {}, {} of weights", model.device(),
+                                              FormatBytes(model.weight_bytes()))
+                                : "not ready: " + model.error();
+  return fmt::format("{}/{}{}: {}\n", absl::Utf8SafeCHexEscape(model.name()), model.version(),
+                     model.is_default() ? " (default)" : "", state);
+}
+
 }  // namespace
 
 absl::Status ShowOps(const CommandLine& line) {
@@ -88,6 +134,24 @@ absl::Status ShowOps(const CommandLine& line) {
   if (!ops.empty()) return line.json ? PrintJson({{"ops", ops}}) : Print(text);
   return Error(Reason::kUnknownOp, "unknown op {}; `tensorctl ops` lists them",
                Quote(line.subject));
+}
+
+absl::Status ShowModels(const CommandLine& line) {
+  ASSIGN_OR_RETURN(const Client client, Connect(line));
+  if (!line.subject.empty()) {
+    ASSIGN_OR_RETURN(const v1::ModelInfo model, client.GetModel(line.subject, OptionsOf(line)));
+    if (line.json) return PrintJson({{"models", Json::array({ToJson(model)})}});
+    return Print(Summary(model) + Listed("input", model.inputs()) +
+                 Listed("output", model.outputs()));
+  }
+  ASSIGN_OR_RETURN(const v1::ListModelsResponse list, client.ListModels(OptionsOf(line)));
+  Json models = Json::array();
+  std::string text;
+  for (const v1::ModelInfo& model : list.models()) {
+    models.push_back(ToJson(model));
+    text += Summary(model);
+  }
+  return line.json ? PrintJson({{"models", models}}) : Print(text);
 }
 
 absl::Status ShowInfo(const CommandLine& line) {

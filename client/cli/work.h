@@ -1,4 +1,4 @@
-// An op or a graph with its operands, as a command line gives them.
+// An op, a graph or a model with its operands, as a command line gives them.
 #pragma once
 
 #include <algorithm>
@@ -14,16 +14,21 @@
 
 namespace tensord {
 
-// What a command asks to have computed: a graph, or else the op that is its subject.
+// What a command asks to have computed: a graph, a model, or else the op that is its subject.
 struct Work {
   CommandLine line;
   std::optional<v1::Graph> graph;
+  std::optional<ModelSource> model;
+  // Those of the graph or the model.
+  std::vector<std::string> output_names;
   Attributes attributes;
   std::vector<Operand> operands;
 
+  bool is_op() const { return !graph && !model; }
+
   // Of an op, as many as the command line has places for. Only the server knows the true count.
   size_t result_count() const {
-    if (graph) return graph->outputs_size();
+    if (!is_op()) return output_names.size();
     return std::max<size_t>(line.store_as.empty() ? line.outputs.size() : line.store_as.size(), 1);
   }
   bool stores(size_t result) const {
@@ -36,12 +41,17 @@ struct Work {
 
   // Through a Client or a Pipeline.
   auto Send(auto& through, const std::vector<Operand>& inputs, const CallOptions& options) const {
+    if (model) return through.RunModel(*model, inputs, options);
     return graph ? through.Run(*graph, inputs, options)
                  : through.Execute(line.subject, inputs, attributes, options);
   }
+
+  // Not for an op.
+  absl::StatusOr<v1::ExplainResponse> Explain(const Client& client) const;
 };
 
-// Reads its files, once it has checked that the results have somewhere to go.
-absl::StatusOr<Work> ReadWork(const CommandLine& line);
+// Reads its files, once it has checked that the results have somewhere to go. Only for a model does
+// it ask the server anything.
+absl::StatusOr<Work> ReadWork(const CommandLine& line, const Client& client);
 
 }  // namespace tensord

@@ -70,6 +70,15 @@ absl::StatusOr<Result> Compute(const detail::Connection& connection, detail::Lea
   return request.Read(response, payloads);
 }
 
+absl::StatusOr<v1::ExplainResponse> AskToExplain(const detail::Connection& connection,
+                                                 v1::ExplainRequest request,
+                                                 const std::vector<Operand>& inputs,
+                                                 const CallOptions& options) {
+  for (const Operand& input : inputs) *request.add_inputs() = detail::Describe(input);
+  request.set_device(options.device);
+  return connection.Ask<v1::ExplainResponse>(TENSORD_METHOD("Explain"), request, options.timeout);
+}
+
 }  // namespace
 
 Credentials Credentials::FromEnvironment() { return {VariableOr("TENSORD_TOKEN", "")}; }
@@ -115,9 +124,37 @@ absl::StatusOr<v1::ExplainResponse> Client::Explain(const v1::Graph& graph,
                                                     const CallOptions& options) const {
   v1::ExplainRequest request;
   *request.mutable_graph() = graph;
-  for (const Operand& input : inputs) *request.add_inputs() = detail::Describe(input);
-  request.set_device(options.device);
-  return connection_->Ask<v1::ExplainResponse>(TENSORD_METHOD("Explain"), request, options.timeout);
+  return AskToExplain(*connection_, std::move(request), inputs, options);
+}
+
+absl::StatusOr<Result> Client::RunModel(const ModelSource& model,
+                                        const std::vector<Operand>& inputs,
+                                        const CallOptions& options) const {
+  return Compute(*connection_, lease_.get(), TENSORD_METHOD("Run"), detail::OfModel(model), inputs,
+                 options);
+}
+
+absl::StatusOr<v1::ExplainResponse> Client::ExplainModel(const ModelSource& model,
+                                                         const std::vector<Operand>& inputs,
+                                                         const CallOptions& options) const {
+  return AskToExplain(*connection_, detail::OfModel<v1::ExplainRequest>(model), inputs, options);
+}
+
+absl::StatusOr<v1::ListModelsResponse> Client::ListModels(const CallOptions& options) const {
+  return connection_->Ask<v1::ListModelsResponse>(TENSORD_METHOD("ListModels"),
+                                                  v1::ListModelsRequest(), options.timeout);
+}
+
+absl::StatusOr<v1::ModelInfo> Client::GetModel(std::string_view name,
+                                               const CallOptions& options) const {
+  if (name.empty()) return Error(Reason::kModelNotFound, "the model's name is empty");
+  v1::ListModelsRequest request;
+  request.set_model(std::string(name));
+  ASSIGN_OR_RETURN(const v1::ListModelsResponse list,
+                   connection_->Ask<v1::ListModelsResponse>(TENSORD_METHOD("ListModels"), request,
+                                                            options.timeout));
+  if (list.models().empty()) return Error(Reason::kMalformed, "the reply describes no model");
+  return list.models(0);
 }
 
 absl::StatusOr<v1::ListOpsResponse> Client::ListOps(const CallOptions& options) const {

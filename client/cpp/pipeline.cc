@@ -263,6 +263,11 @@ Pipeline::Reply Pipeline::RunById(std::string_view graph_id, const std::vector<O
                       options);
 }
 
+Pipeline::Reply Pipeline::RunModel(const ModelSource& model, const std::vector<Operand>& inputs,
+                                   const CallOptions& options) {
+  return state_->Send(v1::StreamRequest::kRunFieldNumber, detail::OfModel(model), inputs, options);
+}
+
 void Pipeline::Cancel() { state_->Cancel(); }
 
 }  // namespace tensord

@@ -30,6 +30,12 @@ absl::StatusOr<std::vector<Operand>> Bind(const v1::Graph& graph, const NamedOpe
   return ordered;
 }
 
+absl::StatusOr<std::vector<Operand>> Bind(const v1::ModelInfo& model, const NamedOperands& inputs) {
+  v1::Graph graph;
+  for (const v1::PortInfo& input : model.inputs()) graph.add_inputs(input.name());
+  return Bind(graph, inputs);
+}
+
 }  // namespace tensord
 
 namespace tensord::detail {

@@ -14,6 +14,18 @@ v1::ExecuteRequest OfOp(std::string_view op, const Attributes& attributes);
 v1::RunRequest OfGraph(const v1::Graph& graph);
 v1::RunRequest OfGraphId(std::string_view graph_id);
 
+// A RunRequest or an ExplainRequest.
+template <class Message = v1::RunRequest>
+Message OfModel(const ModelSource& model) {
+  Message request;
+  if (const auto* file = std::get_if<OnnxFile>(&model)) {
+    request.set_onnx(file->bytes);
+  } else {
+    request.set_model(std::get<std::string>(model));
+  }
+  return request;
+}
+
 // Without a tensor's content.
 v1::Operand Describe(const Operand& operand);
 

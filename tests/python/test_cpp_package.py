@@ -88,7 +88,8 @@ def test_no_path_leads_back(prefix):
 
 def test_headers_and_protos_are_under_one_name(prefix):
     assert os.listdir(prefix / "include") == ["tensord"]
-    assert files(ROOT / "proto/tensord") <= files(prefix / "include/tensord")
+    assert files(ROOT / "proto/tensord/v1") <= files(prefix / "include/tensord/v1")
+    assert not (prefix / "include/tensord/onnx").exists()
 
 
 def test_a_plain_install_has_the_package(prefix, run, tmp_path):

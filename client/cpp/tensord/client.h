@@ -65,6 +65,15 @@ using NamedOperands = std::map<std::string, Operand>;
 
 // The same in the graph's order. Fails with Reason::kMalformed unless each input has one.
 absl::StatusOr<std::vector<Operand>> Bind(const v1::Graph& graph, const NamedOperands& inputs);
+absl::StatusOr<std::vector<Operand>> Bind(const v1::ModelInfo& model, const NamedOperands& inputs);
+
+// The content of an ONNX file with no external data. The server loads it anew for each call.
+struct OnnxFile {
+  std::string bytes;
+};
+
+// A stored graph as "NAME" or "NAME/VERSION", or a file of the caller's own.
+using ModelSource = std::variant<std::string, OnnxFile>;
 
 struct CallOptions {
   // "cpu", "cuda" or "cuda:N". Empty: where the resident operands are, else the server's default.
@@ -187,6 +196,19 @@ class Client {
     return bound.ok() ? Explain(graph, *bound, options) : bound.status();
   }
 
+  // Run and Explain for a model, with one operand per input in the model's order.
+  absl::StatusOr<Result> RunModel(const ModelSource& model, const std::vector<Operand>& inputs,
+                                  const CallOptions& options = {}) const;
+  absl::StatusOr<v1::ExplainResponse> ExplainModel(const ModelSource& model,
+                                                   const std::vector<Operand>& inputs,
+                                                   const CallOptions& options = {}) const;
+
+  // Every version of every stored graph, ready or not.
+  absl::StatusOr<v1::ListModelsResponse> ListModels(const CallOptions& options = {}) const;
+  // "NAME" or "NAME/VERSION". Fails with Reason::kModelNotFound or Reason::kModelNotReady.
+  absl::StatusOr<v1::ModelInfo> GetModel(std::string_view name,
+                                         const CallOptions& options = {}) const;
+
   // The timeout is for the whole of it.
   Pipeline OpenPipeline(const CallOptions& options = {}) const;
 
@@ -265,6 +287,8 @@ class Pipeline {
             const CallOptions& options = {});
   Reply RunById(std::string_view graph_id, const std::vector<Operand>& inputs,
                 const CallOptions& options = {});
+  Reply RunModel(const ModelSource& model, const std::vector<Operand>& inputs,
+                 const CallOptions& options = {});
 
   // Stops the work. Replies that have not come fail with CANCELLED.
   void Cancel();

@@ -122,6 +122,18 @@ class GraphBuilder {
                                  const std::vector<GraphOperand>& operands,
                                  const Attributes& attributes = {});
 
+  // A stored graph, "NAME" or "NAME/VERSION", with an operand for each of its inputs.
+  GraphValue Call(const std::string& model, const std::vector<GraphOperand>& operands) {
+    return Apply("call", operands, {{"model", model}});
+  }
+
+  // One that has several outputs.
+  template <size_t kResults>
+  std::array<GraphValue, kResults> Call(const std::string& model,
+                                        const std::vector<GraphOperand>& operands) {
+    return Apply<kResults>("call", operands, {{"model", model}});
+  }
+
   // Each run returns its results in the order of these calls.
   void Output(std::string name, const GraphValue& value);
 
