@@ -42,18 +42,24 @@ void ListPorts(const onnx::GraphProto& graph, WholeOnnx& whole) {
   for (const onnx::TensorProto& tensor : graph.initializer()) weights.insert(tensor.name());
   for (const onnx::ValueInfoProto& input : graph.input()) {
     if (weights.contains(input.name())) continue;
-    whole.inputs.push_back({input.name(), DTypeOfOnnx(input.type().tensor_type().elem_type())});
+    const std::string type = OnnxTypeName(input.type().tensor_type().elem_type());
+    whole.inputs.push_back({input.name(), DTypeNamed(type)});
   }
   for (const onnx::ValueInfoProto& output : graph.output()) whole.outputs.push_back(output.name());
 }
 
 }  // namespace
 
-std::optional<DType> DTypeOfOnnx(int64_t number) {
+std::string OnnxTypeName(int64_t number) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"undefined", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string",
-       "bool", "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"});
-  return number >= 0 && number < std::ssize(kNames) ? DTypeNamed(kNames[number]) : std::nullopt;
+      {"undefined",      "float32",  "uint8",        "int8",           "uint16",
+       "int16",          "int32",    "int64",        "string",         "bool",
+       "float16",        "float64",  "uint32",       "uint64",         "complex64",
+       "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+       "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+       "uint2",          "int2"});
+  const bool is_known = number >= 0 && number < std::ssize(kNames);
+  return is_known ? std::string(kNames[number]) : std::to_string(number);
 }
 
 absl::StatusOr<ExternalData> FindExternalData(const onnx::TensorProto& tensor,

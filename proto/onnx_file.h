@@ -27,8 +27,8 @@ struct ExternalData {
 absl::StatusOr<ExternalData> FindExternalData(const onnx::TensorProto& tensor,
                                               const std::filesystem::path& folder);
 
-// By ONNX's number of an element type. None if we do not have the type.
-std::optional<DType> DTypeOfOnnx(int64_t number);
+// Of ONNX's element type with that number. It is our name if we have the type.
+std::string OnnxTypeName(int64_t number);
 
 struct WholeOnnx {
   struct Input {

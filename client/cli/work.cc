@@ -40,10 +40,12 @@ absl::StatusOr<std::vector<Operand>> ParseOperands(const std::vector<std::string
 }
 
 // Puts NAME=OPERAND in the place of the graph's input of that name, and the others in those left.
-absl::StatusOr<std::vector<std::string>> InGraphOrder(const std::vector<std::string>& names,
-                                                      const std::vector<std::string>& texts) {
+absl::StatusOr<std::vector<std::string>> InGraphOrder(const Work& work,
+                                                      const std::vector<std::string>& names) {
+  const std::vector<std::string>& texts = work.line.operands;
+  const std::string_view kind = work.model ? "model" : "graph";
   if (texts.size() != names.size()) {
-    return Error(Reason::kMalformed, "the graph has {} ({}), but {} came",
+    return Error(Reason::kMalformed, "the {} has {} ({}), but {} came", kind,
                  Counted(names.size(), "input"), fmt::join(names, ", "), texts.size());
   }
   std::vector<std::string> ordered(texts.size());
@@ -57,7 +59,7 @@ absl::StatusOr<std::vector<std::string>> InGraphOrder(const std::vector<std::str
          (text.starts_with('@') || std::filesystem::exists(SplitMember(text).path, ignored)))) {
       unnamed.push_back(text);
     } else if (name == names.end()) {
-      return Error(Reason::kMalformed, "the graph has no input {}; it has: {}",
+      return Error(Reason::kMalformed, "the {} has no input {}; it has: {}", kind,
                    Quote(text.substr(0, equals)), fmt::join(names, ", "));
     } else if (std::string& place = ordered[name - names.begin()]; place.empty()) {
       place = text.substr(equals + 1);
@@ -161,7 +163,7 @@ absl::StatusOr<Work> ReadWork(const CommandLine& line, const Client& client) {
     ASSIGN_OR_RETURN(work.attributes, ParseAttributes(line.attributes));
   } else {
     ASSIGN_OR_RETURN(inputs, ReadSubject(work, client));
-    ASSIGN_OR_RETURN(operands, InGraphOrder(inputs.names, line.operands));
+    ASSIGN_OR_RETURN(operands, InGraphOrder(work, inputs.names));
   }
   RETURN_IF_ERROR(CheckDestinations(work));
   ASSIGN_OR_RETURN(work.operands, ParseOperands(operands, inputs, line));

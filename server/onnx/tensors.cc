@@ -1,7 +1,6 @@
 #include "server/onnx/tensors.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <fstream>
 
@@ -11,15 +10,6 @@
 
 namespace tensord::onnx {
 namespace {
-
-// By ONNX's number, under our name if we have the type.
-constexpr auto kElementTypes = std::to_array<std::string_view>(
-    {"undefined",      "float32",  "uint8",        "int8",           "uint16",
-     "int16",          "int32",    "int64",        "string",         "bool",
-     "float16",        "float64",  "uint32",       "uint64",         "complex64",
-     "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
-     "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
-     "uint2",          "int2"});
 
 // More floats than this are a weight, which a GPU should not be sent with each call.
 constexpr int64_t kMostFloatsOnHost = 10;
@@ -85,8 +75,7 @@ absl::StatusOr<Writer> WriterOf(const TensorProto& tensor, const TensorType& typ
 }  // namespace
 
 absl::StatusOr<DType> DTypeOfNumber(int64_t number) {
-  const bool is_known = number >= 0 && number < std::ssize(kElementTypes);
-  const std::string name = is_known ? std::string(kElementTypes[number]) : std::to_string(number);
+  const std::string name = OnnxTypeName(number);
   if (const std::optional<DType> dtype = DTypeNamed(name)) return *dtype;
   return Error(Reason::kDType, "the element type {} is not supported", name);
 }
