@@ -46,6 +46,7 @@ from ._histograms import *  # noqa: F403
 from ._host import *  # noqa: F403
 from ._inspection import __array_namespace_info__, broadcast_shapes, can_cast, result_type
 from ._manipulation import *  # noqa: F403
+from ._models import Model, ModelInfo, Port
 from ._nan import *  # noqa: F403
 from ._networks import *  # noqa: F403
 from ._overrides import DownloadWarning
@@ -67,9 +68,10 @@ _overrides.defer_all(globals())
 
 __all__ = [
     "Array", "ArrayLike", "Client", "Compiled", "DType", "Device", "DownloadWarning", "Explanation",
-    "Profile", "Stats", "Tls", "__array_namespace_info__", "broadcast_shapes", "can_cast",
-    "compile", "connect", "current_client", "einsum", "fft", "finfo", "iinfo", "isdtype", "linalg",
-    "profile", "random", "reason_of", "result_type", "synchronize",
+    "Model", "ModelInfo", "Port", "Profile", "Stats", "Tls", "__array_namespace_info__",
+    "broadcast_shapes", "can_cast", "compile", "connect", "current_client", "einsum", "fft",
+    "finfo", "iinfo", "isdtype", "linalg", "profile", "random", "reason_of", "result_type",
+    "synchronize",
 ]  # fmt: skip
 __all__ += _accumulation.__all__
 __all__ += _creation.__all__

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from . import _dispatch, _elements, _keys, _overrides
+from . import _dispatch, _elements, _keys, _overrides, _wire
 from ._dtypes import INEXACT, as_dtype, float64
 from ._holder import as_operand, is_integer
+from ._layouts import row_major
 from ._methods import Methods, namespace
+from ._pipeline import saving
 from ._values import Device, Value
-from ._views import Part, View
+from ._views import Derived, Part, View
 from ._wire import Scalar
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -87,6 +90,14 @@ def part(name: str, x: Any) -> Array:
     return zeros
 
 
+def _moved(move: Callable[[NDArray[Any]], Any], x: Value) -> Value:
+    """For a view that no other op gives."""
+    layout = row_major(x.shape).rearranged(move)
+    assert layout is not None
+    shape, strides, offset, *_ = layout
+    return _dispatch.run("as_strided", x, shape=shape, strides=strides, offset=offset)
+
+
 def rearrange(
     op: str, x: Any, move: Callable[[NDArray[Any]], Any], /, **attributes: object
 ) -> Array:
@@ -94,7 +105,12 @@ def rearrange(
     if isinstance(x, Array) and not x._is_scalar:
         view = x._view
         if (layout := view.full_layout().rearranged(move)) is not None:
-            return _viewing(View(view.storage, layout))
+            if not saving.get():
+                return _viewing(View(view.storage, layout))
+            get = partial(_dispatch.run, op, **_wire.plain(attributes))
+            return _viewing(
+                Derived(view, layout, partial(_moved, move) if op == "identity" else get)
+            )
     return Array(_dispatch.run(op, as_operand(x), **attributes))
 
 
@@ -160,6 +176,8 @@ class Array(Methods):
     def T(self) -> Array:
         if not self.ndim:
             return self
+        if saving.get():
+            return rearrange("permute_dims", self, np.transpose, axes=range(self.ndim)[::-1])
         view = self._view
         return _viewing(View(view.storage, view.full_layout().reversed()))
 

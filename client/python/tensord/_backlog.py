@@ -12,9 +12,14 @@ from collections.abc import Iterable
 from ._batch import Batch, Wiring, cells_in
 from ._errors import lost_array, reason_of, without_node
 from ._lease import Lease
-from ._values import Cell, Failure, Node, Shelved
+from ._values import Cell, Failure, Node, Shelved, Signature
+from ._wire import v1
 
 _BLAMED = re.compile(r'node (\d+) \(|input "x(\d+)"')
+# Of a model's result and a tensor of the expected shape. Nothing uses its own result, so the server
+# only checks it.
+SHAPE_CHECK = Signature("stack", v1.Node(op="stack").SerializeToString())
+_RELOADED = "the model has been reloaded, and its results have other shapes now; call it again"
 
 
 def shelve(nodes: Iterable[Node]) -> None:
@@ -72,6 +77,7 @@ class Backlog:
     def __init__(self, lease: Lease) -> None:
         # Runs of nodes that are each meant to be one batch, in order.
         self.runs: deque[list[Node]] = deque()
+        self.failures = 0
         self._lease = lease
         # With its epoch. The arrays that a restart has cost share it, so it is told once.
         self._loss: tuple[int, Failure] | None = None
@@ -116,8 +122,9 @@ class Backlog:
             node = batch.nodes[int(named[1]) if named and named[1] else 0]
             message = without_node(str(error)) if named else f"{node[1].op}: {error}"
             error.args = (message,)
-            failure = self.note(Failure(error, node[4]))
-            for cell in node[3]:
+            is_stale = node[1] is SHAPE_CHECK
+            failure = self.note(Failure(RuntimeError(_RELOADED) if is_stale else error, node[4]))
+            for cell in cells_in(node[2]) if is_stale else node[3]:
                 cell.failure = failure
             self._put_back(spread_failures(self.runs.popleft()))
 
@@ -135,6 +142,7 @@ class Backlog:
         self._put_back(*kept)
 
     def note(self, failure: Failure) -> Failure:
+        self.failures += 1
         failures = self._lease.failures
         while failures and failures[-1].is_reported:
             failures.pop()

@@ -22,7 +22,7 @@ from ._wire import DTYPES, Fields, Message, v1
 # They can fail on their data, which must be told even if nothing uses their results.
 _CAN_FAIL = frozenset(
     """
-    accumulate_index bincount cholesky det eig eigh eigvals eigvalsh histogram inv lstsq
+    accumulate_index bincount call cholesky det eig eigh eigvals eigvalsh histogram inv lstsq
     lu matrix_norm matrix_power matrix_rank nanargmax nanargmin nanquantile pinv pow qr quantile
     random_categorical random_integers repeat searchsorted segment_max segment_mean segment_min
     segment_prod segment_sum select_index slogdet solve solve_triangular svd svdvals take
@@ -219,7 +219,8 @@ class Batch:
                 cell.type = found
             elif found != cell.type:
                 message = (
-                    f"the server has {found}, and not {cell.type}; was the array preloaded anew?"
+                    f"the server has {found}, and not {cell.type}; was the array preloaded anew, "
+                    "or a model reloaded?"
                 )
                 cell.failure = failure = failure or Failure(RuntimeError(message))
             cell.content = tensor.data or None

@@ -18,6 +18,7 @@ from ._creation import asarray
 from ._errors import cause_of_loss, reason_of, with_reason
 from ._holder import as_operand
 from ._lease import TEMPORARY
+from ._models import Model, ModelInfo, list_models
 from ._session import Session
 from ._values import Device
 from ._wire import DTYPES, Attributes, v1
@@ -99,6 +100,16 @@ class Client:
     def release(self, *names: str) -> None:
         """Drops stored arrays. Unknown names are ignored."""
         self._session.call("Release", v1.ReleaseRequest(names=names))
+
+    def model(self, name: str, version: int | None = None) -> Model:
+        """A stored graph of the server, as a function on arrays. By default its highest version."""
+        if not name:
+            raise ValueError("a model's name may not be empty")
+        return Model(self._session, name if version is None else f"{name}/{version}")
+
+    def models(self) -> list[ModelInfo]:
+        """Every version of the server's stored graphs, ready or not."""
+        return list_models(self._session)
 
     def execute(
         self,

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
-import numpy as np
-
-from . import _dispatch, _wire
+from . import _dispatch, _saving, _wire
 from ._array import Array
 from ._backlog import shelved_behind
 from ._batch import Wiring
+from ._connection import StrPath
 from ._creation import asarray
 from ._current import compiling_for
 from ._dtypes import DType, as_dtype
 from ._manipulation import broadcast_to
 from ._pipeline import mode
+from ._trees import arrays_in, device_of, map_leaves, on_server
 from ._types import described, type_of, types_of
 from ._values import Cell, Device, Failure, Input, hold
 from ._wire import Message, Shape, v1
@@ -29,58 +27,6 @@ from ._wire import Message, Shape, v1
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
-
-
-def _is_named_tuple(x: object) -> bool:
-    return isinstance(x, tuple) and hasattr(x, "_make")
-
-
-def _fields(x: object) -> dict[str, Any] | None:
-    if not dataclasses.is_dataclass(x) or isinstance(x, type):
-        return None
-    return {each.name: getattr(x, each.name) for each in dataclasses.fields(x)}
-
-
-def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Goes into tuples, named or not, lists, dicts and dataclasses, and copies what changes."""
-    is_sequence = type(tree) in (list, tuple) or _is_named_tuple(tree)
-    items = tree if type(tree) is dict else dict(enumerate(tree)) if is_sequence else _fields(tree)
-    if items is None:
-        return function(tree)
-    mapped = {key: _map_leaves(function, each) for key, each in items.items()}
-    if all(map(operator.is_, mapped.values(), items.values())):
-        return tree
-    if type(tree) is dict:
-        return mapped
-    if is_sequence:
-        return getattr(tree, "_make", type(tree))(mapped.values())
-    changed = copy.copy(tree)
-    for name, each in mapped.items():
-        object.__setattr__(changed, str(name), each)
-    return changed
-
-
-def _arrays_in(tree: Any) -> list[Array]:
-    leaves: list[object] = []
-
-    def note(x: object) -> object:
-        leaves.append(x)
-        return x
-
-    _map_leaves(note, tree)
-    return [x for x in leaves if isinstance(x, Array)]
-
-
-def _on_server(tree: Any, device: Device, make: Callable[[Any, Device], Array]) -> Any:
-    """With our arrays in the places of NumPy's."""
-
-    def converted(x: object) -> object:
-        if not isinstance(x, np.ndarray | np.generic):
-            return x
-        array = make(x, device)
-        return Array(array._value, scalar=True) if isinstance(x, np.generic) else array
-
-    return _map_leaves(converted, tree)
 
 
 def _uploaded(x: Any, device: Device) -> Array:
@@ -96,11 +42,6 @@ def _stand_in(x: Any, device: Device) -> Array:
     cell = Cell((as_dtype(x.dtype), x.shape), device)
     cell.failure = Failure(TypeError("explain knows only the types of NumPy's arrays"))
     return Array(hold(cell))
-
-
-def _device_of(tree: Any) -> Device:
-    arrays = _arrays_in(tree)
-    return arrays[0].device if arrays else _dispatch.find_device(None)
 
 
 @contextmanager
@@ -167,18 +108,18 @@ class Compiled(Generic[P, R]):
 
     def __call__(self, /, *arguments: P.args, **keywords: P.kwargs) -> R:
         call = arguments, keywords
-        with _in_mode("fusing", device := _device_of(call)):
-            given, named = _on_server(call, device, _read_only)
+        with _in_mode("fusing", device := device_of(call)):
+            given, named = on_server(call, device, _read_only)
             returned = self._function(*self._bound, *given, **named)
-            uploads = {id(x._base) for x in _arrays_in((given, named))}
-            uploads -= {id(x._base) for x in _arrays_in(call)}
+            uploads = {id(x._base) for x in arrays_in((given, named))}
+            uploads -= {id(x._base) for x in arrays_in(call)}
 
             def writable(x: object) -> object:
                 """A view of a NumPy argument was read-only only for the sake of NumPy's array."""
                 is_tied = isinstance(x, Array) and not x._is_scalar and id(x._base) in uploads
                 return Array(x._value) if isinstance(x, Array) and is_tied else x
 
-            result: R = _on_server(_map_leaves(writable, returned), device, _uploaded)
+            result: R = on_server(map_leaves(writable, returned), device, _uploaded)
         if device._session.eager and mode.get() is None:
             device._session.synchronize()
         return result
@@ -198,14 +139,14 @@ class Compiled(Generic[P, R]):
 
     def _trace(self, /, *arguments: Any, **keywords: Any) -> Trace:
         call = arguments, keywords
-        given, named = call = _on_server(call, device := _device_of(call), _stand_in)
+        given, named = call = on_server(call, device := device_of(call), _stand_in)
         with _in_mode("explaining", device):
-            result = _on_server(self._function(*self._bound, *given, **named), device, _uploaded)
-            outputs = [_dispatch.run("identity", x._value).cell for x in _arrays_in(result)]
+            result = on_server(self._function(*self._bound, *given, **named), device, _uploaded)
+            outputs = [_dispatch.run("identity", x._value).cell for x in arrays_in(result)]
         if not outputs:
             raise TypeError("the function returns no array, and so has nothing to explain")
         wiring = Wiring(shelved_behind(outputs))
-        return Trace(wiring.graph(outputs), wiring.inputs, _arrays_in(call), outputs[0].device)
+        return Trace(wiring.graph(outputs), wiring.inputs, arrays_in(call), outputs[0].device)
 
     def explain(self, /, *arguments: P.args, **keywords: P.kwargs) -> Explanation:
         """The kernels, results and memory of such a call. It computes only what Python reads."""
@@ -225,9 +166,30 @@ class Compiled(Generic[P, R]):
             reply.partial,
         )
 
+    def save(
+        self,
+        path: StrPath,
+        example_inputs: Any,
+        *,
+        free: Mapping[str, Mapping[int, str]] | None = None,
+        limits: Mapping[str, tuple[int, int | None]] | None = None,
+    ) -> None:
+        """Writes the function and the arrays that it uses as an .onnx file, for `tensord --models`.
+
+        example_inputs: the arguments of a call, as a tuple or a dict. The arrays among them become
+            the file's inputs, with these dtypes and shapes. The others keep their values.
+        free: names for the axes that may have any extent, as in {"x": {0: "batch"}}.
+        limits: the least and the most of such an extent, as in {"batch": (2, None)}.
+
+        The function's Python code runs at many sizes, with arrays that have no values.
+        """
+        function = functools.partial(self._function, *self._bound)
+        name = getattr(self, "__name__", "function")
+        _saving.save(function, name, path, example_inputs, free or {}, limits or {})
+
 
 def compile(function: Callable[P, R], /) -> Compiled[P, R]:
-    """Keeps a function's ops in one graph, even for an eager client, and gives it `explain`.
+    """Keeps a function's ops in one graph, even for an eager client, and adds `explain` and `save`.
 
     Its Python code runs at every call, so it sees the present value of all that it uses.
     """

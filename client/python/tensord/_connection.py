@@ -20,7 +20,7 @@ from typing import Any, TypeAlias, TypeVar
 import grpc
 
 from ._errors import reason_of, translate
-from ._wire import SERVICE, Message, v1
+from ._wire import ATTRIBUTE_TYPES, SERVICE, Message, v1
 
 T = TypeVar("T")
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -368,10 +368,18 @@ class Connection:
         return self.call("Explain", v1.ExplainRequest.FromString(request))
 
     @cached_property
+    def _ops(self) -> Sequence[Message]:
+        return list(self.call("ListOps", v1.ListOpsRequest()).ops)
+
+    @cached_property
+    def attribute_types(self) -> dict[str, dict[str, str]]:
+        """By op and attribute, such as "INTS"."""
+        return {x.name: {a.name: ATTRIBUTE_TYPES[a.type] for a in x.attributes} for x in self._ops}
+
+    @cached_property
     def result_counts(self) -> dict[str, int | None]:
         """By op. None where the operands decide."""
-        ops = self.call("ListOps", v1.ListOpsRequest()).ops
-        return {x.name: None if x.outputs[0].variadic else len(x.outputs) for x in ops}
+        return {x.name: None if x.outputs[0].variadic else len(x.outputs) for x in self._ops}
 
     def close(self) -> None:
         self.closed = True

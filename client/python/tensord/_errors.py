@@ -8,6 +8,13 @@ from numpy.linalg import LinAlgError
 
 from ._wire import ERROR_REASONS, Message
 
+
+class ModelNotFoundError(KeyError):
+    """Its text is a sentence, which KeyError would put in quotes."""
+
+    __str__ = Exception.__str__
+
+
 _BY_REASON: dict[str, type[Exception]] = {
     "MALFORMED": TypeError,
     "DTYPE": TypeError,
@@ -23,6 +30,7 @@ _BY_REASON: dict[str, type[Exception]] = {
     "OVERLOADED": ConnectionError,
     "STORAGE": OSError,
     "DAMAGED": OSError,
+    "MODEL_NOT_FOUND": ModelNotFoundError,
 }
 _BY_CODE: dict[grpc.StatusCode, type[Exception]] = {
     grpc.StatusCode.UNAVAILABLE: ConnectionError,

@@ -12,8 +12,9 @@ from ._dtypes import truncated
 from ._holder import Holder, as_numpy, as_operand, holds_arrays, is_integer
 from ._indexing import Entry
 from ._layouts import Layout
+from ._pipeline import saving
 from ._values import Value
-from ._views import View
+from ._views import Derived, View
 
 Key = tuple[Any, ...]
 _ON_THE_SERVER = Holder, Value
@@ -62,12 +63,22 @@ def get(x: Holder, key: Key) -> tuple[View | Value, bool]:
         if place is None:
             value = _indexing.get(x._value, entries)
             return value, not value.shape and not has_axes
-    storage = x._shared.storage
-    if not place[0] and not any(map(_keeps_an_axis, key)):
-        return _access.read(storage.value, place), True
-    if x._is_scalar:
-        return _access.read(storage.value, place), False
-    return View(storage, place), False
+    is_element = not place[0] and not any(map(_keeps_an_axis, key))
+    if is_element or x._is_scalar:
+        if saving.get():
+            return _derived(x, key, place).read(), is_element
+        return _access.read(x._shared.storage.value, place), is_element
+    return _derived(x, key, place) if saving.get() else View(x._shared.storage, place), False
+
+
+def _derived(x: Holder, key: Key, place: Layout) -> View:
+    entries = _entries(x, key)
+    return Derived(
+        x._shared,
+        place,
+        lambda whole: _indexing.get(whole, entries),
+        lambda whole, values: _indexing.assign(whole, entries, values),
+    )
 
 
 def assign(x: Holder, key: Key, values: Any) -> None:
@@ -85,7 +96,8 @@ def assign(x: Holder, key: Key, values: Any) -> None:
         _refuse_shuffle(key, place)
     is_list = isinstance(values, (list, tuple)) and not holds_arrays(values)
     operand = as_numpy(values, x.dtype) if is_list else as_operand(truncated(values, x.dtype))
-    if place is None:
+    if place is None or saving.get():
+        entries = entries if place is None else _entries(x, key)
         view.update(lambda old: _indexing.assign(old, entries, operand), can_fail=True)
     else:
         view.fill(place, operand)

@@ -30,6 +30,8 @@ from ._wire import Message, Shape, v1
 # `explain`, which runs none of them unless it is used.
 mode: ContextVar[str | None] = ContextVar("mode", default=None)
 _get_mode = mode.get
+# Within `save`, which also is "explaining". The ops must then hold for inputs of any extents.
+saving = ContextVar("saving", default=False)
 
 # A result up to this size comes back with its reply, so that reading it costs no call.
 CACHED_BYTES = 1024
@@ -185,6 +187,11 @@ class Pipeline:
     def recorded(self) -> int:
         """The number of the last op."""
         return self._recorded
+
+    @property
+    def failures(self) -> int:
+        """How many there have been."""
+        return self._backlog.failures
 
     def wait_for(self, cell: Cell) -> None:
         """For the result of the last op that this thread has recorded, which it holds."""

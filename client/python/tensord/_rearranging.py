@@ -2,11 +2,12 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._arguments import (
     as_array,
@@ -19,7 +20,8 @@ from ._arguments import (
 )
 from ._array import Array, ArrayLike, Axes
 from ._creation import zeros
-from ._manipulation import reshape
+from ._manipulation import permute_dims, reshape
+from ._pipeline import saving
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "fliplr", "flipud", "lib", "ravel", "resize",
@@ -51,19 +53,27 @@ def atleast_3d(*arys: ArrayLike) -> Any:
     return _one_or_all(at_least(3, arys))
 
 
+def _permuted(a: ArrayLike, move: Callable[[NDArray[Any]], Any]) -> Array:
+    """A saved function has the order of the axes, which the shape (0, 1, 2, ...) shows."""
+    if not saving.get():
+        return viewed(a, move)
+    x = as_array(a)
+    return permute_dims(x, move(np.empty(range(x.ndim))).shape)
+
+
 def transpose(a: ArrayLike, axes: Axes | None = None) -> Array:
     """A view with the axes in the given order, or reversed."""
-    return viewed(a, lambda x: x.transpose(axes))
+    return _permuted(a, lambda x: x.transpose(axes))
 
 
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """A view with two axes exchanged."""
-    return viewed(a, lambda x: x.swapaxes(axis1, axis2))
+    return _permuted(a, lambda x: x.swapaxes(axis1, axis2))
 
 
 def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     """A view with an axis moved to just before the axis `start`."""
-    return viewed(a, lambda x: np.rollaxis(x, axis, start))
+    return _permuted(a, lambda x: np.rollaxis(x, axis, start))
 
 
 def fliplr(m: ArrayLike) -> Array:

@@ -20,7 +20,7 @@ from ._connection import Connection
 from ._dtypes import as_dtype
 from ._errors import FOR_LACK_OF_ROOM, lost_array, reason_of, with_reason
 from ._lease import Lease
-from ._pipeline import CACHED_BYTES, Pipeline, derive, mode
+from ._pipeline import CACHED_BYTES, Pipeline, derive, mode, saving
 from ._types import Types, signature_of
 from ._values import UNKNOWN, Cell, Device, Handle, Signature, Value, hold, size_of
 from ._wire import DTYPES, Message, v1
@@ -194,7 +194,7 @@ class Session:
     def upload(self, x: NDArray[Any], device: Device) -> Value:
         """The program may change `x` afterwards."""
         dtype = as_dtype(x.dtype)
-        if x.nbytes <= self.inline_bytes:
+        if x.nbytes <= self.inline_bytes or saving.get():
             own = np.array(x, dtype)
             value = hold(Cell((dtype, own.shape), device))
             value.cell.content = _wire.tensor(own)["data"] if own.nbytes <= CACHED_BYTES else None

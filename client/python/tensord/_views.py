@@ -5,6 +5,7 @@ A read through a view is an op on its base, and a write through it gives the bas
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import _access, _dispatch
 from ._layouts import Layout, row_major
-from ._pipeline import mode
+from ._pipeline import mode, saving
 from ._values import Operand, Value
 
 
@@ -63,9 +64,10 @@ class View:
                 "compiled function; update a .copy() of it"
             )
         if mode.get() == "explaining" and self.storage.value.cell.source is None:
+            refusal = "cannot save" if saving.get() else "explain has no effects, so it cannot show"
             raise TypeError(
-                "explain has no effects, so it cannot show a function that updates its arguments, "
-                "or arrays from outside it, in place"
+                f"{refusal} a function that updates its arguments, or arrays from outside it, in "
+                "place"
             )
 
     def fill(self, place: Layout, values: Operand) -> None:
@@ -82,6 +84,39 @@ class View:
             # An eager client keeps the old value until it knows, although that costs a copy.
             self.storage.value = _dispatch.finish(result) if can_fail else result
         _dispatch.finish(result)
+
+
+class Derived(View):
+    """A view in a function that is being saved, which is read by ops on the view that it came from.
+
+    Strides hold for one size only, and the server checks and clamps these ops at any size.
+    """
+
+    __slots__ = ("_get", "_parent", "_put")
+
+    def __init__(
+        self,
+        parent: View,
+        layout: Layout,
+        get: Callable[[Value], Value],
+        put: Callable[[Value, Value], Value] | None = None,
+    ) -> None:
+        """`put` gives the parent with new elements in the places that `get` reads."""
+        super().__init__(parent.storage, layout)
+        self._parent, self._get, self._put = parent, get, put
+
+    def read(self) -> Value:
+        return self._get(self._parent.read())
+
+    def update(self, compute: Callable[[Value], Value], *, can_fail: bool) -> None:
+        put = self._put or self._scatter
+        self._parent.update(lambda old: put(old, compute(self._get(old))), can_fail=can_fail)
+
+    def _scatter(self, old: Value, values: Value) -> Value:
+        run = _dispatch.run
+        places = run("reshape", run("arange", stop=math.prod(old.shape)), shape=old.shape)
+        new = run("update_index", run("reshape", old, shape=-1), self._get(places), values)
+        return run("reshape", new, shape=old.shape)
 
 
 class Part(Storage):

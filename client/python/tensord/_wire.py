@@ -46,6 +46,10 @@ ERROR_REASONS = {
     x.number: x.name.removeprefix("ERROR_REASON_")
     for x in _POOL.FindEnumTypeByName("tensord.v1.ErrorReason").values[1:]
 }
+ATTRIBUTE_TYPES = {
+    x.number: x.name.removeprefix("ATTRIBUTE_TYPE_")
+    for x in _POOL.FindEnumTypeByName("tensord.v1.AttributeType").values
+}
 
 
 def scalar(x: Scalar) -> Fields:

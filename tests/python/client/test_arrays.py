@@ -19,6 +19,8 @@ def test_every_op_is_a_function_with_the_servers_parameters_and_defaults(cpu):
     for op in cpu.call("ListOps").ops:
         if op.name == "resize":  # NumPy means something else by it, and PyTorch has other options.
             continue
+        if op.name == "call":  # It is `Client.model`.
+            continue
         homes = [x for x in (td.linalg, td.fft, td) if op.name in x.__all__]
         parameters = inspect.signature(getattr(homes[0], op.name)).parameters
         for attribute in op.attributes:
