@@ -15,7 +15,7 @@ TOKEN = "example-0123456789abcdef"
 def page(request):
     if not shutil.which(request.param):
         pytest.skip(f"{request.param} is not installed")
-    (text,) = blocks(f"docs/{request.param}.md")
+    (text,) = blocks(f"docs/{request.param}.md", "console")
     return transcript(text)
 
 

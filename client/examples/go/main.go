@@ -22,6 +22,10 @@ import (
 	pb "example/tensord/v1"
 )
 
+type step func(context.Context, pb.TensorServiceClient) error
+
+var steps = []step{op, graph, resident, refusal}
+
 func main() {
 	log.SetFlags(0)
 	address := os.Getenv("TENSORD_SERVER")
@@ -48,7 +52,6 @@ func main() {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 	}
 
-	steps := []func(context.Context, pb.TensorServiceClient) error{op, graph, resident, refusal}
 	for _, step := range steps {
 		if err := step(ctx, client); err != nil {
 			log.Fatal(err)
@@ -131,11 +134,12 @@ func vector(values ...float32) *pb.Operand {
 	for i, value := range values {
 		binary.LittleEndian.PutUint32(data[4*i:], math.Float32bits(value))
 	}
+	return tensor(pb.DataType_DATA_TYPE_FLOAT32, data, int64(len(values)))
+}
+
+func tensor(dtype pb.DataType, data []byte, shape ...int64) *pb.Operand {
 	return &pb.Operand{Source: &pb.Operand_Tensor{Tensor: &pb.Tensor{
-		Dtype:   pb.DataType_DATA_TYPE_FLOAT32,
-		Shape:   []int64{int64(len(values))},
-		Content: &pb.Tensor_Data{Data: data},
-	}}}
+		Dtype: dtype, Shape: shape, Content: &pb.Tensor_Data{Data: data}}}}
 }
 
 // In a graph, an input or an earlier result. In a request, a resident tensor.
