@@ -1,7 +1,7 @@
 """Embeds tokenised sentences with MiniLM, and finds the ten nearest documents for each.
 
 Standard input has the token ids of one sentence on each line. The server has the model "minilm",
-and the documents' embeddings as the preloaded tensor "shared/documents". docs/python.md says how.
+and the documents' embeddings as the preloaded tensor "shared/documents". docs/search.md says how.
 """
 
 import argparse

@@ -39,7 +39,7 @@ Outcome<> UseOwnModel(Call& call, const std::string& file, const Payloads& paylo
   ASSIGN_IF_DONE(Model model,
                  InContext("the model",
                            relay.ToOutcome(onnx::Import({slices.data(), slices.size()}, loading))));
-  ModelSet own{.device = device};
+  ModelSet own{call.Models().entries, device};  // Its model may call the others.
   own.entries[""].versions[1].model = std::make_shared<const Model>(std::move(model));
   call.models = std::make_shared<const ModelSet>(std::move(own));
   return absl::OkStatus();

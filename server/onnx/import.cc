@@ -281,9 +281,8 @@ class Importer {
       Fail(Reason::kUnknownOp, "ops of the domain {} are not supported", Quote(domain));
     }
     const Operator* op = is_own ? &OwnOperator() : FindOperator(node.op_type());
-    if (op == nullptr || (is_own && OrFail(FindOp(node.op_type()))->calls_a_model)) {
-      Fail(Reason::kUnknownOp, "this op is not supported");
-    }
+    if (op == nullptr) Fail(Reason::kUnknownOp, "this op is not supported");
+    if (is_own) OrFail(FindOp(node.op_type()));
     const auto opset = invocation.opsets.find(domain);
     if (opset == invocation.opsets.end())
       Fail(Reason::kMalformed, "the model imports no opset for it");

@@ -52,6 +52,7 @@ Arrays OwnOp(const Node& n) {
       attributes.emplace(role, FromInput(n[i], TypeOf(op, role)));
     }
   }
+  if (op.calls_a_model) return n.tracer().Call(n.Text("model"), std::move(operands));
   for (const auto& [name, value] : n.step().attributes) {
     if (name != "roles") attributes.emplace(name, FromFile(n, name, TypeOf(op, name)));
   }

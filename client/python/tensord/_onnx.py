@@ -1,8 +1,11 @@
 """Writes ONNX files. Their few messages are encoded here, so that no weight is copied."""
 
+import glob
+import itertools
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,6 +28,8 @@ _INT, _STRING, _INTS, _STRINGS = 2, 3, 7, 8
 
 # The pieces of an encoded message.
 Encoded: TypeAlias = list[bytes | memoryview]
+# Makes a model of its tensors.
+Encoder: TypeAlias = Callable[[list[Encoded]], Encoded]
 Attribute: TypeAlias = int | str | DType | tuple[int, ...] | list[str]
 
 
@@ -52,9 +57,18 @@ def elements(x: NDArray[Any]) -> memoryview:
     return np.ascontiguousarray(x, little_endian(x.dtype)).reshape(-1).view(np.uint8).data
 
 
-def tensor(name: str, x: NDArray[Any]) -> Encoded:
-    header = _repeated(1, x.shape) + _field(2, _element_type(x.dtype)) + _field(8, name)
-    return header + _field(9, [elements(x)])
+def _header(name: str, x: NDArray[Any]) -> Encoded:
+    return _repeated(1, x.shape) + _field(2, _element_type(x.dtype)) + _field(8, name)
+
+
+def _inline(name: str, x: NDArray[Any]) -> Encoded:
+    return _header(name, x) + _field(9, [elements(x)])
+
+
+def _external(file: str, named: tuple[str, NDArray[Any]], offset: int) -> Encoded:
+    place = {"location": file, "offset": offset, "length": named[1].nbytes}
+    entries = (_field(1, key) + _field(2, str(value)) for key, value in place.items())
+    return _header(*named) + _repeated(13, entries) + _field(14, 1)
 
 
 def port(name: str, dtype: DType, shape: Sequence[int | str | None]) -> Encoded:
@@ -88,9 +102,9 @@ def node(
 def model(
     name: str,
     nodes: Iterable[Encoded],
-    tensors: Iterable[Encoded],
     inputs: Iterable[Encoded],
     outputs: Iterable[Encoded],
+    tensors: Iterable[Encoded],
 ) -> Encoded:
     graph = _repeated(1, nodes) + _field(2, name) + _repeated(5, tensors)
     graph += _repeated(11, inputs) + _repeated(12, outputs)
@@ -98,18 +112,8 @@ def model(
     return _field(1, _IR_VERSION) + _field(2, "tensord") + _field(7, graph) + _repeated(8, opsets)
 
 
-def check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise ValueError(
-            f"the file would have {size:,} bytes or more, and ONNX allows 2 GiB; make the largest "
-            "arrays inputs of the function, and preload them on the server"
-        )
-
-
-def write(path: Path, content: Encoded) -> None:
+def _write(path: Path, content: Encoded) -> None:
     """Whole or not at all. The draft is hidden, so a server that reloads meanwhile ignores it."""
-    check_size(sum(map(len, content)))
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     try:
         with draft.open("xb") as file:
@@ -119,3 +123,22 @@ def write(path: Path, content: Encoded) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write(path: Path, tensors: Mapping[str, NDArray[Any]], encode: Encoder) -> None:
+    """External data gets a new name each time, so that the old file stays whole until it goes."""
+    content = encode([_inline(*each) for each in tensors.items()])
+    outdated = list(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 16}.data"))
+    data = path.with_name(f"{path.name}.{secrets.token_hex(8)}.data")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if sum(map(len, content)) > MOST_BYTES:
+            offsets = itertools.accumulate((x.nbytes for x in tensors.values()), initial=0)
+            content = encode(list(map(partial(_external, data.name), tensors.items(), offsets)))
+            _write(data, list(map(elements, tensors.values())))
+        _write(path, content)
+    except BaseException:
+        data.unlink(missing_ok=True)
+        raise
+    for each in outdated:
+        each.unlink(missing_ok=True)

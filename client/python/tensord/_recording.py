@@ -21,7 +21,7 @@ from ._current import compiling_for
 from ._dtypes import DType, as_dtype
 from ._holder import as_operand
 from ._pipeline import mode, saving
-from ._values import Cell, Failure, Input, Line, Literal, Shelved, Type, describe, hold, size_of
+from ._values import Cell, Failure, Input, Line, Literal, Shelved, Type, describe, hold
 from ._wire import DTYPES, Message, Shape, v1
 
 # A constant of more elements is a weight, and may not depend on the sizes.
@@ -142,7 +142,6 @@ class Recorder:
         # By their content, and by their cell or preloaded name.
         self._weights: dict[Hashable, Weight] = {}
         self._downloaded: dict[Hashable, NDArray[Any] | Weight] = {}
-        self._weight_bytes = 0
         self._unreadable = Failure(TypeError("an input has no values while it is saved"))
 
     def record(self, shapes: Sequence[Shape]) -> Recording:
@@ -213,11 +212,6 @@ class Recorder:
     def _step(self, node: Shelved, known: Known) -> Step:
         op = node.signature.op
         attributes = v1.Node.FromString(node.signature.encoded).attributes
-        if op == "call":
-            raise TypeError(
-                f"cannot save a function that calls the model {attributes['model'].string_value!r} "
-                f"at {describe(node.line)}; save the code before and after it as two functions"
-            )
         operands = (self._operand(x, known, node.line) for x in node.inputs)
         named = (Argument(name, _attribute(attributes[name])) for name in sorted(attributes))
         return Step(op, [*operands, *named], len(node.results), node.line)
@@ -238,7 +232,6 @@ class Recorder:
             )
         key = x.handle.name if x.handle and x.handle.name.startswith("shared/") else x
         if key not in self._downloaded:
-            _onnx.check_size(size_of(x))
             # A second hold would make the program's own look dropped, and its array spent.
             self._downloaded[key] = self._constant(x.device._session.download(x.value() or hold(x)))
         return Argument("tensor", self._downloaded[key])
@@ -247,8 +240,4 @@ class Recorder:
         if math.prod(x.shape) <= _FEW:
             return x
         key = x.dtype, x.shape, hashlib.sha256(_onnx.elements(x)).digest()
-        if key not in self._weights:
-            self._weight_bytes += x.nbytes
-            _onnx.check_size(self._weight_bytes)
-            self._weights[key] = Weight(x)
-        return self._weights[key]
+        return self._weights.setdefault(key, Weight(x))

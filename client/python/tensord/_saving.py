@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ class _Writer:
         self._general, self._inputs = general, list(recorder.inputs)
         self._attribute_types = recorder.device._session.connection.attribute_types
         self._nodes: list[Encoded] = []
-        self._tensors: list[Encoded] = []
+        self._tensors: dict[str, NDArray[Any]] = {}
         # Of the recording's inputs and results so far.
         self._values = list(recorder.inputs)
         # Of the constants and the formulas that the graph has already.
@@ -48,7 +49,7 @@ class _Writer:
         ports = {*recorder.inputs, *general.recording.outputs}
         self._names = (name for n in itertools.count() if (name := f"v{n}") not in ports)
 
-    def model(self, name: str) -> Encoded:
+    def write(self, name: str, path: Path) -> None:
         recording = self._general.recording
         checks = [
             self._check(words, condition)
@@ -64,9 +65,9 @@ class _Writer:
             for check in checks:
                 shape = self._add("Mul", [shape, check])
             self._nodes.append(_onnx.node("Reshape", output, [value, shape], [output], allowzero=1))
-        inputs = itertools.starmap(self._port, zip(self._inputs, itertools.count()))
-        outputs = itertools.starmap(self._port, recording.outputs.items())
-        return _onnx.model(name, self._nodes, self._tensors, inputs, outputs)
+        inputs = list(map(self._port, self._inputs, itertools.count()))
+        outputs = list(itertools.starmap(self._port, recording.outputs.items()))
+        _onnx.write(path, self._tensors, partial(_onnx.model, name, self._nodes, inputs, outputs))
 
     def _port(self, name: str, value: int) -> Encoded:
         general = self._general
@@ -91,7 +92,7 @@ class _Writer:
         key = x if isinstance(x, Weight) else (x.dtype, x.shape, x.tobytes())
         if key not in self._made:
             self._made[key] = name = next(self._names)
-            self._tensors.append(_onnx.tensor(name, x.array if isinstance(x, Weight) else x))
+            self._tensors[name] = x.array if isinstance(x, Weight) else x
         return self._made[key]
 
     def _formula(self, x: Formula) -> str:
@@ -145,4 +146,4 @@ def save(
 ) -> None:
     recorder = Recorder(function, example)
     general = General(recorder, free_extents(recorder.inputs, free, limits))
-    _onnx.write(Path(path), _Writer(recorder, general).model(name))
+    _Writer(recorder, general).write(name, Path(path))

@@ -15,20 +15,16 @@ const std::string& ReferenceOf(const Graph::Node& node) {
   return std::get<std::string>(node.attributes.at("model").value);
 }
 
-Arrays TraceCall(const Graph::Node& node, const ModelSet& models, Tracer& tracer,
-                 Arrays arguments) {
-  const std::string& reference = ReferenceOf(node);
+Arrays TraceCall(const Graph::Node& node, Tracer& tracer, Arrays arguments) {
   // If the request names only the model, the caller knows of no node.
-  const std::string call = node.origin != nullptr || node.names.empty() ? "" : node.Describe();
-  tracer.SetOrigin(node.position, call);
-  const Model& model = OrFail(models.Find(reference)).model;
-  const std::string named = DescribeModel(reference);
-  tracer.SetOrigin(node.position, call.empty() ? named : call + ": " + named);
-  if (!node.names.empty()) OrFail(node.CheckResultCount(model.outputs.size()));
-  return model.Call(tracer, std::move(arguments));
+  const bool is_named = node.origin == nullptr && !node.names.empty();
+  tracer.SetOrigin(node.position, is_named ? node.Describe() : "");
+  Arrays results = tracer.Call(ReferenceOf(node), std::move(arguments));
+  if (!node.names.empty()) OrFail(node.CheckResultCount(results.size()));
+  return results;
 }
 
-absl::StatusOr<Recording> Trace(const Graph& graph, const ModelSet& models, Tracer& tracer) try {
+absl::StatusOr<Recording> Trace(const Graph& graph, Tracer& tracer) try {
   Arrays values = tracer.TakeInputs();
   // A value is dropped after its last use, so that a part that runs early need not keep it.
   std::vector<size_t> uses(graph.ValueNames().size());
@@ -51,7 +47,7 @@ absl::StatusOr<Recording> Trace(const Graph& graph, const ModelSet& models, Trac
       if (const auto* constant = std::get_if<Tensor>(&operand)) x = tracer.Constant(*constant);
       if (const auto* number = std::get_if<Scalar>(&operand)) x = *number;
     }
-    Arrays results = node.op->calls_a_model ? TraceCall(node, models, tracer, std::move(operands))
+    Arrays results = node.op->calls_a_model ? TraceCall(node, tracer, std::move(operands))
                                             : tracer.Replay(node, operands);
     tracer.SetOrigin(node.position, "");
     std::ranges::move(results, std::back_inserter(node.names.empty() ? unnamed : values));
@@ -238,8 +234,8 @@ Outcome<JobResults> RunWithCalls(const Request& request, const Job& job) {
   } else {
     RETURN_UNLESS_DONE(request.ticket->Reserve(Lane::kBrief));
     const Clock::time_point start = Clock::now();
-    Tracer tracer(host, graph.inputs, std::exchange(operands, {}));
-    ASSIGN_IF_DONE(Recording recording, host.relay.ToOutcome(Trace(graph, models, tracer)));
+    Tracer tracer(host, models, graph.inputs, std::exchange(operands, {}));
+    ASSIGN_IF_DONE(Recording recording, host.relay.ToOutcome(Trace(graph, tracer)));
     operands = std::move(recording.operands);
     Program traced(std::move(recording.graph));
     if (!tracer.is_static()) key.clear();
@@ -267,8 +263,8 @@ Outcome<Explanation> ExplainWithCalls(const Request& request, const Graph& graph
   ASSIGN_IF_DONE(const Resolved resolved, Resolve(request, graph, operands, device));
   Host host(request, nullptr, resolved.device);
   if (!HaveUnknownExtents(operands)) {
-    Tracer tracer(host, graph.inputs, resolved.operands);
-    absl::StatusOr<Recording> traced = Trace(graph, models, tracer);
+    Tracer tracer(host, models, graph.inputs, resolved.operands);
+    absl::StatusOr<Recording> traced = Trace(graph, tracer);
     if (!host.needs_data) {
       ASSIGN_IF_DONE(Recording recording, host.relay.ToOutcome(std::move(traced)));
       return Explain(request, std::move(recording.graph), recording.operands, resolved.device);

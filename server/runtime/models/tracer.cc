@@ -17,6 +17,7 @@ constexpr size_t kMostRecordedBytes = 32 << 20;
 constexpr size_t kMostInferredBytes = 1 << 20;
 constexpr double kMostFoldedWork = 1 << 16;
 constexpr size_t kMostFoldedBytes = 64 << 10;
+constexpr int kMostCallDepth = 8;
 
 bool IsSmall(const TensorType& type) { return type.bytes() <= kSmallConstantBytes; }
 
@@ -57,9 +58,9 @@ std::optional<std::vector<Tensor>> Fold(const Graph& graph, Device& cpu) {
 
 }  // namespace
 
-Tracer::Tracer(TraceHost& host, std::span<const std::string> names,
+Tracer::Tracer(TraceHost& host, const ModelSet& models, std::span<const std::string> names,
                std::span<const Operand> operands)
-    : host_(host) {
+    : host_(host), models_(models) {
   for (size_t i = 0; i < operands.size(); ++i) {
     TensorType type;
     if (const auto* scalar = std::get_if<Scalar>(&operands[i])) {
@@ -121,6 +122,18 @@ Arrays Tracer::Apply(std::string_view name, std::span<const Array> operands,
 Arrays Tracer::Replay(Graph::Node node, std::span<const Array> operands) {
   const Inferred results = Infer(node, operands, /*folds=*/false);
   return Record(std::move(node), operands, results);
+}
+
+Arrays Tracer::Call(std::string_view reference, Arrays arguments) {
+  const Model& model = OrFail(models_.Find(reference)).model;
+  const std::string named = DescribeModel(reference);
+  SetOrigin(position_, origin().empty() ? named : fmt::format("{}: {}", origin(), named));
+  if (++call_depth_ > kMostCallDepth) {
+    Fail(Reason::kLimit, "models call each other more than {} deep", kMostCallDepth);
+  }
+  Arrays results = model.Call(*this, std::move(arguments));
+  --call_depth_;
+  return results;
 }
 
 Tracer::Inferred Tracer::Infer(const Graph::Node& node, std::span<const Array> operands,

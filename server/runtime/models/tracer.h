@@ -13,7 +13,7 @@
 
 #include "kernels/graph/execute.h"
 #include "kernels/graph/graph.h"
-#include "server/runtime/models/array.h"
+#include "server/runtime/models/model.h"
 
 namespace tensord {
 
@@ -48,7 +48,8 @@ class TraceHost {
 class Tracer {
  public:
   // The operands hold no names. They are the first inputs of the first recording, in order.
-  Tracer(TraceHost& host, std::span<const std::string> names, std::span<const Operand> operands);
+  Tracer(TraceHost& host, const ModelSet& models, std::span<const std::string> names,
+         std::span<const Operand> operands);
   Tracer(const Tracer&) = delete;
 
   // Once.
@@ -59,6 +60,8 @@ class Tracer {
   Arrays Apply(std::string_view op, std::span<const Array> operands, Attributes attributes = {});
   // A node of the caller's own graph, which is never computed ahead. Its operands are replaced.
   Arrays Replay(Graph::Node node, std::span<const Array> operands);
+  // Records the ops of that model.
+  Arrays Call(std::string_view reference, Arrays arguments);
 
   Tensor Read(const Array& x);
   // Differs in each call.
@@ -88,6 +91,8 @@ class Tracer {
   void RunRecorded(const Array& wanted);
 
   TraceHost& host_;
+  const ModelSet& models_;
+  int call_depth_ = 0;
   Arrays inputs_;
   Recording recording_;
   // Those that have a number in the recording.

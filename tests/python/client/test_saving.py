@@ -271,10 +271,26 @@ def test_what_would_be_wrong_is_refused(path, name):
     assert (td.arange(3)[::-1] + 1).tolist() == [3, 2, 1]
 
 
-def test_a_function_that_calls_a_model_is_refused(served, path):
-    model = served(lambda x: x + 1, (values(2),))
-    with pytest.raises(TypeError, match="calls the model 'f'"):
-        td.compile(lambda x: model(x) * 2).save(path, (values(2),))
+def test_a_saved_function_calls_the_model_that_is_in_force(served, server, client, path):
+    def serve_inner(function):
+        td.compile(function).save(inner_path, (values(2, 4),), free=ROWS)
+        reload(server)
+
+    inner_path, x = path.with_name("inner.onnx"), values(5, 4)
+    serve_inner(lambda x: x + 1)
+    inner = client.model("inner")
+    outer = served(lambda x: inner(x * 2).sum(axis=0) / len(x), (values(2, 4),), free=ROWS)
+    assert_same(outer(x), (x * 2 + 1).mean(axis=0), 1e-12)
+    serve_inner(lambda x: x * x)
+    assert_same(outer(x), (4 * x * x).mean(axis=0), 1e-12)
+
+    serve_inner(lambda x: x + outer(x))
+    with pytest.raises(ValueError, match="more than 8 deep"):
+        np.asarray(client.model("f")(x))
+    inner_path.unlink()
+    reload(server)
+    with pytest.raises(KeyError, match='there is no model "inner"'):
+        np.asarray(client.model("f")(x))
 
 
 @pytest.mark.parametrize(
@@ -295,18 +311,31 @@ def test_a_mistake_in_the_extents_is_named(path, options, error, message):
         td.compile(lambda x, y: x + y).save(path, (values(3, 4), values(3, 4)), **options)
 
 
-def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+def test_weights_that_do_not_fit_the_file_go_beside_it(served, path, monkeypatch):
+    x = values(4)
+    with monkeypatch.context() as patch:
+        patch.setattr(_onnx, "MOST_BYTES", W.nbytes)
+        for factor in 2, 3:
+            model = served(lambda x, factor=factor: x @ (W * factor) + W[1], (x,))
+            assert_same(model(x), x @ (W * factor) + W[1], 1e-12)
+            assert len(list(path.parent.glob("f.onnx.*.data"))) == 1
+        onnx.checker.check_model(path)
+    assert_same(served(lambda x: x @ W, (x,))(x), x @ W, 1e-12)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch, is_large):
     td.compile(lambda x: x + 1).save(path, (values(4),))
-    old = path.read_bytes()
+    old, syncs = path.read_bytes(), itertools.count()
 
-    def interrupt(descriptor):
-        raise KeyboardInterrupt
+    def interrupt_the_last(descriptor):
+        if next(syncs) == is_large:
+            raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(ValueError, match="ONNX allows 2 GiB"):
-        patch.setattr(_onnx, "MOST_BYTES", W.nbytes + 1)
-        td.compile(lambda x: x @ W).save(path, (values(4),))
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(os, "fsync", interrupt)
+    monkeypatch.setattr(_onnx, "MOST_BYTES", W.nbytes if is_large else _onnx.MOST_BYTES)
+    monkeypatch.setattr(os, "fsync", interrupt_the_last)
+    with pytest.raises(KeyboardInterrupt):
         td.compile(lambda x: x @ W).save(path, (values(4),))
     assert path.read_bytes() == old and list(path.parent.iterdir()) == [path]
 
