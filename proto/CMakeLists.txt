@@ -19,8 +19,8 @@ add_custom_command(OUTPUT ${message_sources} ${other_outputs} ${protoset}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   DEPENDS ${protos})
 
-# The formats of files, which are no part of the wire contract.
-set(file_protos tensord/onnx/config.proto tensord/onnx/model.proto)
+# Others' formats and protocols, which are no part of our wire contract.
+set(file_protos inference/inference.proto tensord/onnx/config.proto tensord/onnx/model.proto)
 foreach(proto IN LISTS file_protos)
   string(REPLACE .proto "" stem ${generated}/${proto})
   list(APPEND file_sources ${stem}.pb.cc ${stem}.pb.h)

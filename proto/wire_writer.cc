@@ -51,13 +51,18 @@ void WireWriter::AppendBytes(int field, const BufferPtr& bytes) {
   Lend(bytes);
 }
 
-void WireWriter::Nest(int field) {
+size_t WireWriter::size() const {
   size_t size = pending_.size();
   for (const grpc::Slice& slice : slices_) size += slice.size();
+  return size;
+}
+
+void WireWriter::Nest(int field) {
+  const std::string prefix = DelimitedPrefix(field, size());
   if (slices_.empty()) {
-    pending_.insert(0, DelimitedPrefix(field, size));
+    pending_.insert(0, prefix);
   } else {
-    slices_.emplace(slices_.begin(), DelimitedPrefix(field, size));
+    slices_.emplace(slices_.begin(), prefix);
   }
 }
 

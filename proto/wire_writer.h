@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -31,16 +32,21 @@ class WireWriter {
   // Appends a field of type `bytes`, shared in the same way.
   void AppendBytes(int field, const BufferPtr& bytes);
 
+  // These append bytes as they are, for a reply that is no protobuf message. The second shares
+  // them.
+  void AppendRaw(std::string_view bytes) { pending_ += bytes; }
+  void Lend(const BufferPtr& bytes);
+
   // Makes all that has been written the message in `field` of an outer one.
   void Nest(int field);
 
+  size_t size() const;
   // Those of the message that are not shared with a buffer.
   size_t own_bytes() const { return flushed_bytes_ + pending_.size(); }
 
   grpc::ByteBuffer Finish() &&;
 
  private:
-  void Lend(const BufferPtr& bytes);
   void Flush();
 
   std::vector<grpc::Slice> slices_;

@@ -28,15 +28,19 @@ target_link_libraries(tensord_flags PRIVATE tensord_proto tensord_runtime CLI11:
 
 add_library(tensord_handlers
   handlers/call.cc handlers/compute.cc handlers/describe.cc handlers/graph_codec.cc
-  handlers/job_codec.cc handlers/models.cc handlers/sessions.cc handlers/transfer.cc)
+  handlers/job_codec.cc handlers/models.cc handlers/sessions.cc handlers/transfer.cc
+  handlers/inference/grpc.cc handlers/inference/inference.cc handlers/inference/json_reader.cc
+  handlers/inference/json_request.cc handlers/inference/json_tensor.cc
+  handlers/inference/metadata.cc handlers/inference/rest.cc)
 target_link_libraries(tensord_handlers
   PUBLIC tensord_onnx
-  PRIVATE tensord_flags OpenSSL::Crypto)
+  PRIVATE tensord_flags nlohmann_json::nlohmann_json OpenSSL::Crypto)
 
 add_executable(tensord
   main.cc telemetry/library_logs.cc telemetry/metrics.cc transport/auth.cc transport/connections.cc
   transport/dispatcher.cc transport/intake.cc transport/listener.cc transport/rpc_server.cc
-  transport/stalls.cc transport/http_server.cc)
+  transport/stalls.cc transport/http_server.cc transport/http_socket.cc
+  transport/rest_connection.cc transport/rest_server.cc)
 target_link_libraries(tensord PRIVATE
   tensord_handlers tensord_flags Boost::headers gRPC::grpc++_reflection OpenSSL::SSL
   PkgConfig::prometheus)

@@ -151,6 +151,12 @@ void CheckHostAndPort(const char* flag, const std::string& address, const char* 
 }
 
 void CheckAddresses(const Settings& settings) {
+  if (settings.http_listen.starts_with(kUnixScheme)) {
+    throw CLI::ValidationError("--http-listen", "expected HOST:PORT, not a Unix socket");
+  }
+  if (!settings.http_listen.empty()) {
+    CheckHostAndPort("--http-listen", settings.http_listen, "HOST:PORT");
+  }
   if (!settings.metrics_listen.empty()) {
     CheckHostAndPort("--metrics-listen", settings.metrics_listen, "HOST:PORT");
   }
@@ -164,17 +170,17 @@ void CheckAddresses(const Settings& settings) {
   }
 }
 
-void CheckSecurity(const Settings& settings) {
-  if (IsLocal(settings.listen) || settings.insecure) return;
+void CheckSecurity(const char* flag, const std::string& address, const Settings& settings) {
+  if (address.empty() || IsLocal(address) || settings.insecure) return;
   if (settings.tokens.empty() && settings.tls_client_ca.empty()) {
     throw CLI::ValidationError(
-        "--listen",
-        "anyone who can reach " + settings.listen +
+        flag,
+        "anyone who can reach " + address +
             " could use this server; add --tokens or --tls-client-ca, or --insecure to allow it");
   }
   if (settings.tls_cert.empty()) {
     throw CLI::ValidationError(
-        "--tokens", "tokens and tensors would travel to " + settings.listen +
+        "--tokens", "tokens and tensors would travel to " + address +
                         " unencrypted; add --tls-cert and --tls-key, or --insecure to allow it");
   }
 }
@@ -207,6 +213,9 @@ void AddFlags(CLI::App& app, Settings& settings) {
                  "HOST:PORT, where port 0 is any free one, or unix:PATH")
       ->type_name("ADDRESS")
       ->capture_default_str();
+  app.add_option("--http-listen", settings.http_listen,
+                 "HOST:PORT for the REST form of the Open Inference Protocol")
+      ->type_name("ADDRESS");
   app.add_option("--metrics-listen", settings.metrics_listen,
                  "HOST:PORT for /metrics and /healthz, over HTTP")
       ->type_name("ADDRESS");
@@ -336,7 +345,8 @@ Settings ParseFlags(int argc, char** argv) {
     ApplySkippedVariables(app);
     CheckNoFileIsBlank(app);
     CheckAddresses(settings);
-    CheckSecurity(settings);
+    CheckSecurity("--listen", settings.listen, settings);
+    CheckSecurity("--http-listen", settings.http_listen, settings);
   } catch (const CLI::ParseError& error) {
     std::exit(app.exit(error) == 0 ? 0 : 2);
   }

@@ -170,6 +170,7 @@ absl::Status Serve(Settings settings) {
                      ServeHttp(events, settings.metrics_listen, PagesOf(metrics, *server)));
     ready += fmt::format("metrics on {}\n", address);
   }
+  if (!settings.http_listen.empty()) ready += fmt::format("http on {}\n", server->http_address());
   Log(Level::kInfo, "listening",
       {{"address", server->address()},
        {"version", TENSORD_VERSION},

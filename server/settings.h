@@ -15,6 +15,7 @@ struct Settings {
   using Duration = std::chrono::milliseconds;
 
   std::string listen = "127.0.0.1:50051";
+  std::string http_listen;
   std::string metrics_listen;
   std::string log_level = "info";
   std::string instruction_set;

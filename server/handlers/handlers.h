@@ -23,6 +23,14 @@ Outcome<> Settle(Call& call);
 // models.cc
 Outcome<> ListModels(Call& call);
 
+// inference/grpc.cc
+Outcome<> ServerMetadata(Call& call);
+Outcome<> ModelReady(Call& call);
+Outcome<> ModelMetadata(Call& call);
+Outcome<> ModelConfig(Call& call);
+Outcome<> ModelInfer(Call& call);
+Outcome<> RepositoryIndex(Call& call);
+
 // describe.cc
 Outcome<> ListOps(Call& call);
 Outcome<> GetServerInfo(Call& call);

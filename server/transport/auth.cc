@@ -6,18 +6,21 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <grpc/grpc_security_constants.h>
+#include <grpcpp/security/auth_context.h>
 #include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server_context.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 
 #include "kernels/core/errors.h"
 #include "kernels/core/files.h"
 #include "proto/metadata.h"
+#include "server/transport/exchange.h"
 
 namespace tensord {
 namespace {
@@ -35,10 +38,12 @@ bool IsBearerToken(std::string_view token) {
   });
 }
 
-// gRPC would only say that it cannot listen.
-absl::Status CheckTlsFiles(const Settings& settings) {
-  const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> tls(SSL_CTX_new(TLS_server_method()),
-                                                         SSL_CTX_free);
+// This also checks the files, of which gRPC would only say that it cannot listen.
+absl::StatusOr<std::shared_ptr<SSL_CTX>> LoadHttpTls(const Settings& settings) {
+  if (settings.tls_cert.empty()) return nullptr;
+  std::shared_ptr<SSL_CTX> tls(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  SSL_CTX_set_min_proto_version(tls.get(), TLS1_2_VERSION);
+  SSL_CTX_set_options(tls.get(), SSL_OP_NO_RENEGOTIATION);
   SSL_CTX_set_default_passwd_cb(tls.get(), [](char*, int, int, void*) { return 0; });  // No prompt.
   const auto check = [](int result, const std::string& path, const std::string& expected) {
     if (result == 1) return absl::OkStatus();
@@ -52,12 +57,17 @@ absl::Status CheckTlsFiles(const Settings& settings) {
       SSL_CTX_use_PrivateKey_file(tls.get(), settings.tls_key.c_str(), SSL_FILETYPE_PEM) == 1;
   RETURN_IF_ERROR(check(fits ? SSL_CTX_check_private_key(tls.get()) : 0, settings.tls_key,
                         "the unencrypted PEM key of " + settings.tls_cert));
-  if (settings.tls_client_ca.empty()) return absl::OkStatus();
-  return check(SSL_CTX_load_verify_file(tls.get(), settings.tls_client_ca.c_str()),
-               settings.tls_client_ca, "a PEM certificate");
+  if (settings.tls_client_ca.empty()) return tls;
+  RETURN_IF_ERROR(check(SSL_CTX_load_verify_file(tls.get(), settings.tls_client_ca.c_str()),
+                        settings.tls_client_ca, "a PEM certificate"));
+  SSL_CTX_set_verify(tls.get(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  // Without one, OpenSSL fails a client that resumes its session.
+  constexpr unsigned char kContext = 1;
+  SSL_CTX_set_session_id_context(tls.get(), &kContext, sizeof kContext);
+  return tls;
 }
 
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> LoadTls(const Settings& settings) {
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> LoadGrpcTls(const Settings& settings) {
   if (settings.tls_cert.empty()) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions options(GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
   auto& pair = options.pem_key_cert_pairs.emplace_back();
@@ -67,29 +77,69 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> LoadTls(const Settings&
     options.client_certificate_request = GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
     ASSIGN_OR_RETURN(options.pem_root_certs, ReadText(settings.tls_client_ca));
   }
-  RETURN_IF_ERROR(CheckTlsFiles(settings));
   return grpc::SslServerCredentials(options);
 }
 
-// Some authorities tell their holders apart only by subject, and others only by alternative name.
-absl::StatusOr<std::string> HolderOfCertificate(const grpc::AuthContext& peer) {
-  std::string holder;
-  for (const char* property : {GRPC_X509_SUBJECT_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
-    for (const grpc::string_ref& value : peer.FindPropertyValues(property)) {
-      if (!value.empty()) {
-        holder.append(holder.empty() ? "" : ";").append(value.begin(), value.end());
-      }
-    }
+void AddName(std::string_view name, std::string& holder) {
+  if (!name.empty()) holder.append(holder.empty() ? "" : ";").append(name);
+}
+
+// These two write what gRPC does, so that a certificate is one tenant on both ports.
+std::string SubjectOf(const X509& certificate) {
+  const std::unique_ptr<BIO, int (*)(BIO*)> text(BIO_new(BIO_s_mem()), BIO_free);
+  X509_NAME_print_ex(text.get(), X509_get_subject_name(&certificate), 0, XN_FLAG_RFC2253);
+  std::string subject(BIO_ctrl_pending(text.get()), '\0');
+  BIO_read(text.get(), subject.data(), static_cast<int>(subject.size()));
+  return subject;
+}
+
+std::string TextOf(const GENERAL_NAME& name) {
+  int type = 0;
+  const auto* value = static_cast<const ASN1_STRING*>(GENERAL_NAME_get0_value(&name, &type));
+  if (type == GEN_DNS || type == GEN_EMAIL || type == GEN_URI) {
+    return {ASN1_STRING_get0_data(value), ASN1_STRING_get0_data(value) + ASN1_STRING_length(value)};
   }
-  if (holder.empty()) return Error(Reason::kCredentials, "the client certificate names nobody");
-  return holder;
+  if (type != GEN_IPADD) return "other types of SAN";
+  const size_t size = ASN1_STRING_length(value);
+  std::array<char, INET6_ADDRSTRLEN> address{};
+  if (size == sizeof(in_addr) || size == sizeof(in6_addr)) {
+    inet_ntop(size == sizeof(in_addr) ? AF_INET : AF_INET6, ASN1_STRING_get0_data(value),
+              address.data(), address.size());
+  }
+  return address.data();
 }
 
 }  // namespace
 
+// Some authorities tell their holders apart only by subject, and others only by alternative name.
+std::string HolderOfCertificate(const grpc::AuthContext& peer) {
+  std::string holder;
+  for (const char* property : {GRPC_X509_SUBJECT_PROPERTY_NAME, GRPC_X509_SAN_PROPERTY_NAME}) {
+    for (const grpc::string_ref& value : peer.FindPropertyValues(property)) {
+      AddName({value.data(), value.size()}, holder);
+    }
+  }
+  return holder;
+}
+
+std::string HolderOfCertificate(const SSL& peer) {
+  const X509* const certificate = SSL_get0_peer_certificate(&peer);
+  if (certificate == nullptr) return "";
+  std::string holder = SubjectOf(*certificate);
+  const std::unique_ptr<GENERAL_NAMES, void (*)(GENERAL_NAMES*)> names(
+      static_cast<GENERAL_NAMES*>(
+          X509_get_ext_d2i(certificate, NID_subject_alt_name, nullptr, nullptr)),
+      GENERAL_NAMES_free);
+  for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
+    AddName(TextOf(*sk_GENERAL_NAME_value(names.get(), i)), holder);
+  }
+  return holder;
+}
+
 absl::StatusOr<Auth> Auth::Load(const Settings& settings) {
   Auth auth;
-  ASSIGN_OR_RETURN(auth.credentials_, LoadTls(settings));
+  ASSIGN_OR_RETURN(auth.credentials_, LoadGrpcTls(settings));
+  ASSIGN_OR_RETURN(auth.tls_, LoadHttpTls(settings));
   auth.has_client_certificates_ = !settings.tls_client_ca.empty();
   if (settings.tokens.empty()) return auth;
   ASSIGN_OR_RETURN(const std::string text, ReadText(settings.tokens));
@@ -144,15 +194,15 @@ size_t Auth::CountTenants() const {
   return tenants.size();
 }
 
-absl::StatusOr<std::string> Auth::TenantOf(const grpc::ServerContext& context) const {
+absl::StatusOr<std::string> Auth::TenantOf(const Exchange& exchange) const {
   if (tokens_.empty()) {
-    return has_client_certificates_ ? HolderOfCertificate(*context.auth_context()) : std::string();
+    if (!has_client_certificates_) return std::string();
+    std::string holder = exchange.CertificateHolder();
+    if (holder.empty()) return Error(Reason::kCredentials, "the client certificate names nobody");
+    return holder;
   }
-  const auto header = context.client_metadata().find(kAuthorizationKey);
-  const absl::string_view value =
-      header == context.client_metadata().end()
-          ? absl::string_view()
-          : absl::string_view(header->second.data(), header->second.size());
+  const std::string_view header = exchange.Header(kAuthorizationKey);
+  const absl::string_view value(header.data(), header.size());
   constexpr absl::string_view kScheme = "Bearer ";
   if (!absl::StartsWithIgnoreCase(value, kScheme)) {
     return Error(Reason::kCredentials,

@@ -78,15 +78,20 @@ size_t Connections::MemoryBound(const Settings& settings) {
   return settings.host_memory_limit + Allowance(settings);
 }
 
-void Connections::Add(int socket, const sockaddr_storage& peer) {
-  const auto connection = std::make_shared<Connection>();
+std::shared_ptr<Connections::Connection> Connections::Add(int socket,
+                                                          const sockaddr_storage& peer) {
+  auto connection = std::make_shared<Connection>();
   struct stat status {};
   fstat(socket, &status);
   connection->socket_ = socket;
   connection->inode_ = status.st_ino;
   connection->peer_ = PeerKey(peer);
-  const Lock lock(mutex_);
   open_.push_back(connection);
+  return connection;
+}
+
+void Connections::IndexByPeer(const std::shared_ptr<Connection>& connection) {
+  const Lock lock(mutex_);
   if (!connection->peer_.empty()) by_peer_[connection->peer_] = connection;
 }
 
@@ -95,10 +100,20 @@ std::shared_ptr<Connections::Connection> Connections::Use(std::string_view grpc_
   const std::string peer = PeerKey(grpc_peer);
   const Lock lock(mutex_);
   const auto found = by_peer_.find(peer);
-  if (found == by_peer_.end()) return nullptr;
-  found->second->tenant_ = tenant;
-  ++found->second->calls_;
-  return {found->second.get(), [this, connection = found->second](Connection*) {
+  return found != by_peer_.end() ? MarkBusy(found->second, tenant) : nullptr;
+}
+
+std::shared_ptr<Connections::Connection> Connections::Use(
+    const std::shared_ptr<Connection>& connection, const std::string& tenant) {
+  const Lock lock(mutex_);
+  return MarkBusy(connection, tenant);
+}
+
+std::shared_ptr<Connections::Connection> Connections::MarkBusy(
+    const std::shared_ptr<Connection>& connection, const std::string& tenant) {
+  connection->tenant_ = tenant;
+  ++connection->calls_;
+  return {connection.get(), [this, connection](Connection*) {
             const Lock lock(mutex_);
             --connection->calls_;
             connection->last_used_ = Clock::now();
@@ -188,7 +203,7 @@ void Connections::DropHalfSentMessages() {
   }
 }
 
-// gRPC sees the end of its input, ends the calls, and closes the socket.
+// The transport sees the end of its input, ends the calls, and closes the socket.
 void Connections::Close(Connection& connection, const char* cause) {
   if (!connection.IsOpen() || shutdown(connection.socket_, SHUT_RDWR) != 0) return;
   Log(Level::kWarning, "connection closed",

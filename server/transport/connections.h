@@ -20,12 +20,12 @@
 
 namespace tensord {
 
-// gRPC owns the sockets, and does not say when it closes one. Only Use is thread-safe.
+// The transports own the sockets, and do not say when they close one. Only Use is thread-safe.
 class Connections {
  public:
   class Connection {
    public:
-    // Says that gRPC has passed on a message, and so holds it no longer.
+    // Says that the transport has passed on a message, and so holds it no longer.
     void NoteMessage(size_t bytes);
 
    private:
@@ -56,14 +56,21 @@ class Connections {
 
   // Whether another may be added. If not, it may have begun to close one.
   bool MakeRoom();
-  void Add(int socket, const sockaddr_storage& peer);
+  std::shared_ptr<Connection> Add(int socket, const sockaddr_storage& peer);
+  // Lets Use find it by its peer, which is all that gRPC tells of a call's connection.
+  void IndexByPeer(const std::shared_ptr<Connection>& connection);
   // Call it many times a second.
   void Sweep();
 
   // The connection of a call, which counts as busy until the result is dropped. May be null.
   std::shared_ptr<Connection> Use(std::string_view grpc_peer, const std::string& tenant);
+  std::shared_ptr<Connection> Use(const std::shared_ptr<Connection>& connection,
+                                  const std::string& tenant);
 
  private:
+  std::shared_ptr<Connection> MarkBusy(const std::shared_ptr<Connection>& connection,
+                                       const std::string& tenant)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ForgetClosed();
   void DropHalfSentMessages();
   // Null if the tenant has none that may be closed.

@@ -33,10 +33,11 @@ absl::StatusOr<SessionClient> DecodeClient(std::string_view id, std::string_view
 }
 
 // A client cancels its call at the deadline, which it may have sent rounded up by a hundredth.
-absl::Status WithDeadlineTold(const absl::Status& status, const Rpc& rpc, Clock::duration elapsed) {
+absl::Status WithDeadlineTold(const absl::Status& status, const Exchange& exchange,
+                              Clock::duration elapsed) {
   if (!absl::IsCancelled(status)) return status;
   const auto slack = elapsed / 50 + std::chrono::milliseconds(5);
-  if (rpc.context.deadline() > std::chrono::system_clock::now() + slack) return status;
+  if (exchange.deadline() > std::chrono::system_clock::now() + slack) return status;
   return absl::DeadlineExceededError("the call's deadline passed");
 }
 
@@ -59,23 +60,35 @@ Task<> EndWhenDrained(std::shared_ptr<Rpc> rpc, std::shared_ptr<std::atomic<Stre
 
 }  // namespace
 
-std::span<const Dispatcher::Method> Dispatcher::Methods() {
+std::span<const Dispatcher::Method> Dispatcher::TensorMethods() {
   static constexpr auto kMethods = std::to_array<Method>({
-      {"Execute", &Dispatcher::Unary, handlers::Execute},
-      {"Run", &Dispatcher::Unary, handlers::Run},
-      {"Explain", &Dispatcher::Unary, handlers::Explain},
-      {"Stream", &Dispatcher::Stream},
-      {"Settle", &Dispatcher::Unary, handlers::Settle},
-      {"OpenSession", &Dispatcher::Unary, handlers::OpenSession},
-      {"GetSession", &Dispatcher::Unary, handlers::GetSession},
-      {"CloseSession", &Dispatcher::Unary, handlers::CloseSession},
-      {"LeaveSession", &Dispatcher::Unary, handlers::LeaveSession},
-      {"Upload", &Dispatcher::Upload},
-      {"Download", &Dispatcher::Download},
-      {"Release", &Dispatcher::Unary, handlers::Release},
-      {"ListOps", &Dispatcher::Unary, handlers::ListOps},
-      {"ListModels", &Dispatcher::Unary, handlers::ListModels},
-      {"GetServerInfo", &Dispatcher::Unary, handlers::GetServerInfo},
+      {"Execute", handlers::Execute},
+      {"Run", handlers::Run},
+      {"Explain", handlers::Explain},
+      {"Stream", nullptr, &Dispatcher::Stream},
+      {"Settle", handlers::Settle},
+      {"OpenSession", handlers::OpenSession},
+      {"GetSession", handlers::GetSession},
+      {"CloseSession", handlers::CloseSession},
+      {"LeaveSession", handlers::LeaveSession},
+      {"Upload", nullptr, &Dispatcher::Upload},
+      {"Download", nullptr, &Dispatcher::Download},
+      {"Release", handlers::Release},
+      {"ListOps", handlers::ListOps},
+      {"ListModels", handlers::ListModels},
+      {"GetServerInfo", handlers::GetServerInfo},
+  });
+  return kMethods;
+}
+
+std::span<const Dispatcher::Method> Dispatcher::InferenceMethods() {
+  static constexpr auto kMethods = std::to_array<Method>({
+      {"ServerMetadata", handlers::ServerMetadata},
+      {"ModelReady", handlers::ModelReady},
+      {"ModelMetadata", handlers::ModelMetadata},
+      {"ModelConfig", handlers::ModelConfig},
+      {"ModelInfer", handlers::ModelInfer},
+      {"RepositoryIndex", handlers::RepositoryIndex},
   });
   return kMethods;
 }
@@ -92,16 +105,31 @@ Dispatcher::Dispatcher(RpcServer::Parts parts, Connections& connections, Stalls&
       workers_(2 * settings_.most_workers()) {}  // Brief and long.
 
 Task<> Dispatcher::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
+  return method.handler != nullptr ? Serve(std::move(rpc), method.name, *method.handler)
+                                   : ServeStream(std::move(rpc), method);
+}
+
+Task<> Dispatcher::Serve(std::shared_ptr<Exchange> exchange, const char* method, Handler handler) {
+  ++running_;
+  const Clock::time_point start = Clock::now();
+  Call call(parts_.runtime);
+  absl::Status status = Identify(*exchange, call);
+  if (status.ok()) status = co_await ReadOnlyRequest(*exchange, call);
+  if (status.ok()) status = co_await Handle(*exchange, call, handler);
+  status = co_await Conclude(*exchange, call, std::move(status));
+  Record(method, *exchange, call, status, start);
+  --running_;
+}
+
+Task<> Dispatcher::ServeStream(std::shared_ptr<Rpc> rpc, const Method& method) {
   ++running_;
   const Clock::time_point start = Clock::now();
   Call call(parts_.runtime);
   absl::Status status = Identify(*rpc, call);
   absl::StatusOr<std::shared_ptr<void>> stream;
-  if (status.ok() && method.handler == nullptr) {
-    status = (stream = CountStream(call.tenant)).status();
-  }
+  if (status.ok()) status = (stream = CountStream(call.tenant)).status();
   if (status.ok()) {
-    Flow flow = (this->*method.flow)(rpc, call, method);  // As one expression it crashes g++ 15.
+    Flow flow = (this->*method.flow)(rpc, call);  // As one expression it crashes g++ 15.
     status = co_await flow;
   } else {
     co_await rpc->Finish(status);
@@ -110,17 +138,9 @@ Task<> Dispatcher::Serve(std::shared_ptr<Rpc> rpc, const Method& method) {
   --running_;
 }
 
-Dispatcher::Flow Dispatcher::Unary(const std::shared_ptr<Rpc>& rpc, Call& call,
-                                   const Method& method) {
-  absl::Status status = co_await ReadOnlyRequest(*rpc, call);
-  if (status.ok()) status = co_await Handle(*rpc, call, method.handler);
-  co_return co_await Conclude(rpc, call, std::move(status));
-}
-
 // Nothing is read until the last reply is on its way, so a client that does not read stops the
 // stream.
-Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
-                                    const Method& /*method*/) {
+Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call) {
   const auto state = std::make_shared<std::atomic<StreamState>>();
   rpc->poller.Spawn(EndWhenDrained(rpc, state, draining_.get_token()));
   absl::Status last;
@@ -144,7 +164,7 @@ Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
     last = co_await Handle(*rpc, call, handler);
     // The client sends this one again, so no later one may run.
     if (ReasonOf(last) == Reason::kDraining || ReasonOf(last) == Reason::kSessionHeld) {
-      co_return co_await Conclude(rpc, call, last);
+      co_return co_await Conclude(*rpc, call, last);
     }
     if (!last.ok()) {
       v1::StreamResponse failure;
@@ -155,7 +175,7 @@ Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
     // calls, so it does not go on for ever.
     constexpr int64_t kMostInARow = 32;
     const bool stays = call.queued.count() > 0 && count % kMostInARow != 0;
-    open = co_await Send(rpc, call, /*is_last=*/false, stays ? Staying() : Resume::kOnPoller);
+    open = co_await Send(*rpc, call, stays ? Staying() : Resume::kOnPoller);
     Record("StreamRequest", *rpc, call, last, start);
   }
   const absl::Status status = open ? DrainingError() : absl::OkStatus();
@@ -163,8 +183,7 @@ Dispatcher::Flow Dispatcher::Stream(const std::shared_ptr<Rpc>& rpc, Call& call,
   co_return sent ? status : CancelledError();
 }
 
-Dispatcher::Flow Dispatcher::Upload(const std::shared_ptr<Rpc>& rpc, Call& call,
-                                    const Method& /*method*/) {
+Dispatcher::Flow Dispatcher::Upload(const std::shared_ptr<Rpc>& rpc, Call& call) {
   std::optional<tensord::Upload> upload(std::in_place);
   const auto receive = [&upload](Call& message) { return upload->Receive(message); };
   const auto finish = [&upload](Call& end) { return upload->Finish(end); };
@@ -180,41 +199,43 @@ Dispatcher::Flow Dispatcher::Upload(const std::shared_ptr<Rpc>& rpc, Call& call,
     if (alive) status = co_await Handle(*rpc, call, finish);
   }
   upload.reset();  // By the time the client hears of a failure, the memory is back.
-  co_return co_await Conclude(rpc, call, std::move(status));
+  co_return co_await Conclude(*rpc, call, std::move(status));
 }
 
-Dispatcher::Flow Dispatcher::Download(const std::shared_ptr<Rpc>& rpc, Call& call,
-                                      const Method& /*method*/) {
+Dispatcher::Flow Dispatcher::Download(const std::shared_ptr<Rpc>& rpc, Call& call) {
   tensord::Download download;
   const auto handler = [&download](Call& next) { return download.Send(next); };
   absl::Status status = co_await ReadOnlyRequest(*rpc, call);
   while (status.ok()) {
     status = co_await Handle(*rpc, call, handler);
     if (!status.ok() || download.finished()) break;
-    const bool sent = co_await Send(rpc, call, /*is_last=*/false);
+    const bool sent = co_await Send(*rpc, call);
     if (!sent) status = CancelledError();
   }
   download = {};
-  co_return co_await Conclude(rpc, call, std::move(status));
+  co_return co_await Conclude(*rpc, call, std::move(status));
 }
 
-Dispatcher::Flow Dispatcher::Conclude(const std::shared_ptr<Rpc>& rpc, Call& call,
-                                      absl::Status status) {
+Dispatcher::Flow Dispatcher::Conclude(Exchange& exchange, Call& call, absl::Status status) {
+  const Stalls::Watch watch(stalls_, exchange, call.tenant, Stalls::Cause::kReply);
   if (!status.ok()) {
-    co_await rpc->Finish(status);
+    co_await exchange.Fail(status);
     co_return status;
   }
-  const bool sent = co_await Send(rpc, call, /*is_last=*/true);
+  const grpc::ByteBuffer reply = TakeReply(call);
+  const bool sent = co_await exchange.Reply(reply);
+  call.ticket->Finish();
   co_return sent ? status : CancelledError();
 }
 
-absl::Status Dispatcher::Identify(Rpc& rpc, Call& call) const {
-  ASSIGN_OR_RETURN(call.tenant, parts_.auth.TenantOf(rpc.context));
-  rpc.connection = connections_.Use(rpc.context.peer(), call.tenant);
+absl::Status Dispatcher::Identify(Exchange& exchange, Call& call) const {
+  ASSIGN_OR_RETURN(call.tenant, parts_.auth.TenantOf(exchange));
+  exchange.UseConnection(connections_, call.tenant);
   if (draining_.stop_requested()) return DrainingError();
-  call.session_id = rpc.Header(kSessionKey);
+  call.session_id = exchange.Header(kSessionKey);
   if (call.session_id.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(call.client, DecodeClient(rpc.Header(kClientKey), rpc.Header(kLeaseKey)));
+  ASSIGN_OR_RETURN(call.client,
+                   DecodeClient(exchange.Header(kClientKey), exchange.Header(kLeaseKey)));
   call.UseSession();
   return absl::OkStatus();
 }
@@ -236,49 +257,46 @@ absl::StatusOr<std::shared_ptr<void>> Dispatcher::CountStream(const std::string&
 }
 
 Task<bool> Dispatcher::ReadInTime(Rpc& rpc, Call& call) {
-  const Stalls::Watch watch(stalls_, rpc.context, call.tenant, Stalls::Cause::kRequest);
+  const Stalls::Watch watch(stalls_, rpc, call.tenant, Stalls::Cause::kRequest);
   co_return co_await rpc.Read(call.request_bytes);
 }
 
-Dispatcher::Flow Dispatcher::ReadOnlyRequest(Rpc& rpc, Call& call) {
-  Signal turn(rpc.poller);
+Dispatcher::Flow Dispatcher::ReadOnlyRequest(Exchange& exchange, Call& call) {
+  Signal turn(exchange.poller);
   const auto wake = [&turn] { turn.Notify(); };
   Intake::Pass pass(
-      intake_, call.tenant, [&rpc] { return rpc.context.peer(); }, wake);
+      intake_, call.tenant, [&exchange] { return exchange.peer(); }, wake);
   absl::StatusOr<bool> ready;
   while ((ready = pass.IsItsTurn()).ok() && !*ready) {
-    const std::stop_callback on_done(rpc.done.get_token(), wake);
+    const std::stop_callback on_done(exchange.done.get_token(), wake);
     co_await turn.Wait(Intake::kPatience / 2);
-    if (rpc.done.stop_requested()) co_return CancelledError();
+    if (exchange.done.stop_requested()) co_return CancelledError();
   }
   if (!ready.ok()) co_return ready.status();
-  const bool came = co_await ReadInTime(rpc, call);
-  if (came) co_return absl::OkStatus();
-  const bool alive = co_await rpc.IsAlive();
-  co_return alive ? Error(Reason::kMalformed, "the call ended without a request")
-                  : CancelledError();
+  const Stalls::Watch watch(stalls_, exchange, call.tenant, Stalls::Cause::kRequest);
+  co_return co_await exchange.ReadRequest(call.request_bytes);
 }
 
 // Runs a handler on `call.request_bytes`, first here and then, if it must wait, on a worker. The
 // coroutine may come back on either thread.
-Dispatcher::Flow Dispatcher::Handle(Rpc& rpc, Call& call, Handler handler) {
-  if (rpc.connection != nullptr) rpc.connection->NoteMessage(call.request_bytes.Length());
+Dispatcher::Flow Dispatcher::Handle(Exchange& exchange, Call& call, Handler handler) {
+  if (exchange.connection != nullptr) exchange.connection->NoteMessage(call.request_bytes.Length());
   if (parts_.metrics != nullptr) parts_.metrics->RecordReceived(call.request_bytes.Length());
   call.ticket =
       std::make_shared<Ticket>(call.runtime.admission, call.tenant, call.request_bytes.Length());
-  call.stop = rpc.done.get_token();
+  call.stop = exchange.done.get_token();
   call.queued = {};
   Outcome<> outcome = Try(call, handler);
   while (outcome.must_wait()) {
     const Clock::time_point start = Clock::now();
-    const absl::Status turn =
-        co_await WaitForTurn(rpc, *call.ticket, start + settings_.max_queue_time - call.queued);
+    const absl::Status turn = co_await WaitForTurn(exchange, *call.ticket,
+                                                   start + settings_.max_queue_time - call.queued);
     if (turn.ok() && !Workers::is_current()) {
-      rpc.poller.NoteHandOff();
+      exchange.poller.NoteHandOff();
       co_await workers_.Switch();
     }
     call.queued += Clock::now() - start;
-    outcome = turn.ok() ? TryOnWorker(rpc, call, handler) : turn;
+    outcome = turn.ok() ? TryOnWorker(exchange, call, handler) : turn;
   }
   // A file of what the call has released or replaced must not bring it back after a crash.
   if (call.session != nullptr && call.session->has_unsaved_changes()) {
@@ -295,25 +313,26 @@ Dispatcher::Flow Dispatcher::Handle(Rpc& rpc, Call& call, Handler handler) {
   co_return *outcome.status();
 }
 
-Dispatcher::Flow Dispatcher::WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline) {
-  Signal turn(rpc.poller);
+Dispatcher::Flow Dispatcher::WaitForTurn(Exchange& exchange, Ticket& ticket,
+                                         Clock::time_point deadline) {
+  Signal turn(exchange.poller);
   const auto wake = [&turn] { turn.Notify(); };
-  const std::stop_callback on_done(rpc.done.get_token(), wake);
+  const std::stop_callback on_done(exchange.done.get_token(), wake);
   ticket.Enqueue(wake);
-  while (ticket.is_waiting() && !rpc.done.stop_requested() && Clock::now() < deadline) {
+  while (ticket.is_waiting() && !exchange.done.stop_requested() && Clock::now() < deadline) {
     co_await turn.Wait(deadline - Clock::now());
   }
   co_return ticket.Leave([&] {
-    if (rpc.done.stop_requested()) return CancelledError();
+    if (exchange.done.stop_requested()) return CancelledError();
     return Error(Reason::kOverloaded,
                  "the call has waited for the max-queue-time of {}; try again later",
                  FormatDuration(settings_.max_queue_time));
   });
 }
 
-Outcome<> Dispatcher::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
+Outcome<> Dispatcher::TryOnWorker(Exchange& exchange, Call& call, Handler handler) {
   std::stop_source stop;
-  const std::stop_callback on_done(rpc.done.get_token(), [&] { stop.request_stop(); });
+  const std::stop_callback on_done(exchange.done.get_token(), [&] { stop.request_stop(); });
   const std::stop_token interruption =
       call.session != nullptr ? call.runtime.sessions.interruption() : std::stop_token();
   const std::stop_callback on_interruption(interruption, [&] { stop.request_stop(); });
@@ -322,7 +341,7 @@ Outcome<> Dispatcher::TryOnWorker(Rpc& rpc, Call& call, Handler handler) {
   activity_ = true;
   Outcome<> outcome = Try(call, handler);
   const bool was_stopped = outcome.failed() && absl::IsCancelled(*outcome.status());
-  if (!was_stopped || rpc.done.stop_requested()) return outcome;
+  if (!was_stopped || exchange.done.stop_requested()) return outcome;
   if (interruption.stop_requested()) return DrainingError();
   return Error(Reason::kTimeLimit, "the work was stopped at the max-run-time of {}",
                FormatDuration(settings_.max_run_time));
@@ -347,27 +366,27 @@ Outcome<> Dispatcher::Try(Call& call, Handler handler) {
   return outcome;
 }
 
-// What the reply holds stays counted until gRPC has passed it on.
-Task<bool> Dispatcher::Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last,
-                            Resume resume) {
-  const grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
-  const Stalls::Watch watch(stalls_, rpc->context, call.tenant, Stalls::Cause::kReply);
+// What the reply holds stays counted until it has been passed on, and the ticket is finished.
+grpc::ByteBuffer Dispatcher::TakeReply(Call& call) const {
+  grpc::ByteBuffer reply = std::exchange(call.reply, {}).Finish();
   if (parts_.metrics != nullptr) parts_.metrics->RecordSent(reply.Length());
-  bool sent = false;
-  if (is_last) {
-    sent = co_await rpc->Finish(reply);
-  } else {
-    sent = co_await rpc->Write(reply, resume);
-    if (!Workers::is_current()) rpc->poller.LookAtOtherConnections();
-  }
+  return reply;
+}
+
+// For a reply that is not the call's last.
+Task<bool> Dispatcher::Send(Rpc& rpc, Call& call, Resume resume) {
+  const grpc::ByteBuffer reply = TakeReply(call);
+  const Stalls::Watch watch(stalls_, rpc, call.tenant, Stalls::Cause::kReply);
+  const bool sent = co_await rpc.Write(reply, resume);
+  if (!Workers::is_current()) rpc.poller.LookAtOtherConnections();
   call.ticket->Finish();
   co_return sent;
 }
 
-void Dispatcher::Record(const char* method, const Rpc& rpc, const Call& call,
+void Dispatcher::Record(const char* method, const Exchange& exchange, const Call& call,
                         const absl::Status& outcome, Clock::time_point start) {
   const Clock::duration elapsed = Clock::now() - start;
-  const absl::Status status = WithDeadlineTold(outcome, rpc, elapsed);
+  const absl::Status status = WithDeadlineTold(outcome, exchange, elapsed);
   const bool our_fault = absl::IsInternal(status) || ReasonOf(status) == Reason::kDeviceLost;
   const Level level = status.ok() ? Level::kDebug : our_fault ? Level::kError : Level::kInfo;
   if (parts_.metrics != nullptr) parts_.metrics->RecordCall(method, status, elapsed);
@@ -375,7 +394,7 @@ void Dispatcher::Record(const char* method, const Rpc& rpc, const Call& call,
   Log(level, "call",
       {{"method", method},
        {"tenant", call.tenant},
-       {"peer", rpc.context.peer()},
+       {"peer", exchange.peer()},
        {"seconds", std::chrono::duration<double>(elapsed).count()},
        {"code", CodeName(status)},
        {"reason", ReasonName(status)},

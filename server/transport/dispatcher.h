@@ -1,5 +1,5 @@
-// Sees each call of the tensor service through: who is calling, when its request is read, where its
-// handler runs, and when the reply is written.
+// Sees each call through, whichever service and transport it is of: who is calling, when its
+// request is read, where its handler runs, and when the reply is written.
 #pragma once
 
 #include <atomic>
@@ -27,46 +27,52 @@ namespace tensord {
 // Thread-safe. It outlives its coroutines.
 class Dispatcher {
  public:
+  using Handler = absl::FunctionRef<Outcome<>(Call&)>;
+  using Flow = Task<absl::Status>;
+
+  // Of a gRPC service.
   struct Method {
     const char* name;
-    Task<absl::Status> (Dispatcher::*flow)(const std::shared_ptr<Rpc>&, Call&, const Method&);
     // If it has one request and one reply.
     Outcome<> (*handler)(Call&) = nullptr;
+    // If not.
+    Flow (Dispatcher::*flow)(const std::shared_ptr<Rpc>&, Call&) = nullptr;
   };
 
-  static std::span<const Method> Methods();
+  static std::span<const Method> TensorMethods();
+  static std::span<const Method> InferenceMethods();
 
   Dispatcher(RpcServer::Parts parts, Connections& connections, Stalls& stalls,
              std::stop_source draining);
 
   Task<> Serve(std::shared_ptr<Rpc> rpc, const Method& method);
+  // For a call with one request and one reply. `method` is a string that lives for good.
+  Task<> Serve(std::shared_ptr<Exchange> exchange, const char* method, Handler handler);
 
   int running() const { return running_; }
   bool TakeActivity() { return activity_.exchange(false); }
 
  private:
-  using Handler = absl::FunctionRef<Outcome<>(Call&)>;
-  using Flow = Task<absl::Status>;
+  Task<> ServeStream(std::shared_ptr<Rpc> rpc, const Method& method);
 
   // Each finishes the call, and returns the status that it ended with.
-  Flow Unary(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
-  Flow Stream(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
-  Flow Upload(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
-  Flow Download(const std::shared_ptr<Rpc>& rpc, Call& call, const Method& method);
-  Flow Conclude(const std::shared_ptr<Rpc>& rpc, Call& call, absl::Status status);
+  Flow Stream(const std::shared_ptr<Rpc>& rpc, Call& call);
+  Flow Upload(const std::shared_ptr<Rpc>& rpc, Call& call);
+  Flow Download(const std::shared_ptr<Rpc>& rpc, Call& call);
+  Flow Conclude(Exchange& exchange, Call& call, absl::Status status);
 
-  absl::Status Identify(Rpc& rpc, Call& call) const;
+  absl::Status Identify(Exchange& exchange, Call& call) const;
   absl::StatusOr<std::shared_ptr<void>> CountStream(const std::string& tenant);
   Task<bool> ReadInTime(Rpc& rpc, Call& call);
-  Flow ReadOnlyRequest(Rpc& rpc, Call& call);
-  Flow Handle(Rpc& rpc, Call& call, Handler handler);
-  Flow WaitForTurn(Rpc& rpc, Ticket& ticket, Clock::time_point deadline);
-  Outcome<> TryOnWorker(Rpc& rpc, Call& call, Handler handler);
+  Flow ReadOnlyRequest(Exchange& exchange, Call& call);
+  Flow Handle(Exchange& exchange, Call& call, Handler handler);
+  Flow WaitForTurn(Exchange& exchange, Ticket& ticket, Clock::time_point deadline);
+  Outcome<> TryOnWorker(Exchange& exchange, Call& call, Handler handler);
   Outcome<> Try(Call& call, Handler handler);
-  Task<bool> Send(const std::shared_ptr<Rpc>& rpc, Call& call, bool is_last,
-                  Resume resume = Resume::kOnPoller);
-  void Record(const char* method, const Rpc& rpc, const Call& call, const absl::Status& outcome,
-              Clock::time_point start);
+  grpc::ByteBuffer TakeReply(Call& call) const;
+  Task<bool> Send(Rpc& rpc, Call& call, Resume resume = Resume::kOnPoller);
+  void Record(const char* method, const Exchange& exchange, const Call& call,
+              const absl::Status& outcome, Clock::time_point start);
 
   RpcServer::Parts parts_;
   const Settings& settings_;

@@ -40,22 +40,21 @@ bool Accept(int listening, Connections& connections, const Listener::Serve& serv
       accept4(listening, reinterpret_cast<sockaddr*>(&peer), &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (socket < 0) return errno == EAGAIN || errno == ECONNABORTED || errno == EINTR;
   SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  connections.Add(socket, peer);
-  serve(socket);
+  serve(socket, connections.Add(socket, peer));
   return true;
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(const std::string& address) {
-  auto listener = std::make_unique<Listener>();
+absl::StatusOr<std::string> Listener::Bind(const std::string& address, const Serve& serve) {
   const size_t colon = address.rfind(':');
-  const absl::Status status =
+  absl::StatusOr<std::string> bound =
       address.starts_with(kUnixScheme)
-          ? listener->BindPath(address.substr(kUnixScheme.size()))
-          : listener->BindPort(address.substr(0, colon), address.substr(colon + 1));
-  if (!status.ok()) return InContext("cannot listen on " + address, status);
-  return listener;
+          ? BindPath(address.substr(kUnixScheme.size()))
+          : BindPort(address.substr(0, colon), address.substr(colon + 1));
+  if (!bound.ok()) return InContext("cannot listen on " + address, bound.status());
+  serves_.resize(sockets_.size(), serve);
+  return bound;
 }
 
 Listener::~Listener() {
@@ -64,7 +63,7 @@ Listener::~Listener() {
   if (!path_.empty()) unlink(path_.c_str());
 }
 
-absl::Status Listener::BindPath(const std::string& path) {
+absl::StatusOr<std::string> Listener::BindPath(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   path.copy(address.sun_path, sizeof address.sun_path - 1);
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
@@ -75,11 +74,10 @@ absl::Status Listener::BindPath(const std::string& path) {
   if (is_dead && std::filesystem::is_socket(path)) unlink(path.c_str());
   if (const int error = Listen(generic, sizeof address); error != 0) return Failure(error);
   path_ = path;
-  address_ = std::string(kUnixScheme) + path;
-  return absl::OkStatus();
+  return std::string(kUnixScheme) + path;
 }
 
-absl::Status Listener::BindPort(const std::string& host, const std::string& port) {
+absl::StatusOr<std::string> Listener::BindPort(const std::string& host, const std::string& port) {
   // Either wildcard stands for both versions of IP, as it does to gRPC.
   const bool is_any = host == "0.0.0.0" || host == "[::]";
   const std::string bare = host.starts_with('[') ? host.substr(1, host.size() - 2) : host;
@@ -91,6 +89,7 @@ absl::Status Listener::BindPort(const std::string& host, const std::string& port
 
   in_port_t bound = PortOf(first->ai_addr);
   std::set<std::string> seen;
+  const size_t earlier = sockets_.size();
   int error = 0;
   for (const addrinfo* found = first; found != nullptr; found = found->ai_next) {
     sockaddr* const address = found->ai_addr;
@@ -102,9 +101,8 @@ absl::Status Listener::BindPort(const std::string& host, const std::string& port
     if (error == EADDRINUSE) return Failure(error);
     if (error == 0 && getsockname(sockets_.back().fd, address, &size) == 0) bound = PortOf(address);
   }
-  if (sockets_.empty()) return Failure(error);
-  address_ = fmt::format("{}:{}", host, ntohs(bound));
-  return absl::OkStatus();
+  if (sockets_.size() == earlier) return Failure(error);
+  return fmt::format("{}:{}", host, ntohs(bound));
 }
 
 int Listener::Listen(const sockaddr* address, socklen_t size) {
@@ -121,12 +119,12 @@ int Listener::Listen(const sockaddr* address, socklen_t size) {
   return 0;
 }
 
-void Listener::Start(Connections& connections, Serve serve) {
-  thread_ = std::jthread([this, &connections, serve = std::move(serve)](
-                             const std::stop_token& stop) { Run(stop, connections, serve); });
+void Listener::Start(Connections& connections) {
+  thread_ =
+      std::jthread([this, &connections](const std::stop_token& stop) { Run(stop, connections); });
 }
 
-void Listener::Run(const std::stop_token& stop, Connections& connections, const Serve& serve) {
+void Listener::Run(const std::stop_token& stop, Connections& connections) {
   using namespace std::chrono_literals;
   constexpr int kMillisecondsBetweenSweeps = 50;
   // Longer than a connection that is being closed takes to make room.
@@ -135,8 +133,8 @@ void Listener::Run(const std::stop_token& stop, Connections& connections, const 
   while (!stop.stop_requested()) {
     poll(sockets_.data(), sockets_.size(), kMillisecondsBetweenSweeps);
     bool has_room = true;
-    for (const pollfd& socket : sockets_) {
-      if (socket.revents != 0) has_room &= Accept(socket.fd, connections, serve);
+    for (size_t i = 0; i < sockets_.size(); ++i) {
+      if (sockets_[i].revents != 0) has_room &= Accept(sockets_[i].fd, connections, serves_[i]);
     }
     if (has_room) last_room = Clock::now();
     const bool is_full = Clock::now() > last_room + kPatience;

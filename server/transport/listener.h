@@ -21,31 +21,30 @@ namespace tensord {
 class Listener {
  public:
   // Takes over a connected socket.
-  using Serve = std::function<void(int socket)>;
+  using Serve = std::function<void(int socket, const std::shared_ptr<Connections::Connection>&)>;
 
-  // HOST:PORT or unix:PATH.
-  static absl::StatusOr<std::unique_ptr<Listener>> Bind(const std::string& address);
   ~Listener();
 
-  // With the port that was really bound.
-  const std::string& address() const { return address_; }
+  // Before Start, for each address, which is HOST:PORT or unix:PATH. Returns it with the port that
+  // was really bound.
+  absl::StatusOr<std::string> Bind(const std::string& address, const Serve& serve);
 
   // `connections` outlives this.
-  void Start(Connections& connections, Serve serve);
+  void Start(Connections& connections);
 
   // Whether a client waits that cannot be let in.
   bool is_full() const { return is_full_; }
 
  private:
-  absl::Status BindPath(const std::string& path);
-  absl::Status BindPort(const std::string& host, const std::string& port);
+  absl::StatusOr<std::string> BindPath(const std::string& path);
+  absl::StatusOr<std::string> BindPort(const std::string& host, const std::string& port);
   // Returns errno, or zero.
   int Listen(const sockaddr* address, socklen_t size);
-  void Run(const std::stop_token& stop, Connections& connections, const Serve& serve);
+  void Run(const std::stop_token& stop, Connections& connections);
 
-  std::string address_;
   std::string path_;  // Of a Unix socket that is ours to remove.
   std::vector<pollfd> sockets_;
+  std::vector<Serve> serves_;  // By socket.
   std::atomic<bool> is_full_ = false;
   std::jthread thread_;
 };

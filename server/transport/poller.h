@@ -97,8 +97,8 @@ class Poller {
     });
   }
 
-  // From one of its coroutines that is about to go to a worker, which will need the core.
-  void NoteHandOff() { has_handed_off_ = true; }
+  // From a coroutine that is about to go to a worker, which will need the core.
+  void NoteHandOff() { has_handed_off_.store(true, std::memory_order_relaxed); }
 
   // From one of this poller's coroutines: lets it handle one event first, if one is ready.
   auto Yield() {
@@ -162,7 +162,7 @@ class Poller {
   // for the next one a moment before it sleeps. One longer gap ends that.
   bool Next(void*& tag, bool& ok) {
     const Clock::time_point until = Clock::now() + kBusyPoll;
-    const bool spins = !std::exchange(has_handed_off_, false) && close_events_ > kEventsOfAFewCalls;
+    const bool spins = !has_handed_off_.exchange(false) && close_events_ > kEventsOfAFewCalls;
     for (int looks = 1; spins && Clock::now() < until; ++looks) {
       const auto status = NextIfReady(tag, ok);
       if (status != grpc::CompletionQueue::TIMEOUT) {
@@ -181,7 +181,7 @@ class Poller {
   Clock::time_point next_look_;
   std::deque<Tag*> yielded_;
   int64_t close_events_ = 0;
-  bool has_handed_off_ = false;
+  std::atomic<bool> has_handed_off_ = false;
   std::atomic<int> tasks_ = 0;
   std::thread thread_;
 };

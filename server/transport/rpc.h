@@ -10,16 +10,19 @@
 #include <stop_token>
 
 #include <absl/status/status.h>
+#include <grpc/grpc.h>
 #include <grpcpp/alarm.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/async_stream.h>
 #include <grpcpp/support/byte_buffer.h>
 
+#include "kernels/core/device.h"
 #include "kernels/core/errors.h"
 #include "kernels/core/mutex.h"
 #include "proto/metadata.h"
 #include "server/settings.h"
-#include "server/transport/connections.h"
+#include "server/transport/auth.h"
+#include "server/transport/exchange.h"
 #include "server/transport/poller.h"
 #include "tensord/v1/tensor_service.pb.h"
 
@@ -58,20 +61,10 @@ class Signal {
   bool notified_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-// As a caller is told it.
-inline v1::Error ToWire(const absl::Status& status) {
-  constexpr size_t kMaxErrorBytes = 1024;
-  v1::Error error;
-  error.set_code(static_cast<int>(status.code()));
-  error.set_reason(static_cast<v1::ErrorReason>(ReasonOf(status)));
-  error.set_message(Shorten(std::string(status.message()), kMaxErrorBytes));
-  return error;
-}
-
 // It lives until both its coroutines have returned and gRPC has said that it is done. Each method
 // that waits returns false if the call has ended; Read also does after the last request.
-struct Rpc final : Tag {
-  explicit Rpc(Poller& poller) : poller(poller) {
+struct Rpc final : Exchange, Tag {
+  explicit Rpc(Poller& poller) : Exchange(poller) {
     context.AsyncNotifyWhenDone(static_cast<Tag*>(this));
   }
 
@@ -80,11 +73,25 @@ struct Rpc final : Tag {
     const std::shared_ptr<Rpc> last = std::move(until_done);
   }
 
-  // Empty if there is none.
-  std::string_view Header(const char* key) const {
+  std::string_view Header(const char* key) const override {
     const auto found = context.client_metadata().find(key);
     if (found == context.client_metadata().end()) return {};
     return {found->second.data(), found->second.size()};
+  }
+
+  std::string peer() const override { return context.peer(); }
+  std::string CertificateHolder() const override {
+    return HolderOfCertificate(*context.auth_context());
+  }
+  std::chrono::system_clock::time_point deadline() const override { return context.deadline(); }
+
+  void UseConnection(Connections& connections, const std::string& tenant) override {
+    connection = connections.Use(context.peer(), tenant);
+  }
+
+  // A Finish would wait behind a stalled operation, and TryCancel gives no message.
+  void Cancel(const std::string& message) override {
+    grpc_call_cancel_with_status(context.c_call(), GRPC_STATUS_CANCELLED, message.c_str(), nullptr);
   }
 
   auto Read(grpc::ByteBuffer& request, Resume resume = Resume::kOnPoller) {
@@ -116,6 +123,17 @@ struct Rpc final : Tag {
     });
   }
 
+  Task<absl::Status> ReadRequest(grpc::ByteBuffer& request) override {
+    const bool came = co_await Read(request);
+    if (came) co_return absl::OkStatus();
+    const bool alive = co_await IsAlive();
+    co_return alive ? Error(Reason::kMalformed, "the call ended without a request")
+                    : CancelledError();
+  }
+
+  Task<bool> Reply(const grpc::ByteBuffer& reply) override { co_return co_await Finish(reply); }
+  Task<bool> Fail(const absl::Status& status) override { co_return co_await Finish(status); }
+
   // Waits for the call's end, or for `other`.
   Task<> DoneOr(std::stop_token other) {
     Signal either(poller);
@@ -127,14 +145,9 @@ struct Rpc final : Tag {
     }
   }
 
-  Poller& poller;
   grpc::ServerContext context;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream{&context};
-  // Requested when the call has ended, as when the caller cancels, leaves or passes its deadline.
-  std::stop_source done;
   std::shared_ptr<Rpc> until_done;
-  // Null until the caller is known, and for a Unix socket.
-  std::shared_ptr<Connections::Connection> connection;
 };
 
 }  // namespace tensord

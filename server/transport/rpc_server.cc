@@ -14,9 +14,11 @@
 #include <unistd.h>
 
 #include "grpc/health/v1/health.pb.h"
+#include "inference/inference.pb.h"
 #include "server/transport/auth.h"
 #include "server/transport/dispatcher.h"
 #include "server/transport/listener.h"
+#include "server/transport/rest_server.h"
 
 namespace tensord {
 namespace {
@@ -25,6 +27,7 @@ using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
 constexpr const char* kTensorService = "tensord.v1.TensorService";
+constexpr const char* kInferenceService = "inference.GRPCInferenceService";
 
 // A gRPC service whose methods all take an Rpc.
 class RawService final : public grpc::Service {
@@ -72,7 +75,7 @@ HealthCheckResponse HealthOf(const std::string& service, const std::stop_token& 
   HealthCheckResponse response;
   response.set_status(draining.stop_requested() ? HealthCheckResponse::NOT_SERVING
                                                 : HealthCheckResponse::SERVING);
-  if (!service.empty() && service != kTensorService) {
+  if (!service.empty() && service != kTensorService && service != kInferenceService) {
     response.set_status(HealthCheckResponse::SERVICE_UNKNOWN);
   }
   return response;
@@ -80,7 +83,7 @@ HealthCheckResponse HealthOf(const std::string& service, const std::stop_token& 
 
 Task<std::string> ReadServiceName(Rpc& rpc, Stalls& stalls) {
   grpc::ByteBuffer bytes;
-  const Stalls::Watch watch(stalls, rpc.context, "", Stalls::Cause::kRequest);
+  const Stalls::Watch watch(stalls, rpc, "", Stalls::Cause::kRequest);
   co_await rpc.Read(bytes);
   HealthCheckRequest request;
   const bool valid = bytes.Length() <= kQuickBytes && Payloads::Parse(bytes, request).ok();
@@ -115,6 +118,15 @@ Task<> WatchHealth(std::shared_ptr<Rpc> rpc, Stalls& stalls, std::stop_token dra
   co_await rpc->Finish(status);
 }
 
+// ServerLive and ServerReady, which like health checks need no token.
+Task<> AnswerProbe(std::shared_ptr<Rpc> rpc, Stalls& stalls, grpc::ByteBuffer reply) {
+  const Stalls::Watch watch(stalls, *rpc, "", Stalls::Cause::kRequest);
+  grpc::ByteBuffer request;
+  co_await rpc->Read(request);
+  request.Clear();
+  co_await rpc->Finish(reply);
+}
+
 void Configure(grpc::ServerBuilder& builder, const Settings& settings) {
   // gRPC's own refusal has no reason and names no flag, so it is only the backstop to ours.
   builder.SetMaxReceiveMessageSize(static_cast<int>(std::clamp<size_t>(
@@ -141,7 +153,7 @@ void Configure(grpc::ServerBuilder& builder, const Settings& settings) {
 
 // Returns what hands the server a connection. Current releases of gRPC abort if the older way is
 // given one that its peer has reset.
-Listener::Serve AddListener(grpc::ServerBuilder& builder, const Auth& auth) {
+std::function<void(int socket)> AddListener(grpc::ServerBuilder& builder, const Auth& auth) {
 #if __has_include(<grpcpp/passive_listener.h>)
   const auto acceptor = std::make_shared<std::unique_ptr<grpc::experimental::PassiveListener>>();
   builder.experimental().AddPassiveListener(auth.credentials(), *acceptor);
@@ -165,10 +177,18 @@ class CoroutineServer final : public RpcServer {
       : connections_(parts.runtime.settings),
         stalls_(parts.runtime.settings, parts.runtime.uptime),
         dispatcher_(parts, connections_, stalls_, draining_) {
-    for (const Dispatcher::Method& method : Dispatcher::Methods()) {
-      tensors_.Add(method.name,
-                   [this, &method](auto rpc) { return dispatcher_.Serve(std::move(rpc), method); });
-    }
+    AddMethods(Dispatcher::TensorMethods(), tensors_);
+    AddMethods(Dispatcher::InferenceMethods(), inference_);
+    inference_.Add("ServerLive", [this](auto rpc) {
+      inference::ServerLiveResponse response;
+      response.set_live(true);
+      return AnswerProbe(std::move(rpc), stalls_, Serialize(response));
+    });
+    inference_.Add("ServerReady", [this](auto rpc) {
+      inference::ServerReadyResponse response;
+      response.set_ready(!draining_.stop_requested());
+      return AnswerProbe(std::move(rpc), stalls_, Serialize(response));
+    });
     health_.Add("Check", [this](auto rpc) {
       return CheckHealth(std::move(rpc), stalls_, draining_.get_token());
     });
@@ -182,16 +202,27 @@ class CoroutineServer final : public RpcServer {
     if (server_ == nullptr) return;
     // The grace lets clients read what is already on its way.
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+    if (rest_ != nullptr) rest_->Stop();
     for (Poller& poller : pollers_) poller.Join();
   }
 
   absl::Status Listen(const Settings& settings, const Auth& auth) {
-    ASSIGN_OR_RETURN(listener_, Listener::Bind(settings.listen));
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    Listener::Serve serve = AddListener(builder, auth);
+    const auto serve_grpc = [this, serve = AddListener(builder, auth)](int socket,
+                                                                       const auto& connection) {
+      connections_.IndexByPeer(connection);
+      serve(socket);
+    };
+    ASSIGN_OR_RETURN(address_, listener_->Bind(settings.listen, serve_grpc));
+    if (!settings.http_listen.empty()) {
+      const auto serve_rest = [this](int socket, const auto& connection) {
+        rest_->Serve(socket, connection);
+      };
+      ASSIGN_OR_RETURN(http_address_, listener_->Bind(settings.http_listen, serve_rest));
+    }
     Configure(builder, settings);
-    builder.RegisterService(&tensors_).RegisterService(&health_);
+    builder.RegisterService(&tensors_).RegisterService(&inference_).RegisterService(&health_);
     for (size_t i = 0; i < std::clamp<size_t>(settings.threads / 4, 1, 8); ++i) {
       pollers_.emplace_back(builder.AddCompletionQueue());
     }
@@ -199,14 +230,20 @@ class CoroutineServer final : public RpcServer {
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
     for (Poller& poller : pollers_) {
       tensors_.AcceptOn(poller);
+      inference_.AcceptOn(poller);
       health_.AcceptOn(poller);
       poller.Start();
     }
-    listener_->Start(connections_, std::move(serve));
+    if (!http_address_.empty()) {
+      rest_ = std::make_unique<RestServer>(
+          RestServer::Parts{settings, auth, dispatcher_, stalls_, draining_.get_token()}, pollers_);
+    }
+    listener_->Start(connections_);
     return absl::OkStatus();
   }
 
-  std::string address() const override { return listener_->address(); }
+  std::string address() const override { return address_; }
+  std::string http_address() const override { return http_address_; }
   void BeginDrain() override { draining_.request_stop(); }
   bool is_serving() const override { return !draining_.stop_requested() && !listener_->is_full(); }
   void ExpireStalledCalls(Clock::time_point now) override { stalls_.Expire(now); }
@@ -214,15 +251,26 @@ class CoroutineServer final : public RpcServer {
   bool TakeActivity() override { return dispatcher_.TakeActivity(); }
 
  private:
+  void AddMethods(std::span<const Dispatcher::Method> methods, RawService& service) {
+    for (const Dispatcher::Method& method : methods) {
+      service.Add(method.name,
+                  [this, &method](auto rpc) { return dispatcher_.Serve(std::move(rpc), method); });
+    }
+  }
+
   std::stop_source draining_;
   Connections connections_;
   Stalls stalls_;
   RawService tensors_{kTensorService};
+  RawService inference_{kInferenceService};
   RawService health_{"grpc.health.v1.Health"};
   std::list<Poller> pollers_;
+  std::unique_ptr<RestServer> rest_;  // It outlives the dispatcher's workers.
   Dispatcher dispatcher_;
   std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<Listener> listener_;
+  std::unique_ptr<Listener> listener_ = std::make_unique<Listener>();
+  std::string address_;
+  std::string http_address_;
 };
 
 }  // namespace

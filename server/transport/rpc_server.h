@@ -1,4 +1,4 @@
-// The gRPC transport: listens, accepts calls, and answers health checks.
+// The transport: listens, accepts calls over gRPC and REST, and answers health checks.
 #pragma once
 
 #include <functional>
@@ -33,6 +33,8 @@ class RpcServer {
 
   // With the port that was really bound.
   virtual std::string address() const = 0;
+  // Empty without --http-listen.
+  virtual std::string http_address() const = 0;
 
   // Turns health to NOT_SERVING and refuses new work.
   virtual void BeginDrain() = 0;

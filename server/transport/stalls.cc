@@ -1,16 +1,13 @@
 #include "server/transport/stalls.h"
 
-#include <grpc/grpc.h>
-#include <grpcpp/server_context.h>
-
 #include "server/telemetry/log.h"
+#include "server/transport/exchange.h"
 
 namespace tensord {
 
-Stalls::Watch::Watch(Stalls& stalls, grpc::ServerContext& context, std::string_view tenant,
-                     Cause cause)
+Stalls::Watch::Watch(Stalls& stalls, Exchange& exchange, std::string_view tenant, Cause cause)
     : stalls_(stalls),
-      context_(context),
+      exchange_(exchange),
       tenant_(tenant),
       cause_(cause),
       since_(stalls.uptime_.now()) {
@@ -35,10 +32,8 @@ void Stalls::Expire(Clock::time_point now) {
                   "; on a Stream, read while you write, and through a proxy wait for a reply "
                   "before you send another large request";
     Log(Level::kWarning, "cancelled at max-stall-time",
-        {{"tenant", watch.tenant_}, {"peer", watch.context_.peer()}, {"message", message}});
-    // A Finish would wait behind the stalled operation, and TryCancel gives no message.
-    grpc_call_cancel_with_status(watch.context_.c_call(), GRPC_STATUS_CANCELLED, message.c_str(),
-                                 nullptr);
+        {{"tenant", watch.tenant_}, {"peer", watch.exchange_.peer()}, {"message", message}});
+    watch.exchange_.Cancel(message);
     return true;
   });
 }

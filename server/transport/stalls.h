@@ -9,11 +9,9 @@
 #include "kernels/core/mutex.h"
 #include "server/runtime/uptime.h"
 
-namespace grpc {
-class ServerContext;
-}
-
 namespace tensord {
+
+struct Exchange;
 
 // Thread-safe. One sweep now and then costs a small call less than a timer of its own would.
 class Stalls {
@@ -24,7 +22,7 @@ class Stalls {
   // Until it is destroyed.
   class Watch : public boost::intrusive::list_base_hook<> {
    public:
-    Watch(Stalls& stalls, grpc::ServerContext& context, std::string_view tenant, Cause cause);
+    Watch(Stalls& stalls, Exchange& exchange, std::string_view tenant, Cause cause);
     Watch(const Watch&) = delete;
     ~Watch();
 
@@ -32,7 +30,7 @@ class Stalls {
     friend class Stalls;
 
     Stalls& stalls_;
-    grpc::ServerContext& context_;
+    Exchange& exchange_;
     std::string_view tenant_;
     Cause cause_;
     Clock::time_point since_;
