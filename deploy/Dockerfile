@@ -46,7 +46,8 @@ ENV PATH=/opt/tensord/bin:$PATH \
     TENSORD_STATE_DIR=/var/lib/tensord \
     OPENBLAS_NUM_THREADS=1
 USER 65532:65532
-EXPOSE 50051 9464
+# The second is for REST, once TENSORD_HTTP_LISTEN is 0.0.0.0:8000.
+EXPOSE 50051 8000 9464
 # Over HTTP, so that it needs no certificate. Preloading may take minutes.
 HEALTHCHECK --interval=10s --timeout=6s --start-period=10m \
     CMD ["tensorctl", "health", "--healthz", "127.0.0.1:9464"]

@@ -23,15 +23,20 @@ x-server: &server
     TENSORD_TLS_CERT: /run/secrets/tls.crt
     TENSORD_TLS_KEY: /run/secrets/tls.key
     TENSORD_DRAIN_TIME: 25s
-    # The host's value, if it has one: PRELOAD_MOUNT holds it, and is mounted at the same path.
+    TENSORD_HTTP_LISTEN: 0.0.0.0:8000
+    # The host's values, if it has them. Their mounts hold them, and are mounted at the same paths.
     TENSORD_PRELOAD:
+    TENSORD_MODELS:
   volumes:
     - &preload "${PRELOAD_MOUNT:-empty}:${PRELOAD_MOUNT:-/empty}:ro"
+    - &models "${MODELS_MOUNT:-empty}:${MODELS_MOUNT:-/no-models}:ro"
     # The replicas share it, so any of them can take over another's sessions.
     - &state "state:/var/lib/tensord"
   secrets: [tokens, tls.crt, tls.key]
 
-x-published: &published ["${PUBLISH:-127.0.0.1:50051}:50051"]
+x-published: &published
+  - "${PUBLISH:-127.0.0.1:50051}:50051"
+  - "${PUBLISH_HTTP:-127.0.0.1:8000}:8000"
 
 services:
   cpu:
@@ -49,7 +54,7 @@ services:
       <<: *environment
       # For compiled kernels. A new volume takes the mode of the image's folder, which all can write.
       XDG_CACHE_HOME: /var/tmp
-    volumes: [*preload, *state, "kernels:/var/tmp"]
+    volumes: [*preload, *models, *state, "kernels:/var/tmp"]
     deploy:
       resources:
         reservations:
@@ -72,6 +77,7 @@ services:
     environment:
       REPLICAS: replica
       SECRETS: /run/secrets
+      HTTP_PORT: "8000"
       TLS_NAME:
     volumes: ["./helm/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
     secrets: [tls.crt, tls.key, ca.crt]

@@ -36,8 +36,13 @@ preload:
   volume: {}
   # A folder within it, or a link to one.
   path: .
-  # How long a replica may take to load it.
+  # How long a replica may take to load it, and the models.
   startSeconds: 600
+
+# The same for the servers' --models.
+models:
+  volume: {}
+  path: .
 
 replicas: 3
 # Of each replica. The server takes its threads and its memory from the limits.
@@ -70,6 +75,8 @@ proxy:
 service:
   type: ClusterIP
   port: 50051
+  # For the REST form of the Open Inference Protocol.
+  httpPort: 8000
   annotations: {}
 
 clusterDomain: cluster.local

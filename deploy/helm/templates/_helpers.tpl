@@ -45,6 +45,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 ports:
   - {name: grpc, containerPort: 50051}
+  - {name: http, containerPort: 8000}
   - {name: metrics, containerPort: 9464}
 {{- end }}
 

@@ -15,6 +15,7 @@ spec:
   selector: {{- include "tensord.labels" $self | nindent 4 }}
   ports:
     - {name: grpc, port: {{ .Values.service.port }}, targetPort: grpc}
+    - {name: http, port: {{ .Values.service.httpPort }}, targetPort: http}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -61,6 +62,7 @@ spec:
           env:
             - {name: REPLICAS, value: {{ .Release.Name }}-replica.{{ $domain }}}
             - {name: PEERS, value: "1"}
+            - {name: HTTP_PORT, value: "8000"}
             {{- if .Values.tls.secret }}
             - {name: SECRETS, value: /tls}
             - name: TLS_NAME
@@ -107,7 +109,7 @@ spec:
   podSelector:
     matchLabels: {{- include "tensord.labels" $self | nindent 6 }}
   ingress:
-    - ports: [{port: grpc}, {port: metrics}]
+    - ports: [{port: grpc}, {port: http}, {port: metrics}]
     - ports: [{port: 10000}]
       from:
         - podSelector:

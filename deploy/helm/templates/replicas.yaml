@@ -1,14 +1,19 @@
 {{- $self := list . "replica" }}
 {{- $tokens := required "tokens.secret must name a Secret with the key `tokens`: there is no default token" .Values.tokens.secret }}
 
-{{- $flags := dict "listen" "0.0.0.0:50051" "metrics-listen" "0.0.0.0:9464" "tokens" "/tokens/tokens" "state-dir" "/state" "drain-time" (printf "%ds" (int .Values.drainSeconds)) }}
+{{- $flags := dict "listen" "0.0.0.0:50051" "http-listen" "0.0.0.0:8000" "metrics-listen" "0.0.0.0:9464" "tokens" "/tokens/tokens" "state-dir" "/state" "drain-time" (printf "%ds" (int .Values.drainSeconds)) }}
 {{- if .Values.tls.secret }}
   {{- $flags = merge $flags (dict "tls-cert" "/tls/tls.crt" "tls-key" "/tls/tls.key") }}
 {{- else if not .Values.insecure }}
   {{- fail "tokens and tensors would travel in the clear: set tls.secret and tls.name, or else insecure: true" }}
 {{- end }}
-{{- if .Values.preload.volume }}
-  {{- $flags = set $flags "preload" (clean (printf "/preload/%s" .Values.preload.path)) }}
+{{- /* Each is the name of a value, a flag, a volume and its mount. */}}
+{{- $folders := dict }}
+{{- range $name, $folder := pick .Values "preload" "models" }}
+  {{- if $folder.volume }}
+    {{- $folders = set $folders $name $folder.volume }}
+    {{- $flags = set $flags $name (clean (printf "/%s/%s" $name $folder.path)) }}
+  {{- end }}
 {{- end }}
 {{- range $name, $value := .Values.flags }}
   {{- if or (hasKey $flags $name) (hasPrefix "tls-" $name) (eq $name "insecure") }}
@@ -83,8 +88,8 @@ spec:
             {{- if .Values.tls.secret }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
-            {{- if .Values.preload.volume }}
-            - {name: preload, mountPath: /preload, readOnly: true}
+            {{- range $name, $volume := $folders }}
+            - {name: {{ $name }}, mountPath: /{{ $name }}, readOnly: true}
             {{- end }}
             {{- if .Values.gpus }}
             - {name: cache, mountPath: /cache}
@@ -96,8 +101,8 @@ spec:
         {{- with .Values.tls.secret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
         {{- end }}
-        {{- with .Values.preload.volume }}
-        - {{ merge (dict "name" "preload") . | toJson }}
+        {{- range $name, $volume := $folders }}
+        - {{ merge (dict "name" $name) $volume | toJson }}
         {{- end }}
         {{- if .Values.gpus }}
         # Compiled kernels, which outlive a restart of the container.
@@ -114,6 +119,7 @@ spec:
   selector: {{- include "tensord.labels" $self | nindent 4 }}
   ports:
     - {name: grpc, port: 50051}
+    - {name: http, port: 8000}
     - {name: metrics, port: 9464}
 {{- with .Values.autoscaling }}
 {{- if .enabled }}

@@ -26,7 +26,7 @@ needs_haproxy = pytest.mark.skipif(not HAPROXY, reason="haproxy is not installed
 NETWORK = f"127.{random.randrange(1, 255)}.{random.randrange(256)}"
 PROXIES = 101, 102, 103
 # Below those that the kernel hands out.
-PORT, METRICS_PORT, PEERS_PORT = 20051, 20052, 20053
+PORT, METRICS_PORT, PEERS_PORT, HTTP_PORT = 20051, 20052, 20053, 20054
 
 
 def haproxy_is_at_least(version):
@@ -84,7 +84,7 @@ class Cluster:
         host = f"{NETWORK}.{number}"
         flags = [f"--listen={host}:{PORT}", f"--metrics-listen={host}:{METRICS_PORT}"]
         flags += [f"--tokens={self.secrets}/tokens", "--memory-limit=2GiB", *self.flags]
-        flags += [f"--state-dir={self.folder}/state"]
+        flags += [f"--state-dir={self.folder}/state", f"--http-listen={host}:{HTTP_PORT}"]
         if self.ca:
             flags += [f"--tls-cert={self.secrets}/tls.crt", f"--tls-key={self.secrets}/tls.key"]
         self.replicas[host] = replica = self.launch(
@@ -113,6 +113,7 @@ class Cluster:
 
         env = {"BIND": host, "PORT": str(PORT), "METRICS_PORT": str(METRICS_PORT)}
         env |= {"REPLICAS": "replicas.test", "NAMESERVER": f"127.0.0.1:{dns.server_address[1]}"}
+        env["HTTP_PORT"] = str(HTTP_PORT)
         if self.ca:
             env["SECRETS"] = str(self.secrets)
         command = [HAPROXY, "-db", "-L", f"proxy{number}"]
@@ -128,7 +129,8 @@ class Cluster:
 
     def settle(self):
         """Waits until every proxy has found each running replica healthy, and no other."""
-        count = sum(replica.poll() is None for replica in self.replicas.values())
+        # Once for gRPC, and once for REST.
+        count = 2 * sum(replica.poll() is None for replica in self.replicas.values())
         checks = "haproxy_server_check_status", 'state="L7OK"'
         for host in self.proxies:
             wait_for(

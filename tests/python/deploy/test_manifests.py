@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from conftest import ROOT
+from inference_support import curl, save_affine
 from kubernetes_validate import ValidationError, validate
 
 from .cluster import HAPROXY, needs_haproxy
@@ -21,6 +22,7 @@ EVERYTHING = TLS | {
     "flags": {"max-tensors": 10_000_000, "grow-windows": True, "max-lease": "2h"},
     "drainSeconds": 600,
     "preload": {"volume": {"persistentVolumeClaim": {"claimName": "weights"}}},
+    "models": {"volume": {"nfs": {"server": "files", "path": "/models"}}, "path": "live"},
     "autoscaling": {"enabled": True},
     "maxUnavailable": "25%",
     "imagePullSecrets": [{"name": "pull"}],
@@ -78,6 +80,18 @@ def test_composes_variables_are_the_servers(compose, run, env, tmp_path):
     assert server["environment"].keys() <= set(known)
 
 
+@pytest.mark.parametrize("profile, name", [("gpu", "gpu"), ("scaled", "replica")])
+def test_compose_mounts_the_models_and_publishes_rest(compose, env, tmp_path, profile, name):
+    env["TENSORD_MODELS"] = env["MODELS_MOUNT"] = str(tmp_path)
+    services = compose(profile)
+    server, front = services[name], services.get("proxy", services[name])
+    assert server["environment"]["TENSORD_MODELS"] == str(tmp_path)
+    assert str(server["volumes"]).count(str(tmp_path)) == 2
+    port = server["environment"]["TENSORD_HTTP_LISTEN"].partition(":")[2]
+    assert str(front["ports"]).count(port) == 2
+    assert front is server or front["environment"]["HTTP_PORT"] == port
+
+
 @pytest.mark.parametrize("profile, name", [("cpu", "cpu"), ("gpu", "gpu"), ("scaled", "replica")])
 def test_composes_tokens_travel_only_with_tls(compose, profile, name):
     assert compose(profile)[name]["environment"].keys() >= {"TENSORD_TOKENS", "TENSORD_TLS_CERT"}
@@ -106,7 +120,8 @@ def up(deploy, run, env, tmp_path):
     """Runs `up` in a new clone, with a `docker` that only notes its arguments in `calls`."""
     shutil.copytree(deploy, tmp_path / "deploy", ignore=shutil.ignore_patterns("secrets"))
     docker = tmp_path / "docker"
-    docker.write_text(f'#!/bin/sh\necho "$TENSORD_PRELOAD $*" >>{tmp_path}/calls\n')
+    line = "$TENSORD_PRELOAD $* [$PRELOAD_MOUNT] [$TENSORD_MODELS] [$MODELS_MOUNT]"
+    docker.write_text(f'#!/bin/sh\necho "{line}" >>{tmp_path}/calls\n')
     docker.chmod(0o755)
     env["PATH"] = f"{tmp_path}:{env['PATH']}"
     return lambda *arguments: run("deploy/up", *arguments)
@@ -119,7 +134,7 @@ def test_what_up_prints_connects_to_a_server_with_its_secrets(up, compose, serve
         for name, value in compose("cpu")["cpu"]["environment"].items()
         if value
     }
-    port = serve(**variables).address.partition(":")[2]
+    port = serve("--http-listen=127.0.0.1:0", **variables).address.partition(":")[2]
     commands = commands.replace("localhost:50051", f"localhost:{port}")
     assert "drain-time" in output(run("bash", "-ec", commands))
     refused = run("bash", "-ec", commands.replace("TENSORD_TOKEN", "UNUSED"))
@@ -144,8 +159,19 @@ def test_up_replaces_the_other_profiles(up, env, tmp_path):
     env["TENSORD_PRELOAD"] = "weights"
     output(up("scaled"))
     *_, remove, start = (tmp_path / "calls").read_text().splitlines()
-    assert remove.endswith("rm --stop --force cpu gpu")
+    assert "rm --stop --force cpu gpu [" in remove
     assert start.startswith(f"{tmp_path}/weights ") and "--profile scaled up" in start
+
+
+def test_up_mounts_the_models_and_no_folder_twice(up, env, tmp_path):
+    (tmp_path / "v1").mkdir()
+    (tmp_path / "live").symlink_to("v1")
+    env["TENSORD_MODELS"] = "live"
+    output(up())
+    assert (tmp_path / "calls").read_text().endswith(f"[] [{tmp_path}/live] [{tmp_path}]\n")
+    env["TENSORD_PRELOAD"] = "live"
+    output(up())
+    assert (tmp_path / "calls").read_text().endswith(f"[{tmp_path}] [{tmp_path}/live] []\n")
 
 
 def test_up_refuses_mistakes_before_it_starts_anything(up, env, tmp_path):
@@ -217,6 +243,7 @@ def test_values_reach_the_replicas(render):
     assert spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == 2
     assert spec["terminationGracePeriodSeconds"] > EVERYTHING["drainSeconds"]
     assert {"name": "preload"} | EVERYTHING["preload"]["volume"] in spec["volumes"]
+    assert {"name": "models"} | EVERYTHING["models"]["volume"] in spec["volumes"]
     target = objects["HorizontalPodAutoscaler", "tensord-replica"]["spec"]["scaleTargetRef"]
     assert "replicas" not in objects[target["kind"], target["name"]]["spec"]
 
@@ -264,15 +291,35 @@ def test_the_charts_flags_start_a_server(render, deploy, serve, ctl, env, tmp_pa
     container = replica(render(EVERYTHING))
     ctl("run", "identity", "[1, 2]", "-o", "w.npy")
     folders = {"tokens": deploy / "secrets", "tls": deploy / "secrets", "preload": tmp_path}
-    folders |= {"cache": tmp_path, "state": tmp_path / "state"}
+    (tmp_path / "models/live").mkdir(parents=True)
+    save_affine(tmp_path / "models/live/affine.onnx")
+    folders |= {"models": tmp_path / "models", "cache": tmp_path, "state": tmp_path / "state"}
     flags = [flag for flag in container["args"] if "listen=" not in flag]
     for mount in container["volumeMounts"]:
         flags = [x.replace(f"={mount['mountPath']}", f"={folders[mount['name']]}") for x in flags]
-    env["TENSORD_SERVER"] = serve(*flags).address
+    server = serve(*flags, "--http-listen=127.0.0.1:0")
+    env["TENSORD_SERVER"] = server.address
     env["TENSORD_TLS_CA"] = f"{deploy}/secrets/ca.crt"
     env["TENSORD_TOKEN_FILE"] = f"{deploy}/secrets/token"
     assert "max-tensors: 10000000" in ctl("info")
     assert "[2, 4]" in ctl("run", "add", "@shared/w", "@shared/w")
+    token = (deploy / "secrets/token").read_text().strip()
+    options = "--cacert", env["TENSORD_TLS_CA"], "--oauth2-bearer", token
+    assert curl(f"https://{server.http}/v2/models/affine/ready", *options).status == 200
+
+
+def test_the_chart_routes_rest_from_its_service_to_the_replicas(render):
+    objects = render(EVERYTHING)
+    (proxy,) = pod(objects, "StatefulSet")["spec"]["containers"]
+    assert {"name": "http", "port": 8000, "targetPort": "http"} in objects["Service", "tensord"][
+        "spec"
+    ]["ports"]
+    port = variables(proxy)["HTTP_PORT"]
+    assert {"name": "http", "containerPort": int(port)} in proxy["ports"]
+    assert {"port": "http"} in objects["NetworkPolicy", "tensord-proxy"]["spec"]["ingress"][0][
+        "ports"
+    ]
+    assert f"--http-listen=0.0.0.0:{port}" in replica(objects)["args"]
 
 
 @needs_haproxy

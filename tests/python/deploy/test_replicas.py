@@ -10,13 +10,26 @@ from threading import Event
 import grpc
 import numpy as np
 import pytest
+from inference_support import curl, infer, save_affine, tensor, triton_grpc
 from remote import Remote
 
 import tensord as td
 
-from .cluster import PORT, PROXIES, Cluster, haproxy_is_at_least, metric, needs_haproxy, wait_for
+from .cluster import (
+    HTTP_PORT,
+    PORT,
+    PROXIES,
+    Cluster,
+    haproxy_is_at_least,
+    metric,
+    needs_haproxy,
+    wait_for,
+)
 
 pytestmark = needs_haproxy
+
+# Of the proxy's metrics that leave out REST.
+GRPC = 'proxy="tensord"'
 
 # Small integers, so that products are exact.
 WEIGHTS = np.random.default_rng(0).integers(-9, 9, (64, 64)).astype(np.float32)
@@ -27,8 +40,9 @@ def cluster(request, deploy, tmp_path):
     """Three replicas, and as yet no proxy."""
     (tmp_path / "weights").mkdir()
     np.save(tmp_path / "weights/w.npy", WEIGHTS)
+    save_affine(tmp_path / "models/affine.onnx")
     with ExitStack() as stack:
-        flags = f"--preload={tmp_path}/weights", "--threads=1"
+        flags = f"--preload={tmp_path}/weights", f"--models={tmp_path}/models", "--threads=1"
         cluster = Cluster(stack, deploy, tmp_path, *flags, tls=getattr(request, "param", True))
         for number in 1, 2, 3:
             cluster.add_replica(number)
@@ -63,6 +77,32 @@ def assert_intact(cluster, proxy, ids):
     for n, id in enumerate(ids):
         with cluster.connect(proxy, session=id, retries=0) as client:
             assert client.load("n") + 0 == n
+
+
+@pytest.mark.parametrize("cluster", [True, False], ids=["tls", "plain"], indirect=True)
+def test_both_forms_of_inference_spread(cluster, proxy):
+    def inferred():
+        return [metric(host, "tensord_calls_total", '"ModelInfer"') for host in cluster.hosts]
+
+    x = np.ones((1, 2), np.float32)
+    tls = {"ssl": True, "root_certificates": cluster.ca} if cluster.ca else {}
+    with triton_grpc.InferenceServerClient(f"{proxy}:{PORT}", **tls) as client:
+        headers = {"authorization": f"Bearer {cluster.token}"}
+        for _ in range(12):
+            assert infer(client, "affine", {"x": x}, headers=headers)["y"].tolist() == [[3, 3]]
+    wait_for(lambda: sum(inferred()) == 12)
+    by_grpc = inferred()
+    assert all(by_grpc)
+
+    url = f"{'https' if cluster.ca else 'http'}://{proxy}:{HTTP_PORT}/v2/models/affine/infer"
+    options = ["--cacert", cluster.ca] if cluster.ca else []
+    body = {"inputs": [tensor("x", x)]}
+    for _ in range(12):
+        reply = curl(url, *options, "--oauth2-bearer", cluster.token, body=body)
+        assert reply.json["outputs"][0]["data"] == [3, 3]
+    wait_for(lambda: sum(inferred()) == 24)
+    assert all(now > before for now, before in zip(inferred(), by_grpc, strict=True))
+    assert curl(url, *options, body=body).status == 401
 
 
 @pytest.mark.parametrize("cluster", [True, False], ids=["tls", "plain"], indirect=True)
@@ -192,7 +232,7 @@ def test_the_calls_of_a_silent_replica_are_ended(cluster):
 def test_a_draining_replica_finishes_its_calls_and_gets_no_more(cluster, proxy):
     replica, parts = begin_a_download(cluster, proxy)
     replica.terminate()
-    wait_for(lambda: metric(proxy, "haproxy_backend_active_servers") == 2)
+    wait_for(lambda: metric(proxy, "haproxy_backend_active_servers", GRPC) == 2)
     with cluster.connect(proxy, retries=0) as client:
         assert all(client.execute("add", np.array(n), 1) == n + 1 for n in range(10))
     assert sum(len(part.chunk) for part in parts) == 128 << 20
@@ -273,7 +313,9 @@ def test_a_session_follows_a_proxy_that_has_lost_its_table(cluster, proxy):
     cluster.hosts[:] = []
     cluster.add_replica(4)
     other = cluster.add_proxy(102)
-    wait_for(lambda: metric(other, "haproxy_server_check_status", 'state="L7OK"') == 1)
+    wait_for(
+        lambda: metric(other, "haproxy_server_check_status", 'state="L7OK"') == 2
+    )  # A check for each port.
     for n, id in enumerate(ids):
         with cluster.connect(other, session=id) as client:
             assert client.load("n") == n
