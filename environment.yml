@@ -41,6 +41,7 @@ dependencies:
   - xxhash
   - zlib
   # To test
+  - curl
   - docker-compose
   - git
   - gmock

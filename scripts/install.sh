@@ -21,8 +21,8 @@ TEST_PACKAGES=(
   protoc-gen-go-grpc ruby ruby-grpc
 )
 
-# Those that the tests of deploy/ and of the .deb run.
-TEST_PACKAGES+=(docker-compose dpkg-dev file haproxy)
+# Those that the tests of REST, of deploy/ and of the .deb run.
+TEST_PACKAGES+=(curl docker-compose dpkg-dev file haproxy)
 
 # The last two have the headers for scripts/tidy_plugin.cc. The linter's own test needs these too.
 LINT_PACKAGES=(clang-format clang-tidy libclang-dev llvm-dev)

@@ -41,6 +41,8 @@ class Server:
     # Both are empty if it did not start.
     address: str
     metrics: str
+    # Empty without --http-listen.
+    http: str = ""
     was_killed: bool = False
 
     def stop(self):
@@ -69,7 +71,8 @@ def start(stack, folder, *flags, **variables):
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=env)
     stack.enter_context(process)
-    addresses = [process.stdout.readline().rpartition(" ")[2].strip() for _ in range(2)]
+    lines = 3 if any(str(flag).startswith("--http-listen") for flag in flags) else 2
+    addresses = [process.stdout.readline().rpartition(" ")[2].strip() for _ in range(lines)]
     if not addresses[0]:
         process.wait()
     server = Server(process, folder / "log", *addresses)
