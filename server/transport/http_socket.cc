@@ -36,6 +36,14 @@ void HttpSocket::Close() {
   });
 }
 
+void HttpSocket::Interrupt() {
+  asio::post(executor_, [self = shared_from_this()] {
+    if (self->reader_ == nullptr) return self->Close();
+    self->ended_.request_stop();
+    std::exchange(self->reader_, nullptr)->Complete(false);
+  });
+}
+
 Task<bool> HttpSocket::Handshake() {
   if (!tls_) co_return true;
   co_return co_await Completion([&tls = *tls_](Tag* tag) {

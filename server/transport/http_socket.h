@@ -34,6 +34,8 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   // From any thread.
   Task<> Switch();
   void Close();
+  // Ends a Read that waits, and leaves the socket open for a last reply. If none waits, it closes.
+  void Interrupt();
 
   Task<bool> Handshake();
   // Adds up to about `size` bytes to received().

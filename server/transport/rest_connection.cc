@@ -38,7 +38,7 @@ int HttpStatusOf(const absl::Status& status) {
     case absl::StatusCode::kResourceExhausted:
       return 429;
     case absl::StatusCode::kCancelled:
-      return 499;
+      return 408;
     case absl::StatusCode::kUnavailable:
       return 503;
     case absl::StatusCode::kDeadlineExceeded:
@@ -110,7 +110,7 @@ Task<> RestConnection::ServeRequest() {
     const Stalls::Watch watch(parts_.stalls, *this, "", Stalls::Cause::kRequest);
     status = co_await Parse(Part::kHeader);
   }
-  if (!status.ok()) co_return co_await Refuse(400, std::string(status.message()));
+  if (!status.ok()) co_return co_await Refuse(HttpStatusOf(status), std::string(status.message()));
 
   const auto& request = parser_->get();
   const std::string_view encoding = Header("content-encoding");
@@ -171,7 +171,7 @@ Task<absl::Status> RestConnection::Parse(Part part) {
     if (error == http::error::need_more && received.size() <= kLongestHeader) {
       const bool open =
           co_await socket_->Read(part == Part::kHeader ? kHeaderBytesAtOnce : kBodyBytesAtOnce);
-      if (!open) co_return CancelledError();
+      if (!open) co_return Unfinished();
     } else if (error == http::error::body_limit) {
       co_return TooLarge();
     } else if (error) {
@@ -185,6 +185,12 @@ Task<absl::Status> RestConnection::Parse(Part part) {
 absl::Status RestConnection::TooLarge() const {
   return Error(Reason::kLimit, "the request has more bytes than the max-message-size of {}",
                parts_.settings.max_message_size);
+}
+
+absl::Status RestConnection::Unfinished() const {
+  return absl::CancelledError(
+      fmt::format("the request broke off, or did not arrive within the max-stall-time of {}",
+                  FormatDuration(parts_.settings.max_stall_time)));
 }
 
 Task<absl::Status> RestConnection::ReadRequest(grpc::ByteBuffer& request) {

@@ -24,6 +24,7 @@ class RestConnection final : public Exchange, public std::enable_shared_from_thi
 
   // On the socket's thread, until the connection ends.
   Task<> Serve();
+  void Close() { socket_->Close(); }
 
   std::string_view Header(const char* key) const override;
   std::string peer() const override { return peer_; }
@@ -37,7 +38,7 @@ class RestConnection final : public Exchange, public std::enable_shared_from_thi
   Task<absl::Status> ReadRequest(grpc::ByteBuffer& request) override;
   Task<bool> Reply(const grpc::ByteBuffer& reply) override;
   Task<bool> Fail(const absl::Status& status) override;
-  void Cancel(const std::string& /*message*/) override { socket_->Close(); }
+  void Cancel(const std::string& /*message*/) override { socket_->Interrupt(); }
 
  private:
   using Parser = boost::beast::http::request_parser<boost::beast::http::string_body>;
@@ -47,6 +48,7 @@ class RestConnection final : public Exchange, public std::enable_shared_from_thi
   Task<> ServeRequest();
   Task<absl::Status> Parse(Part part);
   absl::Status TooLarge() const;
+  absl::Status Unfinished() const;
   // For what the dispatcher does not see. `fields` are whole lines of the header.
   Task<> Answer(int status, std::string json, std::string fields = "");
   Task<> Refuse(int status, const std::string& message, std::string fields = "");

@@ -35,7 +35,7 @@ class RestServer::Thread {
 
   void BeginStop() {
     asio::post(events_, [this] {
-      for (RestConnection* connection : open_) connection->Cancel("the server has stopped");
+      for (RestConnection* connection : open_) connection->Close();
       until_stopped_.reset();
     });
   }

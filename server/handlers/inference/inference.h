@@ -12,7 +12,7 @@ namespace tensord {
 
 // Matches a request's tensors to its model's, and runs that. Each form derives from it, to read
 // the elements and to write the reply.
-class Inference : private Caller {
+class Inference : public Caller {
  public:
   // Both outlive it.
   Inference(Call& call, const inference::ModelInferRequest& request)
