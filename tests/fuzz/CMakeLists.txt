@@ -10,10 +10,13 @@ target_link_libraries(fuzz_files PRIVATE tensord_formats)
 add_executable(fuzz_onnx onnx.cc)
 target_link_libraries(fuzz_onnx PRIVATE tensord_onnx)
 
+add_executable(fuzz_rest rest.cc)
+target_link_libraries(fuzz_rest PRIVATE tensord_handlers nlohmann_json::nlohmann_json)
+
 add_library(fuzz_replay OBJECT replay.cc)
 target_include_directories(fuzz_replay PRIVATE ${PROJECT_SOURCE_DIR})
 
-foreach(name decoder graph files onnx)
+foreach(name decoder graph files onnx rest)
   # Kept out of bin/, which is what gets bundled.
   set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
   if(TENSORD_SANITIZE MATCHES fuzzer)
