@@ -5,72 +5,65 @@ import subprocess
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
+import pytest
+
+pytest.importorskip("tritonclient")  # A GPU host that runs the bundle may lack it.
 import tritonclient.grpc as triton_grpc
 import tritonclient.http as triton_http
-from onnx import TensorProto
-from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
-from onnx.numpy_helper import from_array
+from onnx_models import graph, model, save, step
 from remote import DTYPES
-from tritonclient.utils import np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 REAL_DTYPES = [dtype for dtype in DTYPES if dtype.kind != "c"]
 
 
-def port(name, dtype, shape):
-    return make_tensor_value_info(
-        name, onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
-    )
-
-
-def save(path, nodes, inputs, outputs, **weights):
-    weights = [from_array(np.asarray(x), name) for name, x in weights.items()]
-    graph = make_graph(nodes, "graph", inputs, outputs, weights)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(make_model(graph, opset_imports=[make_opsetid("", 17)]), path)
-
-
-def save_affine(path, scale=2):
+def affine(scale=2):
     """y = scale * x + 1"""
-    nodes = [make_node("Mul", ["x", "a"], ["ax"]), make_node("Add", ["ax", "b"], ["y"])]
-    x, y = (port(name, "f", ["n", 2]) for name in "xy")
-    save(path, nodes, [x], [y], a=np.float32(scale), b=np.float32(1))
+    steps, rows = [step("Mul", "x a", "ax"), step("Add", "ax b", "y")], ("f", ["n", 2])
+    return model(steps, {"x": rows}, {"y": rows}, a=np.float32(scale), b=np.float32(1))
 
 
-def save_spin(path):
+def spin():
     """Counts to `n`, which takes as long as a test likes."""
-    nodes = [make_node("Identity", ["go"], ["on"]), make_node("Add", ["c", "one"], ["d"])]
-    inputs = [port("i", "l", []), port("go", "?", []), port("c", "l", [])]
-    body = make_graph(nodes, "body", inputs, [port("on", "?", []), port("d", "l", [])])
-    loop = make_node("Loop", ["n", "", "one"], ["count"], body=body)
-    save(path, [loop], [port("n", "l", [])], [port("count", "l", [])], one=np.int64(1))
+    count, flag = ("l", []), ("?", [])
+    steps = [step("Identity", "go", "on"), step("Add", "c one", "d")]
+    body = graph(steps, {"i": count, "go": flag, "c": count}, {"on": flag, "d": count})
+    loop = step("Loop", "n - one", "count", body=body)
+    return model([loop], {"n": count}, {"count": count}, one=np.int64(1))
+
+
+def compare():
+    steps = [step("Sub", "a b", "difference"), step("Less", "a b", "less")]
+    steps.append(step("NonZero", "less", "where"))
+    vector = "i", ["n"]
+    outputs = {"difference": vector, "less": ("?", ["n"]), "where": ("l", [1, None])}
+    return model(steps, {"a": vector, "b": vector}, outputs)
+
+
+def fill():
+    ports = {"shape": ("l", [1])}, {"y": ("f", [None])}
+    return model([step("Expand", "half shape", "y")], *ports, half=np.float32(0.5))
+
+
+def classify():
+    """Its sums would show any change in their order, and an id that is too large fails it."""
+    steps = [step("Gather", "table ids", "rows"), step("MatMul", "rows w", "logits")]
+    steps.append(step("Softmax", "logits", "y"))
+    table, w = np.random.default_rng(0).normal(0, 0.3, (2, 256, 256)).astype("f")
+    return model(steps, {"ids": ("l", ["n"])}, {"y": ("f", ["n", 256])}, table=table, w=w)
 
 
 def save_models(folder):
     for version in 1, 3:
-        save_affine(folder / f"affine/{version}/model.onnx", scale=version + 1)
-    (folder / "affine/config.pbtxt").write_text("max_batch_size: 8 version_policy { all {} }")
-    save_affine(folder / "two words é.onnx")
-    save_spin(folder / "spin.onnx")
-    (folder / "broken.onnx").write_text("This is no model.")
+        save(affine(version + 1), folder / f"affine/{version}/model.onnx")
+    (folder / "affine/config.pbtxt").write_text("max_batch_size: 8")
+    save(affine(), folder / "two words é.onnx")
+    for make in spin, compare, fill, classify:
+        save(make(), folder / f"{make.__name__}.onnx")
     for dtype in REAL_DTYPES:
-        ports = [port("x", dtype, None)], [port("y", dtype, None)]
-        save(folder / f"{dtype}.onnx", [make_node("Identity", ["x"], ["y"])], *ports)
-    nodes = [
-        make_node("Sub", ["a", "b"], ["difference"]),
-        make_node("Less", ["a", "b"], ["less"]),
-        make_node("NonZero", ["less"], ["where"]),
-    ]
-    inputs = [port(name, "i", ["n"]) for name in "ab"]
-    outputs = [
-        port("difference", "i", ["n"]),
-        port("less", "?", ["n"]),
-        port("where", "l", [1, None]),
-    ]
-    save(folder / "compare.onnx", nodes, inputs, outputs)
-    nodes = [make_node("Expand", ["half", "shape"], ["y"])]
-    ports = [port("shape", "l", [1])], [make_tensor_value_info("y", TensorProto.FLOAT, [None])]
-    save(folder / "fill.onnx", nodes, *ports, half=np.float32(0.5))
+        identity = model([step("Identity", "x", "y")], {"x": dtype}, {"y": dtype})
+        save(identity, folder / f"{dtype}.onnx")
+    (folder / "broken.onnx").write_text("This is no model.")
 
 
 def inputs_for(module, arrays, **how):
@@ -87,13 +80,20 @@ def module_of(client):
     return triton_grpc if isinstance(client, triton_grpc.InferenceServerClient) else triton_http
 
 
-def infer(client, model, arrays, outputs=(), **options):
+def infer(client, name, arrays, outputs=(), **options):
     """The outputs by name, in the reply's order, from either of Triton's clients."""
     module = module_of(client)
-    wanted = [module.InferRequestedOutput(name) for name in outputs] or None
-    result = client.infer(model, inputs_for(module, arrays), outputs=wanted, **options)
+    wanted = [module.InferRequestedOutput(output) for output in outputs] or None
+    result = client.infer(name, inputs_for(module, arrays), outputs=wanted, **options)
     reply = result.get_response(as_json=True) if module is triton_grpc else result.get_response()
     return {x["name"]: result.as_numpy(x["name"]) for x in reply["outputs"]}
+
+
+def refusal(call, *arguments, **options):
+    """The message, after gRPC's code or HTTP's status."""
+    with pytest.raises(InferenceServerException) as caught:
+        call(*arguments, **options)
+    return f"{caught.value.status().removeprefix('StatusCode.')} {caught.value.message()}"
 
 
 def tensor(name, x, **members):
@@ -120,23 +120,12 @@ class Reply:
 
 def curl(url, *options, body=None):
     """With a body, which is bytes, text or what to make JSON of, it posts."""
-    command = [
-        "curl",
-        "--disable",
-        "--noproxy",
-        "*",
-        "-sv",
-        "-m30",
-        "-w%{http_code}",
-        *options,
-        url,
-    ]
+    command = ["curl", "--disable", "--noproxy", "*", "-sv", "-m30", "-w%{http_code}"]
+    command += [*options, url]
     if body is not None:
-        command.append("--data-binary")
-        command.append("@-")
+        command += ["--data-binary", "@-"]
         body = json.dumps(body) if isinstance(body, dict) else body
         body = body.encode() if isinstance(body, str) else body
     result = subprocess.run(command, input=body, capture_output=True)
-    return Reply(
-        int(result.stdout[-3:]), result.stdout[:-3], result.stderr.decode(errors="replace")
-    )
+    trace = result.stderr.decode(errors="replace")
+    return Reply(int(result.stdout[-3:]), result.stdout[:-3], trace)

@@ -1,6 +1,7 @@
 """The Open Inference Protocol, through Triton's own clients."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import grpc
@@ -9,15 +10,19 @@ import pytest
 from conftest import start
 from inference_support import (
     REAL_DTYPES,
+    affine,
     infer,
     inputs_for,
     module_of,
+    refusal,
     save_models,
     triton_grpc,
     triton_http,
 )
+from onnx_models import save
+from test_models import reload
 from tritonclient.grpc import service_pb2, service_pb2_grpc
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import np_to_triton_dtype
 
 X = np.array([[1, 2], [3, 4]], np.float32)
 A, B = np.array([[1, 5, 2], [4, 3, 7]], np.int32)
@@ -54,13 +59,6 @@ def client(connect, server):
 
 def as_json(client):
     return {"as_json": True} if module_of(client) is triton_grpc else {}
-
-
-def refusal(call, *arguments, **options):
-    """The message, after gRPC's code or HTTP's status."""
-    with pytest.raises(InferenceServerException) as caught:
-        call(*arguments, **options)
-    return f"{caught.value.status().removeprefix('StatusCode.')} {caught.value.message()}"
 
 
 def test_a_model_that_is_not_ready_leaves_the_server_ready(client):
@@ -109,11 +107,8 @@ def test_versions_and_the_id(client, asked, version, scale):
     result = client.infer("affine", inputs, asked, request_id='a "b"', priority=1, timeout=10**6)
     assert np.array_equal(result.as_numpy("y"), scale * X + 1)
     reply = result.get_response(**as_json(client))
-    assert (reply["model_name"], reply["model_version"], reply["id"]) == (
-        "affine",
-        version,
-        'a "b"',
-    )
+    assert (reply["model_name"], reply["model_version"]) == ("affine", version)
+    assert reply["id"] == 'a "b"'
 
 
 @pytest.mark.parametrize("dtype", REAL_DTYPES, ids=str)
@@ -130,13 +125,8 @@ def test_raw_elements_keep_their_bits(client, dtype):
 def test_inputs_and_outputs_go_by_name(client):
     expected = {"difference": [-3, 2, -5], "less": [True, False, True], "where": [[0, 2]]}
     # Each choice twice, since its plan is cached.
-    for names in 2 * [
-        [],
-        ["less"],
-        ["difference"],
-        ["where", "difference"],
-        ["difference", "where"],
-    ]:
+    for choice in 2 * ["", "less", "difference", "where difference", "difference where"]:
+        names = choice.split()
         outputs = infer(client, "compare", {"b": B, "a": A}, names)
         assert list(outputs) == (names or list(expected))
         assert all(x.tolist() == expected[name] for name, x in outputs.items())
@@ -175,20 +165,45 @@ def test_what_is_not_honoured_is_refused(client):
     assert "shared_memory_region" in refusal(client.infer, "affine", [x])
 
 
+def test_a_result_does_not_depend_on_who_else_is_calling(server):
+    forms = (triton_grpc, server.address), (triton_http, server.http)
+
+    def call(number):
+        """Each has a size of its own, and every third one fails while it runs."""
+        ids = {"ids": np.arange(number**2) % 256 + (0 if number % 3 else 256)}
+        module, address = forms[number % 2]
+        with module.InferenceServerClient(address) as client:
+            if number % 3 == 0:
+                return refusal(infer, client, "classify", ids)
+            return infer(client, "classify", ids)["y"].tobytes()
+
+    numbers = list(range(1, 25))
+    alone = list(map(call, numbers))
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(call, 4 * numbers)) == 4 * alone
+
+
+def test_a_reload_reaches_the_next_call(serve, connect, tmp_path):
+    save(affine(2), tmp_path / "affine.onnx")
+    server = serve(f"--models={tmp_path}", "--http-listen=127.0.0.1:0")
+    client = connect(server)
+    assert np.array_equal(infer(client, "affine", {"x": X})["y"], 2 * X + 1)
+    save(affine(5), tmp_path / "affine.onnx")
+    reload(server)
+    assert np.array_equal(infer(client, "affine", {"x": X})["y"], 5 * X + 1)
+
+
 def test_tritons_json_form(server):
     x = np.array([0.1, -0.0, np.nan, -np.inf, 1e-45], np.float32)
     with triton_http.InferenceServerClient(server.http) as client:
         for binary in True, False:
             inputs = inputs_for(triton_http, {"x": x}, binary_data=binary)
             wanted = [triton_http.InferRequestedOutput("y", binary_data=False)]
-            assert (
-                client.infer("float32", inputs, outputs=wanted).as_numpy("y").tobytes()
-                == x.tobytes()
-            )
+            y = client.infer("float32", inputs, outputs=wanted).as_numpy("y")
+            assert y.tobytes() == x.tobytes()
 
-        a, b = inputs_for(triton_http, {"a": A}, binary_data=False) + inputs_for(
-            triton_http, {"b": B}
-        )
+        (a,) = inputs_for(triton_http, {"a": A}, binary_data=False)
+        (b,) = inputs_for(triton_http, {"b": B})
         forms = {"difference": True, "less": False, "where": True}
         wanted = [triton_http.InferRequestedOutput(name, binary) for name, binary in forms.items()]
         result = client.infer(

@@ -5,15 +5,15 @@ import re
 import socket
 import ssl
 import subprocess
-import time
 from contextlib import ExitStack
 from http.client import HTTPConnection
 
 import numpy as np
 import pytest
+from client.checks import eventually, metric
 from conftest import BIN
-from inference_support import curl, infer, tensor, triton_grpc
-from test_inference import X, connect, models, refusal  # noqa: F401
+from inference_support import curl, infer, refusal, tensor, triton_grpc
+from test_inference import X, connect, models  # noqa: F401
 from test_security import BLUE, RED, pki, tls  # noqa: F401
 
 AFFINE = {"inputs": [tensor("x", X)]}
@@ -49,21 +49,13 @@ def spin(n=2**60):
     return {"inputs": [tensor("n", np.array(n))]}
 
 
+def fill(size, binary=True):
+    inputs = [tensor("shape", np.array([size]))]
+    return {"inputs": inputs, "parameters": {"binary_data_output": binary}}
+
+
 def bearer(token):
     return {"authorization": f"Bearer {token}"}
-
-
-def metric(server, name, *labels):
-    text = curl(f"http://{server.metrics}/metrics").body.decode()
-    found = re.findall(rf"^{name}(\{{.*\}})? (\S+)$", text, re.M)
-    return sum(float(value) for known, value in found if all(x in known for x in labels))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def connect_to(address):
@@ -85,11 +77,11 @@ def test_all_but_live_and_ready_need_a_token(start, connect, tokens):  # noqa: F
     ):
         assert message.startswith(("UNAUTHENTICATED", "401")) and "token" in message
     infer(client, "affine", large, headers=bearer(BLUE))
-    wait_for(lambda: metric(server, "tensord_calls_total", '"ModelInfer"', '"OK"') == 1)
-    assert metric(server, "tensord_calls_total", '"ModelInfer"', '"CREDENTIALS"') == 2
+    eventually(lambda: metric(server, "tensord_calls_total", "ModelInfer", "OK") == 1)
+    assert metric(server, "tensord_calls_total", "ModelInfer", "CREDENTIALS") == 2
     assert metric(server, "tensord_received_bytes_total") > large["x"].nbytes
     assert metric(server, "tensord_sent_bytes_total") > large["x"].nbytes
-    wait_for(lambda: metric(server, "tensord_memory_used_bytes", '"calls"') == 0)
+    eventually(lambda: metric(server, "tensord_memory_used_bytes", "calls") == 0)
     log = server.stop()
     assert '"method":"ModelInfer","tenant":"blue","peer":"ipv4:127.0.0.1:' in log
     assert RED not in log and BLUE not in log
@@ -107,12 +99,8 @@ def test_a_certificate_is_one_tenant_on_both_ports(start, pki, run):  # noqa: F8
     names = "DNS:a.example,IP:10.0.0.1,IP:::1,email:a@example.org,URI:spiffe://a,RID:1.2.3"
     request = "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/O=a, b/CN=c"
     signer = "-CA", pki / "ca.pem", "-CAkey", pki / "ca.key", "-addext", f"subjectAltName={names}"
-    assert (
-        run(
-            "openssl", *request, *signer, "-keyout", pki / "c.key", "-out", pki / "c.pem"
-        ).returncode
-        == 0
-    )
+    made = run("openssl", *request, *signer, "-keyout", pki / "c.key", "-out", pki / "c.pem")
+    assert made.returncode == 0
     server = start(*tls(pki), f"--tls-client-ca={pki}/ca.pem", "--log-level=debug")
     url = f"https://{server.http}/v2/models/float64/infer"
     x = np.arange(1e5)
@@ -181,20 +169,18 @@ def test_limits_on_size_memory_and_time(start, connect):  # noqa: F811
 def test_chunks_and_json_replies_count_against_the_message_size(start):
     url = f"http://{start('--max-message-size=64KiB').http}/v2/models/fill/infer"
     assert curl(url, "-HTransfer-Encoding: chunked", body=" " * 70_000).status == 413
-    body = {"inputs": [tensor("shape", np.array([10_000]))]}
-    assert curl(url, body=body).status == 413
-    assert curl(url, body=body | {"parameters": {"binary_data_output": True}}).status == 200
+    assert curl(url, body=fill(10_000, binary=False)).status == 413
+    assert curl(url, body=fill(10_000)).status == 200
 
 
 def test_a_busy_tenant_queues_and_leaves_the_other_its_share(start, tokens, post):
     server = start(tokens, "--workers=1", "--max-queue-time=300ms")
     busy = post(server, "spin", spin(), **bearer(RED))
-    large = {"inputs": [tensor("shape", np.array([1 << 21]))]}
-    large["parameters"] = {"binary_data_output": True}
-    wait_for(lambda: post(server, "fill", large, **bearer(RED)).getresponse().status == 429)
+    large = fill(1 << 21)
+    eventually(lambda: post(server, "fill", large, **bearer(RED)).getresponse().status == 429)
     assert post(server, "fill", large, **bearer(BLUE)).getresponse().status == 200
     busy.close()
-    wait_for(lambda: post(server, "fill", large, **bearer(RED)).getresponse().status == 200)
+    eventually(lambda: post(server, "fill", large, **bearer(RED)).getresponse().status == 200)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
@@ -202,7 +188,7 @@ def test_work_stops_when_its_caller_hangs_up(start, pki, scheme):  # noqa: F811
     server = start(*(tls(pki) if scheme == "https" else ()))
     url = f"{scheme}://{server.http}/v2/models/spin/infer"
     assert curl(url, "--cacert", pki / "ca.pem", "-m0.5", body=spin()).status == 0
-    wait_for(lambda: metric(server, "tensord_calls_total", '"CANCELLED"') == 1)
+    eventually(lambda: metric(server, "tensord_calls_total", "CANCELLED") == 1)
     assert metric(server, "tensord_running_calls") == 0
 
 
@@ -210,21 +196,16 @@ def test_a_client_that_stalls_is_cut_off(start, post):
     server = start("--max-stall-time=300ms")
     idle = post(server, "affine", AFFINE)
     idle.getresponse().read()
-    unread = post(
-        server,
-        "fill",
-        {
-            "inputs": [tensor("shape", np.array([1 << 24]))],
-            "parameters": {"binary_data_output": True},
-        },
-    )
+    unread = post(server, "fill", fill(1 << 24))
     head = b"POST /v2/models/affine/infer HTTP/1.1\r\nContent-Length: 9\r\n"
     with connect_to(server.http) as in_header, connect_to(server.http) as in_body:
         in_header.sendall(head)
         in_body.sendall(head + b"\r\n{")
-        assert in_header.recv(1) == in_body.recv(1) == b""
-    wait_for(lambda: metric(server, "tensord_calls_total", '"CANCELLED"') == 2)
-    wait_for(lambda: metric(server, "tensord_memory_used_bytes", '"calls"') == 0)
+        for channel in in_header, in_body:
+            reply = channel.makefile("rb").read()
+            assert reply.startswith(b"HTTP/1.1 408") and b"max-stall-time of 0.3 s" in reply
+    eventually(lambda: metric(server, "tensord_calls_total", "CANCELLED") == 2)
+    eventually(lambda: metric(server, "tensord_memory_used_bytes", "calls") == 0)
     unread.close()
     idle.request("GET", "/v2")
     assert idle.getresponse().status == 200
@@ -233,7 +214,11 @@ def test_a_client_that_stalls_is_cut_off(start, post):
 
 def test_both_ports_share_max_connections(start):
     server = start("--max-connections=2")
-    with connect_to(server.http) as first, connect_to(server.http):
+    with connect_to(server.http) as first, connect_to(server.http) as second:
+        # Once it has a reply, a connection has been accepted.
+        for channel in first, second:
+            channel.sendall(b"GET /v2/health/live HTTP/1.1\r\n\r\n")
+            assert channel.recv(1000).endswith(b"}")
         with triton_grpc.InferenceServerClient(server.address) as client:
             assert client.is_server_ready()
         assert first.recv(1) == b""
@@ -248,9 +233,9 @@ def test_the_drain(start, post):
         head = f"POST /v2/models/affine/infer HTTP/1.1\r\nContent-Length: {len(body)}\r\n"
         slow.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
         assert b"100 Continue" in slow.recv(100)
-        wait_for(lambda: metric(server, "tensord_running_calls") == 1)
+        eventually(lambda: metric(server, "tensord_running_calls") == 1)
         server.process.terminate()
-        wait_for(lambda: curl(f"http://{server.http}/v2/health/ready").status == 503)
+        eventually(lambda: curl(f"http://{server.http}/v2/health/ready").status == 503)
         assert curl(f"http://{server.http}/v2/health/live").status == 200
         assert post(server, "affine", AFFINE).getresponse().status == 503
         with triton_grpc.InferenceServerClient(server.address) as client:
@@ -266,7 +251,7 @@ def test_the_drain(start, post):
 def test_a_call_that_outlasts_the_drain_is_cut_off(start, post):
     server = start("--drain-time=100ms")
     running = post(server, "spin", spin())
-    wait_for(lambda: metric(server, "tensord_running_calls") == 1)
+    eventually(lambda: metric(server, "tensord_running_calls") == 1)
     server.stop()
     with pytest.raises(ConnectionError):
         running.getresponse()

@@ -7,7 +7,8 @@ from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
-from inference_support import REAL_DTYPES, curl, save_affine, tensor
+from inference_support import REAL_DTYPES, affine, curl, tensor
+from onnx_models import save
 from remote import BFLOAT16
 from test_docs import blocks, transcript
 from test_inference import X, models, server  # noqa: F401
@@ -45,11 +46,7 @@ def echo(v2):
 @pytest.mark.parametrize("dtype", REAL_DTYPES, ids=str)
 def test_json_keeps_every_bit(echo, dtype):
     high = 2 if dtype.kind == "b" else 256
-    x = (
-        np.random.default_rng(0)
-        .integers(high, size=dtype.itemsize << 16, dtype=np.uint8)
-        .view(dtype)
-    )
+    x = np.random.default_rng(0).integers(high, size=dtype.itemsize << 16, dtype="B").view(dtype)
     if dtype.itemsize == 2:
         x = np.arange(1 << 16, dtype=np.uint16).view(dtype)
     if dtype.kind in "iu":
@@ -195,7 +192,7 @@ def test_curls_habits(v2):
     assert curl(url, "-HTransfer-Encoding: chunked", body=AFFINE + " " * 10**6).body == expected
     for option in "--http1.0", "--http2", "--compressed":
         assert curl(url, option, body=AFFINE).body == expected
-    assert curl(url, url, body=AFFINE).trace.count("Connected to") in (0, 1)
+    assert curl(url, url, body=AFFINE).trace.count("Connected to") == 1
     assert curl(f"{v2}/", "--head").body.endswith(b"\r\n\r\n")
 
 
@@ -235,7 +232,7 @@ def test_bad_http_is_answered_once(server, rest, status):  # noqa: F811
 
 
 def test_the_pages_examples(serve, run, tmp_path):
-    save_affine(tmp_path / "models/affine.onnx")
+    save(affine(), tmp_path / "models/affine.onnx")
     own = serve(f"--models={tmp_path}/models", "--http-listen=127.0.0.1:0")
 
     def here(text):

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 from conftest import ROOT
-from inference_support import curl, save_affine
+from inference_support import affine, curl
 from kubernetes_validate import ValidationError, validate
+from onnx_models import save
 
 from .cluster import HAPROXY, needs_haproxy
 
@@ -291,8 +292,7 @@ def test_the_charts_flags_start_a_server(render, deploy, serve, ctl, env, tmp_pa
     container = replica(render(EVERYTHING))
     ctl("run", "identity", "[1, 2]", "-o", "w.npy")
     folders = {"tokens": deploy / "secrets", "tls": deploy / "secrets", "preload": tmp_path}
-    (tmp_path / "models/live").mkdir(parents=True)
-    save_affine(tmp_path / "models/live/affine.onnx")
+    save(affine(), tmp_path / "models/live/affine.onnx")
     folders |= {"models": tmp_path / "models", "cache": tmp_path, "state": tmp_path / "state"}
     flags = [flag for flag in container["args"] if "listen=" not in flag]
     for mount in container["volumeMounts"]:
@@ -311,14 +311,12 @@ def test_the_charts_flags_start_a_server(render, deploy, serve, ctl, env, tmp_pa
 def test_the_chart_routes_rest_from_its_service_to_the_replicas(render):
     objects = render(EVERYTHING)
     (proxy,) = pod(objects, "StatefulSet")["spec"]["containers"]
-    assert {"name": "http", "port": 8000, "targetPort": "http"} in objects["Service", "tensord"][
-        "spec"
-    ]["ports"]
+    service = objects["Service", "tensord"]["spec"]
+    assert {"name": "http", "port": 8000, "targetPort": "http"} in service["ports"]
     port = variables(proxy)["HTTP_PORT"]
     assert {"name": "http", "containerPort": int(port)} in proxy["ports"]
-    assert {"port": "http"} in objects["NetworkPolicy", "tensord-proxy"]["spec"]["ingress"][0][
-        "ports"
-    ]
+    policy = objects["NetworkPolicy", "tensord-proxy"]["spec"]
+    assert {"port": "http"} in policy["ingress"][0]["ports"]
     assert f"--http-listen=0.0.0.0:{port}" in replica(objects)["args"]
 
 

@@ -10,7 +10,8 @@ from threading import Event
 import grpc
 import numpy as np
 import pytest
-from inference_support import curl, infer, save_affine, tensor, triton_grpc
+from inference_support import affine, curl, infer, tensor, triton_grpc
+from onnx_models import save
 from remote import Remote
 
 import tensord as td
@@ -40,7 +41,7 @@ def cluster(request, deploy, tmp_path):
     """Three replicas, and as yet no proxy."""
     (tmp_path / "weights").mkdir()
     np.save(tmp_path / "weights/w.npy", WEIGHTS)
-    save_affine(tmp_path / "models/affine.onnx")
+    save(affine(), tmp_path / "models/affine.onnx")
     with ExitStack() as stack:
         flags = f"--preload={tmp_path}/weights", f"--models={tmp_path}/models", "--threads=1"
         cluster = Cluster(stack, deploy, tmp_path, *flags, tls=getattr(request, "param", True))
@@ -313,9 +314,8 @@ def test_a_session_follows_a_proxy_that_has_lost_its_table(cluster, proxy):
     cluster.hosts[:] = []
     cluster.add_replica(4)
     other = cluster.add_proxy(102)
-    wait_for(
-        lambda: metric(other, "haproxy_server_check_status", 'state="L7OK"') == 2
-    )  # A check for each port.
+    # One check is for gRPC, and one for REST.
+    wait_for(lambda: metric(other, "haproxy_server_check_status", 'state="L7OK"') == 2)
     for n, id in enumerate(ids):
         with cluster.connect(other, session=id) as client:
             assert client.load("n") == n
