@@ -1,5 +1,6 @@
 #include "server/transport/http_socket.h"
 
+#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -52,31 +53,32 @@ Task<bool> HttpSocket::Handshake() {
   });
 }
 
+template <class Keep>
+void HttpSocket::BeginRead(asio::mutable_buffer room, Keep keep) {
+  is_reading_ = true;
+  auto on_read = [this, self = shared_from_this(), keep](error_code error, size_t count) {
+    is_reading_ = false;
+    keep(count);
+    if (error) ended_.request_stop();
+    reader_ != nullptr ? std::exchange(reader_, nullptr)->Complete(!error) : ReadAhead();
+  };
+  tls_ ? tls_->async_read_some(room, std::move(on_read))
+       : socket_.async_read_some(room, std::move(on_read));
+}
+
 Task<bool> HttpSocket::Read(size_t size) {
   if (ended_.stop_requested()) co_return false;
-  if (!is_reading_) BeginRead(size);
+  if (!is_reading_) BeginRead(received_.prepare(size), [this](size_t n) { received_.commit(n); });
   co_return co_await Completion([this](Tag* tag) { reader_ = tag; });
 }
 
 void HttpSocket::ReadAhead() {
-  constexpr size_t kUsualHeader = 4 << 10;
-  // With another request there already, the buffer would change under the read.
-  if (is_reading_ || received_.size() > 0) return;
-  received_.shrink_to_fit();  // An idle connection keeps little.
-  BeginRead(kUsualHeader);
-}
-
-void HttpSocket::BeginRead(size_t size) {
-  is_reading_ = true;
-  auto on_read = [this, self = shared_from_this()](error_code error, size_t count) {
-    is_reading_ = false;
-    received_.commit(count);
-    if (error) ended_.request_stop();
-    if (reader_ != nullptr) std::exchange(reader_, nullptr)->Complete(!error);
-  };
-  const asio::mutable_buffer room = received_.prepare(size);
-  tls_ ? tls_->async_read_some(room, std::move(on_read))
-       : socket_.async_read_some(room, std::move(on_read));
+  constexpr size_t kMostAhead = 32 << 10;
+  if (is_reading_ || ended_.stop_requested() || received_.size() > kMostAhead) return;
+  // Not straight into received_, which may be consumed meanwhile.
+  BeginRead(asio::buffer(ahead_), [this](size_t count) {
+    received_.commit(asio::buffer_copy(received_.prepare(count), asio::buffer(ahead_)));
+  });
 }
 
 Task<bool> HttpSocket::Write(const std::vector<asio::const_buffer>& buffers) {

@@ -1,11 +1,10 @@
 // The bytes of one HTTP connection, with TLS or without, for a coroutine.
 #pragma once
 
-#include <chrono>
+#include <array>
 #include <memory>
 #include <optional>
 #include <stop_token>
-#include <string>
 #include <vector>
 
 #include <boost/asio/ip/tcp.hpp>
@@ -40,7 +39,7 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   Task<bool> Handshake();
   // Adds up to about `size` bytes to received().
   Task<bool> Read(size_t size);
-  // Begins the next Read, since only a read shows that the client has hung up.
+  // Reads a little of what follows a request, since only a read shows that the client has hung up.
   void ReadAhead();
   Task<bool> Write(const std::vector<boost::asio::const_buffer>& buffers);
   // Discards what comes until the client closes, for a while. Closing with bytes unread would reset
@@ -48,13 +47,16 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   Task<> Linger();
 
  private:
-  void BeginRead(size_t size);
+  // `keep` adds so many bytes of `room` to received_.
+  template <class Keep>
+  void BeginRead(boost::asio::mutable_buffer room, Keep keep);
 
   boost::asio::ip::tcp::socket socket_;
   const boost::asio::any_io_executor executor_ = socket_.get_executor();
   std::optional<boost::asio::ssl::stream<boost::asio::ip::tcp::socket&>> tls_;
   std::stop_source ended_;
   boost::beast::flat_buffer received_;
+  std::array<char, 4 << 10> ahead_{};
   bool is_reading_ = false;
   // The coroutine that waits for the read, if one does.
   Tag* reader_ = nullptr;

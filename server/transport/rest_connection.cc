@@ -83,8 +83,7 @@ RestConnection::RestConnection(const RestServer::Parts& parts, Poller& poller,
 Task<> RestConnection::Serve() {
   bool open = co_await Open();
   while (open && keeps_alive_) {
-    // A connection may be idle for any time, as gRPC's may.
-    if (socket_->received().size() == 0) open = co_await socket_->Read(kHeaderBytesAtOnce);
+    open = co_await Idle();
     if (open) co_await ServeRequest();
     connection.reset();
     parser_.reset();
@@ -98,6 +97,19 @@ Task<bool> RestConnection::Open() {
   const bool open = co_await socket_->Handshake();
   if (open && socket_->tls() != nullptr) holder_ = HolderOfCertificate(*socket_->tls());
   co_return open;
+}
+
+// Until a request begins. That may take any time, as it may on gRPC's port.
+Task<bool> RestConnection::Idle() {
+  boost::beast::flat_buffer& received = socket_->received();
+  for (bool open = true; open; open = co_await socket_->Read(kHeaderBytesAtOnce)) {
+    // Some clients end a body with a line break that they do not count.
+    const std::string_view text(static_cast<const char*>(received.data().data()), received.size());
+    received.consume(text.find_first_not_of("\r\n"));
+    if (received.size() > 0) co_return true;
+    received.shrink_to_fit();
+  }
+  co_return false;
 }
 
 Task<> RestConnection::ServeRequest() {

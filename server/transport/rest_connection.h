@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include <boost/beast/http/parser.hpp>
@@ -45,6 +44,7 @@ class RestConnection final : public Exchange, public std::enable_shared_from_thi
   enum class Part { kHeader, kBody };
 
   Task<bool> Open();
+  Task<bool> Idle();
   Task<> ServeRequest();
   Task<absl::Status> Parse(Part part);
   absl::Status TooLarge() const;

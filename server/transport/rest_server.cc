@@ -24,6 +24,8 @@ class RestServer::Thread {
       SSL_CTX_up_ref(tls);
       tls_.emplace(tls);
     }
+    // Asio opens files of its own for its first socket, and by then there might be none to spare.
+    const asio::ip::tcp::socket first(events_);
     thread_ = std::jthread([this] { events_.run(); });
   }
 

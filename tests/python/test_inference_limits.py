@@ -192,6 +192,17 @@ def test_work_stops_when_its_caller_hangs_up(start, pki, scheme):  # noqa: F811
     assert metric(server, "tensord_running_calls") == 0
 
 
+@pytest.mark.parametrize("early", [True, False])
+def test_bytes_after_a_request_do_not_hide_the_hang_up(start, early):
+    server, body = start(), json.dumps(spin())
+    request = f"POST /v2/models/spin/infer HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    with connect_to(server.http) as channel:
+        channel.sendall(request.encode() + (b"\r\n" if early else b""))
+        eventually(lambda: metric(server, "tensord_running_calls") == 1)
+        channel.sendall(b"GET /v2")
+    eventually(lambda: metric(server, "tensord_calls_total", "ModelInfer", "CANCELLED") == 1)
+
+
 def test_a_client_that_stalls_is_cut_off(start, post):
     server = start("--max-stall-time=300ms")
     idle = post(server, "affine", AFFINE)

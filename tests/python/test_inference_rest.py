@@ -208,7 +208,7 @@ def test_requests_may_follow_each_other_at_once(server):  # noqa: F811
     post = f"POST /v2/models/affine/infer HTTP/1.1\r\nContent-Length: {len(AFFINE)}\r\n\r\n{AFFINE}"
     wrong = "GET /v2/models/absent HTTP/1.1\r\n\r\n"
     last = "GET /v2/health/live HTTP/1.1\r\nConnection: close\r\n\r\n"
-    replies = send(server.http, 200 * (post + wrong) + last)
+    replies = send(server.http, 100 * (post + wrong + post + "\r\n" + wrong) + last)
     assert re.findall(r"HTTP/1.1 (\d+)", replies) == 200 * ["200", "404"] + ["200"]
     assert replies.count("[5.0,9.0,13.0,17.0]") == 200
 
