@@ -36,7 +36,8 @@ x-server: &server
 
 x-published: &published
   - "${PUBLISH:-127.0.0.1:50051}:50051"
-  - "${PUBLISH_HTTP:-127.0.0.1:8000}:8000"
+  # With no port, it is any free one.
+  - "${PUBLISH_HTTP:-127.0.0.1:}:8000"
 
 services:
   cpu:

@@ -84,12 +84,13 @@ def test_composes_variables_are_the_servers(compose, run, env, tmp_path):
 @pytest.mark.parametrize("profile, name", [("gpu", "gpu"), ("scaled", "replica")])
 def test_compose_mounts_the_models_and_publishes_rest(compose, env, tmp_path, profile, name):
     env["TENSORD_MODELS"] = env["MODELS_MOUNT"] = str(tmp_path)
+    env["PUBLISH_HTTP"] = "127.0.0.1:8123"
     services = compose(profile)
     server, front = services[name], services.get("proxy", services[name])
     assert server["environment"]["TENSORD_MODELS"] == str(tmp_path)
     assert str(server["volumes"]).count(str(tmp_path)) == 2
     port = server["environment"]["TENSORD_HTTP_LISTEN"].partition(":")[2]
-    assert str(front["ports"]).count(port) == 2
+    assert any(port in str(entry) and "8123" in str(entry) for entry in front["ports"])
     assert front is server or front["environment"]["HTTP_PORT"] == port
 
 
@@ -167,8 +168,9 @@ def test_up_replaces_the_other_profiles(up, env, tmp_path):
 def test_up_mounts_the_models_and_no_folder_twice(up, env, tmp_path):
     (tmp_path / "v1").mkdir()
     (tmp_path / "live").symlink_to("v1")
+    assert "REST" not in output(up())
     env["TENSORD_MODELS"] = "live"
-    output(up())
+    assert "REST is at https://localhost:8000/v2" in output(up())
     assert (tmp_path / "calls").read_text().endswith(f"[] [{tmp_path}/live] [{tmp_path}]\n")
     env["TENSORD_PRELOAD"] = "live"
     output(up())
