@@ -76,7 +76,7 @@ absl::StatusOr<size_t> Find(const Config::Port& listed, std::string_view kind,
   if (port == ports.end()) {
     return Error(Reason::kValue, "the model has no {} {}", kind, Quote(listed.name()));
   }
-  const std::string& type = Config::DataType_Name(listed.data_type());
+  const std::string& type = inference::DataType_Name(listed.data_type());
   const std::string dtype = absl::StrReplaceAll(absl::AsciiStrToLower(type),
                                                 {{"type_", ""}, {"fp", "float"}, {"bf", "bfloat"}});
   if (listed.has_data_type() && dtype != NameOf(port->dtype)) {
