@@ -114,7 +114,7 @@ TEST_F(Protocol, UnsetAndUnknownChoices) {
   EXPECT_INVALID(Execute("op: 'cast' attributes { key: 'dtype' value { dtype: 77 } }" + one),
                  kDType, "77");
   EXPECT_INVALID(Execute("op: 'sin' options { encoding: 9 }" + one), kMalformed, "encoding 9");
-  EXPECT_INVALID(Run(""), kMalformed, "neither a graph nor a graph_id");
+  EXPECT_INVALID(Run(""), kMalformed, "neither a graph, a graph_id nor a model");
 }
 
 TEST_F(Protocol, WhatNeedsASessionIsRefusedAndNotIgnored) {
