@@ -125,7 +125,8 @@ OwnMultiplier::Strips OwnMultiplier::PackedNow(Block b) const {
 
 Block OwnMultiplier::Readable(const Block& a) const {
   std::byte* const room = RoomFor<Use::kLeft>(a, dtype_);
-  if (gemm_.terms_per_step > 1) return Converted(kernels_, a, dtype_, room);
+  const bool splits_a_step = !a.is_row_major() || a.columns % gemm_.terms_per_step != 0;
+  if (gemm_.terms_per_step > 1 && splits_a_step) return Converted(kernels_, a, dtype_, room);
   // Rows that are a multiple of a page apart would share a set of the L1 cache.
   const bool is_near = a.is_row_major() ? a.down * a.element_size() % 4096 != 0
                                         : a.down == 1 && a.along * a.element_size() <= 1024;
