@@ -129,12 +129,18 @@ struct Resizer {
     }
     const double half = coordinates == Coordinates::kHalfPixel ? 0.5 : 0;
     const Value from = index + half;
-    return (along.scale.given() ? from / along.scale : from * along.extent / along.size) - half;
+    if (!along.scale.given()) return from * along.extent / along.size - half;
+    // A scale such as 0.2 has been rounded, which must not move a sample to the next element.
+    const bool snaps = filter == Filter::kNearest && along.extent <= 1 << 22;
+    const Value quotient = from / along.scale;
+    return (snaps ? InDouble(Cast(quotient, DType::kFloat32)) : quotient) - half;
   }
 
-  Value Rounded(const Value& place) const {
-    if (rounding == Rounding::kHalfDown) return Apply(kCeil, place - 0.5);
-    if (rounding == Rounding::kHalfUp) return Apply(kFloor, place + 0.5);
+  // With a scale, a place within a millionth of a tie is one, as in ONNX Runtime.
+  Value Rounded(const Value& place, const Axis& along) const {
+    const double half = along.scale.given() ? 0.5 + 1e-6 : 0.5;
+    if (rounding == Rounding::kHalfDown) return Apply(kCeil, place - half);
+    if (rounding == Rounding::kHalfUp) return Apply(kFloor, place + half);
     return Apply(rounding == Rounding::kFloor ? kFloor : kCeil, place);
   }
 
@@ -156,7 +162,7 @@ struct Resizer {
     };
     const Value unshifted = Centres(emit, along);
     const Value centres = along.shift.given() ? unshifted + along.shift : unshifted;
-    if (filter == Filter::kNearest) return elements_at(Rounded(centres));
+    if (filter == Filter::kNearest) return elements_at(Rounded(centres, along));
 
     // Against aliasing, the filter is stretched over all the elements that a sample stands for.
     const double ratio = static_cast<double>(along.extent) / static_cast<double>(along.size);

@@ -13,8 +13,8 @@ Outcome<Payloads> ParseWithin(const Call& call, google::protobuf::Message& messa
   const size_t size = call.request_bytes.Length();
   if (size > limit) {
     return Error(Reason::kLimit,
-                 "the request has {} bytes, and max-message-size is {}; send a large tensor with "
-                 "Upload, in chunks",
+                 "the request has {} bytes, and max-message-size is {}; with tensord's own "
+                 "service, send a large tensor with Upload, in chunks",
                  size, call.runtime.settings.max_message_size);
   }
   if (size > quick_limit) RETURN_UNLESS_DONE(call.ticket->Reserve(Lane::kBrief));

@@ -29,6 +29,8 @@ absl::Status Check(const Config& config, const std::string& folder_name) {
   if (!config.backend().empty() && config.backend() != "onnxruntime") {
     return Refused("backend: " + config.backend());
   }
+  if (!config.runtime().empty()) return Refused("runtime");
+  if (config.model_transaction_policy().decoupled()) return Refused("decoupled");
   if (config.default_model_filename().find('/') != std::string::npos) {
     return Error(Reason::kValue, "default_model_filename must be the name of a file, not a path");
   }
@@ -44,8 +46,9 @@ absl::Status Check(const Config& config, const std::string& folder_name) {
 }
 
 // Older releases of protobuf can skip a list only if it follows a colon, which Triton's own
-// examples leave out, and is not empty. The lines keep their numbers.
-std::string WithSkippableLists(const std::string& text, TextErrors& errors) {
+// examples leave out, and is not empty. Nor can they skip a message with commas between its fields.
+// The lines keep their numbers.
+std::string Skippable(const std::string& text, TextErrors& errors) {
   using Tokenizer = google::protobuf::io::Tokenizer;
   google::protobuf::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
   Tokenizer tokens(&stream, &errors);
@@ -53,9 +56,13 @@ std::string WithSkippableLists(const std::string& text, TextErrors& errors) {
   tokens.set_allow_f_after_float(true);
   std::string result;
   size_t last_name = 0;
+  std::string brackets = "{";
   while (tokens.Next()) {
     const auto& [previous, current] = std::tie(tokens.previous(), tokens.current());
     result.append(current.line - previous.line, '\n');
+    if (current.text == "[" || current.text == "{") brackets += current.text;
+    if ((current.text == "]" || current.text == "}") && brackets.size() > 1) brackets.pop_back();
+    if ((current.text == "," || current.text == ";") && brackets.back() == '{') continue;
     if (previous.text == "[" && current.text == "]") {
       const auto name = result.begin() + static_cast<ptrdiff_t>(last_name);
       result.erase(std::remove_if(name, result.end(), [](char c) { return c != '\n'; }),
@@ -100,7 +107,7 @@ absl::StatusOr<Config> ReadConfig(const std::filesystem::path& path) {
   parser.RecordErrorsTo(&errors);
   parser.AllowUnknownField(true);
   parser.SetRecursionLimit(32);
-  if (!parser.ParseFromString(WithSkippableLists(text, errors), &config) || !errors.first.empty()) {
+  if (!parser.ParseFromString(Skippable(text, errors), &config) || !errors.first.empty()) {
     return Error(Reason::kMalformed, "{}: {}", path.string(), errors.first);
   }
   // The parser warns of each unknown field: Message type "T" has no field named "F".

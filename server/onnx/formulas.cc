@@ -172,7 +172,7 @@ Array Pad(const Array& x, const Ints& widths, const Array& fill, const std::stri
     const int64_t first = std::clamp<int64_t>(before, 0, total);
     added.insert(added.end(), {first, total - first});
   }
-  const Array inner = Do("slice", x, {{"starts", starts}, {"stops", stops}});
+  Array inner = Do("slice", x, {{"starts", starts}, {"stops", stops}});
   if (std::ranges::count(added, 0) == 2 * rank) return inner;
   return Do("pad", {inner, fill}, {{"pad_width", added}, {"mode", mode}});
 }

@@ -280,9 +280,8 @@ class Importer {
     if (!is_own && !domain.empty()) {
       Fail(Reason::kUnknownOp, "ops of the domain {} are not supported", Quote(domain));
     }
-    const Operator* op = is_own ? &OwnOperator() : FindOperator(node.op_type());
+    const Operator* op = is_own ? FindOwnOperator(node.op_type()) : FindOperator(node.op_type());
     if (op == nullptr) Fail(Reason::kUnknownOp, "this op is not supported");
-    if (is_own) OrFail(FindOp(node.op_type()));
     const auto opset = invocation.opsets.find(domain);
     if (opset == invocation.opsets.end())
       Fail(Reason::kMalformed, "the model imports no opset for it");

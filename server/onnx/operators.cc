@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_join.h>
 
 #include "server/onnx/formulas.h"
 #include "server/runtime/models/tracer.h"
@@ -59,6 +60,14 @@ Arrays OwnOp(const Node& n) {
   return n.tracer().Apply(op.name, operands, std::move(attributes));
 }
 
+// Gives 1 if its first input is true. Otherwise the message and the other inputs say why not.
+Arrays Require(const Node& n) {
+  if (ReadInt(Cast(n[0], DType::kInt64)) != 0) return n.Constant(Ints{1});
+  Strings found;
+  for (const Array& x : n.inputs().subspan(1)) found.push_back(std::to_string(ReadInt(x)));
+  Fail(Reason::kShape, "{}, but is {}", Quote(n.Text("message")), absl::StrJoin(found, " and "));
+}
+
 }  // namespace
 
 const Operator* FindOperator(std::string_view name) {
@@ -77,9 +86,10 @@ const Operator* FindOperator(std::string_view name) {
   return found != kByName.end() ? &found->second : nullptr;
 }
 
-const Operator& OwnOperator() {
+const Operator* FindOwnOperator(std::string_view name) {
+  static const Operator kRequire{"require", Require};
   static const Operator kOwn{kOwnDomain, OwnOp};
-  return kOwn;
+  return name == kRequire.name ? &kRequire : FindOp(name).ok() ? &kOwn : nullptr;
 }
 
 }  // namespace tensord::onnx

@@ -17,8 +17,8 @@ using Operators = std::vector<Operator>;
 
 // Of the default domain. Null if we do not support it.
 const Operator* FindOperator(std::string_view name);
-// For every op of our own domain.
-const Operator& OwnOperator();
+// The same for our own domain.
+const Operator* FindOwnOperator(std::string_view name);
 
 Operators AttentionOperators();
 Operators ControlOperators();

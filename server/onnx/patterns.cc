@@ -130,7 +130,7 @@ class Matcher {
   explicit Matcher(const Body& body) {
     for (const auto& [slot, stored] : body.initializers) NoteNumber(slot, stored);
     for (const Step& step : body.steps) {
-      if (step.outputs.size() != 1 || step.op == &OwnOperator()) continue;
+      if (step.outputs.size() != 1 || step.op != FindOperator(step.type)) continue;
       makers_[step.outputs[0]] = &step;
       const auto value = step.attributes.find("value");
       if (step.type != "Constant" || value == step.attributes.end()) continue;

@@ -144,6 +144,7 @@ def shapes():
     case("Split", x, [1, 0, 3], outputs=3, axis=2)
     case("Split", x, outputs=2, split=[1, 2], axis=1, opset=11)
     case("Slice", x, [1, -1], [2**63 - 1, -(2**63)], [0, 2], [1, -2])
+    case("Slice", x, [-100, -1], [-200, 2**63 - 1], [0, 2], [-1, -1])
     case("Slice", x, starts=[1], ends=[9], axes=[1], opset=9)
     for mode in "constant", "reflect", "edge", "wrap":
         case("Pad", x, [1, 0, 2, 0, 2, 1], mode=mode)
@@ -278,6 +279,10 @@ def sampling():
         case("Resize", x, None, None, [2, 3, 1, 11], **given)
     for rounding in "round_prefer_ceil", "floor", "ceil":
         case("Resize", x, None, [1.0, 1.0, 2.0, 0.5], nearest_mode=rounding)
+    for scale, rule in product([0.2, 1 / 3, 0.6, 1.3], coordinates.split()):
+        rounding = "floor" if rule == "asymmetric" else "round_prefer_floor"
+        given = {"coordinate_transformation_mode": rule, "nearest_mode": rounding}
+        case("Resize", f(1, 1, 30), None, [1.0, 1.0, scale], **given)
     case("Resize", x, None, None, [2, 3], axes=[2, 3], mode="linear", antialias=1)
     case("Resize", x, None, None, [9, 9], axes=[2, 3], keep_aspect_ratio_policy="not_larger")
     crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
@@ -310,7 +315,7 @@ def sequences():
             given = {"hidden_size": 5, "direction": direction, "outputs": 1 + states}
             start = [f(d, 3, 5)] * states + [f(d, 15)] * (states - 1)
             case(op, x, *weights[:2], **given)
-            case(op, x, *weights, np.array([4, 1, 2], np.int32), *start, clip=2.0, **given)
+            case(op, x, *weights, np.array([4, 0, 2], np.int32), *start, clip=2.0, **given)
         case(op, x, *(w[:1] for w in weights), hidden_size=5, layout=1, outputs=2)
     others = {"activations": ["HardSigmoid", "Softsign"], "activation_alpha": [0.3]}
     others |= {"activation_beta": [0.4], "linear_before_reset": 1}

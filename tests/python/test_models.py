@@ -217,8 +217,9 @@ default_model_filename: "other.onnx"
 input [ { name: "ids" data_type: TYPE_INT64 dims: [ -1 ] } ]
 output [ { name: "table", data_type: TYPE_FP32, dims: [ 50, 8 ] } ]
 version_policy: { latest: { num_versions: 2 } }
-dynamic_batching { preferred_batch_size: [ 4, 8 ] max_queue_delay_microseconds: 100 }
-instance_group [ { count: 2 kind: KIND_GPU gpus: [ 0 ] } ]
+dynamic_batching { preferred_batch_size: [ 4, 8 ], max_queue_delay_microseconds: 100 }
+instance_group [ { count: 2, kind: KIND_GPU; gpus: [ 0 ], }, { gpus: [] } ]
+model_transaction_policy { decoupled: false }
 parameters { key: "intra_op_thread_count" value: { string_value: "1" } }
 optimization { execution_accelerators { cpu_execution_accelerator [ { name: "openvino" } ] } }
 """
@@ -227,6 +228,7 @@ REFUSED = {
     "ensemble_scheduling { step [ { model_name: 'a' } ] }": '"ensemble_scheduling"',
     'input { name: "x" reshape { shape: [] } }': '"reshape"',
     'input { name: "x" allow_ragged_batch: true }': '"allow_ragged_batch"',
+    "model_transaction_policy { decoupled: true }": '"decoupled"',
     "max_batch_sise: 3": '"max_batch_sise"',
     'backend: "python"': '"backend: python"',
     'name: "other"': 'its name is "other"',

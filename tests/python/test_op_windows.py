@@ -163,6 +163,14 @@ def test_resizing_stays_in_bounds_whatever_the_scales(cpu):
             assert got.shape == (3,) and (mode == "cubic" or (got == 1).all())
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("over", "under"), [(1, 5), (1, 3), (2, 3), (11, 10), (8, 5)])
+def test_the_rounding_of_a_scale_moves_no_sample(remote, dtype, over, under):
+    size, how = 120 * over // under, {"coordinates": "asymmetric", "rounding": "floor"}
+    got = remote.one("resize", np.arange(120), np.array([over / under], dtype), size=size, **how)
+    assert_same(got, np.arange(size) * under // over)
+
+
 def test_resize_adds_its_shifts_to_the_places(cpu):
     x = np.arange(12.0).reshape(3, 4)
     got = cpu.one("resize", x, None, np.array([0, 0.25]), size=(3, 4), mode="linear")

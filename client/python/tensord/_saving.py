@@ -21,19 +21,23 @@ from ._recording import Recorder, Step, Weight
 from ._values import UNKNOWN, describe
 
 
-def _conditions(free: Free, names: Sequence[str]) -> Iterator[tuple[str, Formula]]:
-    """What the graph counts on, each with the words for it."""
+def _conditions(free: Free, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """What the graph counts on, each after the words for it and before the extents to show."""
     first, *others = free.places
     for other in others:
         words = f"{free.name} must be the same in {names[first.value]} and {names[other.value]}"
-        yield words, ("equal", first, other)
+        yield words, ("equal", first, other), first, other
     if free.least > 0:
-        yield f"{free.name} must be at least {free.least}", ("greater_equal", first, free.least)
+        yield (
+            f"{free.name} must be at least {free.least}",
+            ("greater_equal", first, free.least),
+            first,
+        )
     if free.most is not None:
-        yield f"{free.name} must be at most {free.most}", ("less_equal", first, free.most)
+        yield f"{free.name} must be at most {free.most}", ("less_equal", first, free.most), first
     if free.multiple > 1:
         rest = "remainder", first, free.multiple
-        yield f"{free.name} must be a multiple of {free.multiple}", ("equal", rest, 0)
+        yield f"{free.name} must be a multiple of {free.multiple}", ("equal", rest, 0), first
 
 
 class _Writer:
@@ -52,9 +56,9 @@ class _Writer:
     def write(self, name: str, path: Path) -> None:
         recording = self._general.recording
         checks = [
-            self._check(words, condition)
+            self._check(*condition)
             for free in self._general.free
-            for words, condition in _conditions(free, self._inputs)
+            for condition in _conditions(free, self._inputs)
         ]
         for index, step in enumerate(recording.steps):
             self._values += self._step(index, step)
@@ -77,16 +81,14 @@ class _Writer:
         extents = [named.get(x, x[0] if len({*x, UNKNOWN}) == 2 else None) for x in columns]
         return _onnx.port(name, dtype, extents)
 
-    def _add(self, op: str, inputs: Sequence[str], label: str = "", /, **more: Attribute) -> str:
+    def _add(self, op: str, inputs: Sequence[str], /, **more: Attribute) -> str:
         name = next(self._names)
-        self._nodes.append(_onnx.node(op, label or name, inputs, [name], **more))
+        self._nodes.append(_onnx.node(op, name, inputs, [name], **more))
         return name
 
-    def _check(self, words: str, condition: Formula) -> str:
-        """A 1, from a node that fails unless the condition holds. Its error shows its name."""
-        one = self._constant(np.ones(1, np.int64))
-        shape = self._add("Where", [self._formula(condition), one, self._formula(2)])
-        return self._add("Reshape", [one, shape], words)
+    def _check(self, words: str, condition: Formula, *shown: Extent) -> str:
+        """A 1, from a node that fails unless the condition holds."""
+        return self._add("require", list(map(self._formula, (condition, *shown))), message=words)
 
     def _constant(self, x: NDArray[Any] | Weight) -> str:
         key = x if isinstance(x, Weight) else (x.dtype, x.shape, x.tobytes())
@@ -144,6 +146,10 @@ def save(
     free: Mapping[str, Mapping[int, str]],
     limits: Mapping[str, tuple[int, int | None]],
 ) -> None:
+    if Path(path).suffix != ".onnx":
+        raise ValueError(
+            f"a server loads only files whose names end in .onnx, and not {str(path)!r}"
+        )
     recorder = Recorder(function, example)
     general = General(recorder, free_extents(recorder.inputs, free, limits))
     _Writer(recorder, general).write(name, Path(path))

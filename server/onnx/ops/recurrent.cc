@@ -148,7 +148,11 @@ Arrays Unrolled(const Node& n, const Layer& layer) {
     const Array sequence =
         outputs.empty() ? n.Full({0, batch, hidden}, 0, x.dtype()) : std::move(outputs).Finish();
     results[0].push_back(is_reverse ? Do("flip", sequence, {{"axis", 0}}) : sequence);
-    for (size_t i = 0; i < layer.states; ++i) results[1 + i].push_back(state[i]);
+    for (size_t i = 0; i < layer.states; ++i) {
+      // As in ONNX Runtime, an empty sequence ends in zeros.
+      results[1 + i].push_back(n[4].given() ? Where(Unsqueeze(Less(0, n[4]), 1), state[i], 0)
+                                            : state[i]);
+    }
   }
   Arrays stacked;
   for (const Arrays& parts : results) {

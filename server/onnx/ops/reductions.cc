@@ -22,7 +22,7 @@ Array LogSum(const Node& /*n*/, const Array& x, const Attributes& over) {
 Array Extreme(const Node& n, const Array& x, const Attributes& over) {
   if (x.count() > 0) return Do(n.ours(), x, over);
   const DType dtype = n[0].dtype();
-  const Array lowest = n.Full(Do("sum", x, over).shape(), Lowest(dtype), dtype);
+  Array lowest = n.Full(Do("sum", x, over).shape(), Lowest(dtype), dtype);
   if (n.ours() == "max") return lowest;
   return IsInexact(dtype) ? -lowest : Do("bitwise_invert", lowest);
 }

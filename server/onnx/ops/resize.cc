@@ -20,7 +20,7 @@ Line LineOf(const std::string& mode, double extent, double size, double scale, d
     if (size == 1) return {1, (from + to) * (extent - 1) / 2};
     return {(size - 1) / ((to - from) * (extent - 1)), from * (extent - 1)};
   }
-  const double unrounded = scale == size / extent ? extent : size / scale;
+  const double unrounded = scale == size / extent ? extent : static_cast<float>(size / scale);
   if (mode == "half_pixel_symmetric") return {scale, (extent - unrounded) / 2};
   if (mode == "pytorch_half_pixel" && size == 1) return {1 / extent, (1 - extent) / 2};
   return {scale, mode == "tf_half_pixel_for_nn" ? 0.5 : 0};

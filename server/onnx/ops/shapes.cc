@@ -82,14 +82,18 @@ Arrays Split(const Node& n) {
 }
 
 Arrays SliceOp(const Node& n) {
-  Attributes attributes;
-  size_t input = 1;
-  for (const auto& [theirs, ours] :
-       {std::pair("starts", "starts"), {"ends", "stops"}, {"axes", "axes"}, {"steps", "steps"}}) {
-    if (std::optional<Ints> list = n.IntsFrom(input++, theirs))
-      attributes.emplace(ours, *std::move(list));
+  Ints starts = n.IntsFrom(1, "starts").value_or(Ints());
+  Ints stops = n.IntsFrom(2, "ends").value_or(Ints());
+  const Ints axes = n.IntsFrom(3, "axes").value_or(Between(0, std::ssize(starts)));
+  const Ints steps = n.IntsFrom(4, "steps").value_or(Ints(starts.size(), 1));
+  for (size_t i = 0; i < steps.size(); ++i) {
+    if (steps[i] > 0) continue;
+    // Unlike NumPy's, a start before the axis is its first element, and the largest end is none.
+    starts.at(i) = std::max(starts.at(i), -Extent(n[0], axes.at(i)));
+    if (stops.at(i) == INT32_MAX || stops[i] == INT64_MAX) stops[i] = INT64_MIN;
   }
-  return Do("slice", n[0], std::move(attributes));
+  return Do("slice", n[0],
+            {{"starts", starts}, {"stops", stops}, {"axes", axes}, {"steps", steps}});
 }
 
 Arrays PadOp(const Node& n) {

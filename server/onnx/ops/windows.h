@@ -11,7 +11,7 @@ inline constexpr std::string_view kConvolutionAttributes =
 // Each list has an entry for each spatial axis.
 struct Windows {
   // `extents` are those of the image.
-  Windows(const Node& n, const Ints& extents, Ints window);
+  Windows(const Node& n, const Ints& extents, Ints given);
 
   int64_t rank() const { return std::ssize(window); }
   int64_t Span(int64_t axis) const { return (window[axis] - 1) * dilation[axis] + 1; }

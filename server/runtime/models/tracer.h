@@ -57,7 +57,7 @@ class Tracer {
 
   Array Constant(Tensor tensor);
   Array Weight(ResidentPtr weight);
-  Arrays Apply(std::string_view op, std::span<const Array> operands, Attributes attributes = {});
+  Arrays Apply(std::string_view name, std::span<const Array> operands, Attributes attributes = {});
   // A node of the caller's own graph, which is never computed ahead. Its operands are replaced.
   Arrays Replay(Graph::Node node, std::span<const Array> operands);
   // Records the ops of that model.

@@ -185,7 +185,7 @@ def test_the_file_refuses_sizes_that_the_function_does_not_take(served):
             raise ValueError("too long")
         return x + 1
 
-    with pytest.raises(ValueError, match="n must be at most 40"):
+    with pytest.raises(ValueError, match="n must be at most 40.* but is 41"):
         served(bounded, (values(5),), free=ROWS)(values(41))
 
     model = served(
@@ -309,6 +309,11 @@ def test_a_saved_function_calls_the_model_that_is_in_force(served, server, clien
 def test_a_mistake_in_the_extents_is_named(path, options, error, message):
     with pytest.raises(error, match=message):
         td.compile(lambda x, y: x + y).save(path, (values(3, 4), values(3, 4)), **options)
+
+
+def test_a_name_that_no_server_would_load_is_refused(path):
+    with pytest.raises(ValueError, match=r"end in \.onnx"):
+        td.compile(lambda x: x + 1).save(path.with_suffix(""), (values(4),))
 
 
 def test_weights_that_do_not_fit_the_file_go_beside_it(served, path, monkeypatch):
