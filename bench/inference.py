@@ -10,13 +10,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import triton_server
-import tritonclient.grpc
 from harness import Harness, Server, short, table_head, table_row
 from onnx_files import MODELS, Inputs, Model
 from peers import OURS, host_seconds
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 PEER, TRITON = "ONNX Runtime", "Triton"
 TURN_SECONDS = 0.3
@@ -64,6 +61,9 @@ def ports_of(session: Any) -> str:
 
 def caller(stack: ExitStack, server: Server, model: Model, output: str) -> Call:
     """From arrays to an array, once the server is ready."""
+    import tritonclient.grpc
+    from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
     client = stack.enter_context(tritonclient.grpc.InferenceServerClient(server.address))
     while server.process.poll() is None:
         try:
@@ -96,6 +96,8 @@ def turn(work: Callable[[], object]) -> list[float]:
 
 def rows(harness: Harness, model: Model) -> Iterator[tuple[str, dict[str, float], float]]:
     """Each one's title, seconds by contender, and the relative error of our result."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = harness.threads
     session = onnxruntime.InferenceSession(model.file, options)

@@ -54,8 +54,8 @@ endif()
 set(slow_python_tests
   bundle client/against_numpy client/connections client/dask client/interruptions client/lazy client/programs
   client/restarts client/saving client/search client/sessions client/views client/wrappers container
-  cpp_package deploy/.* inference.* languages op_accuracy op_range op_shortcuts op_sizes packages
-  preload process retries security state/.* tidy)
+  cpp_package deploy/.* inference.* languages onnx_ops op_accuracy op_range op_shortcuts op_sizes
+  packages preload process retries security state/.* tidy)
 list(JOIN slow_python_tests | slow_python_tests)
 
 function(add_python_test name)

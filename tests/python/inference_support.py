@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-
-pytest.importorskip("tritonclient")  # A GPU host that runs the bundle may lack it.
 import tritonclient.grpc as triton_grpc
 import tritonclient.http as triton_http
 from onnx_models import graph, model, save, step

@@ -68,7 +68,8 @@ from op_rows import Row, accumulation, fourier, linalg, windows
 
 def unique(*fields):
     def reference(x):
-        result = np.unique_all(x)
+        # Some releases of ml_dtypes leave an array with NaNs unsorted.
+        result = np.unique_all(x.astype(np.float32) if x.dtype.name == "bfloat16" else x)
         return tuple(getattr(result, field) for field in fields)
 
     def calls(x):

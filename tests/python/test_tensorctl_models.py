@@ -5,8 +5,6 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-
-pytest.importorskip("onnxruntime")
 from onnx_models import model, save, scaling, step
 from test_models import LOOKUP, TABLE
 

@@ -20,14 +20,18 @@ grpc::ByteBuffer InSlices(const std::string& bytes, std::mt19937_64& random, siz
   return {slices.data(), slices.size()};
 }
 
-void Restore(v1::Operand& operand, const Payloads& payloads) {
-  if (!operand.tensor().has_data()) return;
+std::string BytesOf(const std::string& token, const Payloads& payloads) {
   std::string data;
-  payloads.ForEachChunk(operand.tensor().data(), [&](const uint8_t* chunk, size_t size) {
+  payloads.ForEachChunk(token, [&](const uint8_t* chunk, size_t size) {
     data.append(reinterpret_cast<const char*>(chunk), size);
   });
-  EXPECT_EQ(payloads.SizeOf(operand.tensor().data()), data.size());
-  operand.mutable_tensor()->set_data(data);
+  EXPECT_EQ(payloads.SizeOf(token), data.size());
+  return data;
+}
+
+void Restore(v1::Operand& operand, const Payloads& payloads) {
+  if (!operand.tensor().has_data()) return;
+  operand.mutable_tensor()->set_data(BytesOf(operand.tensor().data(), payloads));
 }
 
 std::string RandomRequest(std::mt19937_64& random) {
@@ -67,6 +71,7 @@ TEST(Wire, ReadsWhatProtobufReadsAndRefusesWhatItRefuses) {
     ASSERT_EQ(payloads.ok(), expected.ParseFromString(bytes)) << "trial " << trial;
     if (!payloads.ok()) continue;
     ++accepted;
+    if (actual.has_onnx()) actual.set_onnx(BytesOf(actual.onnx(), *payloads));
     for (v1::Operand& operand : *actual.mutable_inputs()) Restore(operand, *payloads);
     for (int i = 0; i < actual.graph().nodes_size(); ++i) {
       for (v1::Operand& operand : *actual.mutable_graph()->mutable_nodes(i)->mutable_inputs()) {

@@ -4,15 +4,13 @@ import io
 
 import numpy as np
 import pytest
+from onnx_models import model, save, scaling, step
+from test_models import LOOKUP, TABLE, reload
 
 import tensord as td
 from tensord import _models
 
 from .checks import assert_same, round_trips
-
-pytest.importorskip("onnxruntime")
-from onnx_models import model, save, scaling, step
-from test_models import LOOKUP, TABLE, reload
 
 X = np.arange(16, dtype="f")
 VECTOR = "f", ["n"]

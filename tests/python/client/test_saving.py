@@ -9,18 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from conftest import start
 from test_docs import blocks
+from test_models import reload
 
 import tensord as td
 from tensord import _onnx
 
 from .checks import assert_same
-
-pytest.importorskip("onnxruntime")
-import onnx
-from test_models import reload
 
 RANDOM = np.random.default_rng(0)
 W, TABLE = RANDOM.normal(size=(4, 20)), RANDOM.normal(size=(50, 4))

@@ -6,14 +6,12 @@ import sys
 import numpy as np
 import pytest
 import semantic_search
+from onnx_models import expected, model, save, step
 from test_docs import ROOT, block, blocks
 
 import tensord as td
 
 from .checks import calls
-
-pytest.importorskip("onnxruntime")
-from onnx_models import expected, model, save, step
 
 RANDOM = np.random.default_rng(0)
 TOKENS = np.int64, ["batch_size", "sequence_length"]

@@ -3,10 +3,8 @@
 import re
 
 import numpy as np
-import pytest
-
-pytest.importorskip("onnxruntime")  # A GPU host that runs the bundle may lack it.
 import onnx
+import pytest
 from conftest import ROOT
 from onnx_cases import CASES, f
 from onnx_models import assert_close, expected, model, run, step
