@@ -23,8 +23,8 @@ absl::StatusOr<Enum> Chosen(const OpCall& call, std::string_view name,
   const auto& word = call.Get<std::string>(name);
   const auto* found = std::ranges::find(words, word);
   if (found != words.end()) return static_cast<Enum>(found - words.begin());
-  return Error(Reason::kValue, "{} must be one of {}, not {}", name, fmt::join(words, ", "),
-               Quote(word));
+  return Error(Reason::kValue, "{} must be one of {}, not {}", name,
+               fmt::join(std::span(words), ", "), Quote(word));
 }
 
 enum class Border : uint8_t { kConstant, kEdge, kReflect, kSymmetric, kWrap };

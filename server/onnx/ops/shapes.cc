@@ -144,7 +144,7 @@ Arrays DepthToSpace(const Node& n) {
 Arrays SpaceToDepth(const Node& n) {
   RequireRank(n[0], 4, 4);
   const int64_t side = n.Count("blocksize");
-  const Shape& shape = n[0].shape();
+  const Shape shape = n[0].shape();
   const Array x = Reshape(n[0], {shape[0], shape[1], shape[2] / side, side, shape[3] / side, side});
   const bool is_depth_last = n.Text("mode", "DCR") == "DCR";
   return Merged(Permute(x, is_depth_last ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4}), 1, 4);
