@@ -76,12 +76,6 @@ struct Pooling {
   }
 };
 
-Scalar Lowest(DType dtype) {
-  if (IsInexact(dtype)) return -std::numeric_limits<double>::infinity();
-  if (KindOf(dtype) != Kind::kSigned) return false;
-  return std::numeric_limits<int64_t>::min() >> (64 - 8 * SizeOf(dtype));
-}
-
 Lowered MaxPool(const OpCall& call) {
   const Value& x = call.operands[0];
   ASSIGN_OR_RETURN(const Pooling pooling, Pooling::Of(call));
@@ -124,6 +118,12 @@ Lowered AveragePool(const OpCall& call) {
 }
 
 }  // namespace
+
+Scalar Lowest(DType dtype) {
+  if (IsInexact(dtype)) return -std::numeric_limits<double>::infinity();
+  if (KindOf(dtype) != Kind::kSigned) return false;
+  return std::numeric_limits<int64_t>::min() >> (64 - 8 * SizeOf(dtype));
+}
 
 absl::Status CheckSizes(std::string_view name, const Ints& numbers, int64_t least) {
   const auto fits = [&](int64_t number) { return number >= least && number <= kMaxElements; };

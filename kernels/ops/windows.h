@@ -31,6 +31,9 @@ struct Slide {
   int64_t span() const { return (window - 1) * dilation + 1; }
 };
 
+// The maximum of no elements: what is below every other value of a real dtype.
+Scalar Lowest(DType dtype);
+
 // Fails unless all of `numbers` are from `least` to kMaxElements.
 absl::Status CheckSizes(std::string_view name, const Ints& numbers, int64_t least);
 

@@ -78,16 +78,6 @@ Array Cast(const Array& x, DType dtype) {
 
 Array Widen(const Array& x) { return x.given() ? Cast(x, Widened(x.dtype())) : x; }
 
-Scalar Lowest(DType dtype) {
-  return Visit(dtype, []<class T>(T) -> Scalar {
-    if constexpr (std::integral<T>) {
-      return std::numeric_limits<T>::lowest();
-    } else {
-      return -kInfinity;
-    }
-  });
-}
-
 Array Reshape(const Array& x, const Shape& shape) {
   return x.shape() == shape ? x : Do("reshape", x, {{"shape", shape}});
 }

@@ -37,8 +37,6 @@ Array Sum(const Array& x, const Ints& axes, bool keeps_axes = false);
 Array Cast(const Array& x, DType dtype);
 // The half types as float32. An operand that is left out stays so.
 Array Widen(const Array& x);
-// What is below every other value of a real dtype.
-Scalar Lowest(DType dtype);
 
 Array Reshape(const Array& x, const Shape& shape);
 Array Flatten(const Array& x);

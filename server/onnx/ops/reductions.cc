@@ -1,6 +1,7 @@
 // Reductions, running totals and the search for extremes.
 #include <algorithm>
 
+#include "kernels/ops/windows.h"
 #include "server/onnx/formulas.h"
 #include "server/onnx/operators.h"
 
